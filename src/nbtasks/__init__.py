@@ -1,0 +1,68 @@
+"""One plan for a notebook and its agents, and agent logs as DataFrames."""
+
+from __future__ import annotations
+
+# Not typing.TYPE_CHECKING: the hook starts a process per tool call and pays for every import.
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from IPython.core.interactiveshell import InteractiveShell
+
+    from nbtasks.agents.plan_tools import PlanTools
+    from nbtasks.board.board import Board
+    from nbtasks.core.errors import NbtasksError, TaskNotFound
+    from nbtasks.core.task import Job, Status, Task
+    from nbtasks.logs.logs import Logs
+    from nbtasks.logs.read import read_logs
+    from nbtasks.notebook.panel import TaskPanel
+
+__version__ = "1.0.0"
+
+__all__ = [
+    "Board",
+    "Job",
+    "Logs",
+    "NbtasksError",
+    "PlanTools",
+    "Status",
+    "Task",
+    "TaskNotFound",
+    "TaskPanel",
+    "read_logs",
+]
+
+_HOMES = {
+    "Board": "board.board",
+    "Job": "core.task",
+    "Logs": "logs.logs",
+    "NbtasksError": "core.errors",
+    "PlanTools": "agents.plan_tools",
+    "Status": "core.task",
+    "Task": "core.task",
+    "TaskNotFound": "core.errors",
+    "TaskPanel": "notebook.panel",
+    "read_logs": "logs.read",
+}
+
+
+def __getattr__(name: str) -> object:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'nbtasks' has no attribute {name!r}")
+    from importlib import import_module
+
+    return getattr(import_module(f"nbtasks.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]
+
+
+def load_ipython_extension(shell: InteractiveShell) -> None:
+    from nbtasks.notebook.extension import load
+
+    load(shell)
+
+
+def unload_ipython_extension(shell: InteractiveShell) -> None:
+    from nbtasks.notebook.extension import unload
+
+    unload(shell)

@@ -1,0 +1,3 @@
+from nbtasks.cli.main import main
+
+raise SystemExit(main())

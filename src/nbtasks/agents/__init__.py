@@ -1,0 +1,1 @@
+"""Plan tools, MCP, and the Claude Code hook with its installer."""

@@ -1,0 +1,1 @@
+"""The live engine: rules, stores, the task file and jobs."""

@@ -1,0 +1,86 @@
+"""Events, and the fold that turns them into tasks.
+
+The fold accepts whatever it is told, since a log can say anything. Rules live in the board.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from datetime import datetime
+from typing import Any, Literal, NamedTuple
+
+from nbtasks.core.task import FINISHED, Job, Status, Task
+
+Kind = Literal["created", "status", "edited", "note", "moved", "job", "interrupted"]
+
+_PLAIN_FIELDS = ("subject", "description", "result", "owner", "plan")
+_TUPLE_FIELDS = ("blocked_by", "notes")
+
+
+class Event(NamedTuple):
+    """One change to one task.
+
+    `data` is JSON and holds new values under the names of `Task` fields. Besides those, `note`
+    adds a note, `job` adds or replaces the job with that session, and `attempt` marks a start
+    as a fresh attempt. `plan` is a board's plan or a log's list. `actor` says who, `via`
+    through which door, and `seq` is the place in a board's history.
+    """
+
+    plan: str
+    task_id: str
+    timestamp: datetime | None
+    kind: Kind
+    data: Mapping[str, Any]
+    actor: str | None = None
+    via: str | None = None
+    seq: int = 0
+
+
+def apply(task: Task | None, event: Event) -> Task:
+    """The task after the event. A task first seen in an update has no `created_at`."""
+    data, now = event.data, event.timestamp
+    if task is None:
+        task = Task(event.task_id, "", plan=event.plan)
+    changes: dict[str, Any] = {name: data[name] for name in _PLAIN_FIELDS if name in data}
+    changes.update({name: tuple(data[name]) for name in _TUPLE_FIELDS if name in data})
+    changes["updated_at"] = now or task.updated_at
+    if event.kind == "created":
+        changes["created_at"] = now
+    elif event.kind == "interrupted":
+        changes["interrupted"] = True
+    if "status" in data:
+        changes.update(_transition(task, Status(data["status"]), bool(data.get("attempt")), now))
+    if "note" in data:
+        changes["notes"] = (*task.notes, data["note"])
+    if "job" in data:
+        changes["jobs"] = _with_job(task.jobs, Job(**data["job"]))
+    return task._replace(**changes)
+
+
+def fold(events: Iterable[Event]) -> dict[str, Task]:
+    """The tasks of one board or list by id, in order of first mention, deleted ones included."""
+    tasks: dict[str, Task] = {}
+    for event in events:
+        tasks[event.task_id] = apply(tasks.get(event.task_id), event)
+    return tasks
+
+
+def _transition(task: Task, status: Status, fresh: bool, now: datetime | None) -> dict[str, Any]:
+    changes: dict[str, Any] = {"status": status, "interrupted": False}
+    if status == task.status and not fresh:
+        return changes
+    if status != Status.DELETED:
+        changes["finished_at"] = now if status in FINISHED else None
+    if status == Status.IN_PROGRESS:
+        changes["attempts"] = task.attempts + 1
+        if fresh or task.attempts == 0:
+            changes["started_at"] = now
+    if fresh or status == Status.PENDING:
+        changes["progress"] = None
+    return changes
+
+
+def _with_job(jobs: tuple[Job, ...], job: Job) -> tuple[Job, ...]:
+    if any(known.session == job.session for known in jobs):
+        return tuple(job if known.session == job.session else known for known in jobs)
+    return (*jobs, job)

@@ -1,0 +1,70 @@
+"""The immutable values that a board and a log both produce.
+
+They are named tuples because importing dataclasses would cost the hook a quarter of its time.
+"""
+
+from __future__ import annotations
+
+from datetime import datetime
+from enum import StrEnum
+from typing import NamedTuple
+
+
+class Status(StrEnum):
+    """Where a task stands. Each member equals its string."""
+
+    PENDING = "pending"
+    IN_PROGRESS = "in_progress"
+    PAUSED = "paused"
+    COMPLETED = "completed"
+    FAILED = "failed"
+    DELETED = "deleted"
+
+    def __repr__(self) -> str:
+        return repr(self.value)
+
+
+FINISHED = (Status.COMPLETED, Status.FAILED)
+UNFINISHED = (Status.PENDING, Status.IN_PROGRESS, Status.PAUSED)
+
+
+class Job(NamedTuple):
+    """A background process that works on a task.
+
+    `state` is `running`, `finished`, `lost` (gone, with no exit code), `remote` (on another
+    machine) or `unknown` (no process id to check).
+    """
+
+    session: str | None = None
+    pid: int | None = None
+    host: str | None = None
+    command: str = ""
+    state: str = "unknown"
+    exit_code: int | None = None
+
+
+class Task(NamedTuple):
+    """A task as it stood at one moment. Times are UTC; `progress` is `(done, total)`."""
+
+    id: str
+    subject: str
+    status: Status = Status.PENDING
+    description: str | None = None
+    result: str | None = None
+    owner: str | None = None
+    notes: tuple[str, ...] = ()
+    blocked_by: tuple[str, ...] = ()
+    jobs: tuple[Job, ...] = ()
+    plan: str = "main"
+    attempts: int = 0
+    interrupted: bool = False
+    progress: tuple[float, float | None] | None = None
+    created_at: datetime | None = None
+    started_at: datetime | None = None
+    finished_at: datetime | None = None
+    updated_at: datetime | None = None
+
+    def __repr__(self) -> str:
+        shown = ("id", "subject", "status", "interrupted", "result", "owner", "blocked_by")
+        fields = (f"{name}={getattr(self, name)!r}" for name in shown if getattr(self, name))
+        return f"Task({', '.join(fields)})"

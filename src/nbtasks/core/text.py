@@ -1,0 +1,28 @@
+"""Make other people's text safe to store and to print."""
+
+from __future__ import annotations
+
+# Control characters become their pictures; C1 codes and direction overrides have none.
+_VISIBLE = {code: 0x2400 + code for code in range(0x20) if chr(code) not in "\n\t"}
+_VISIBLE[0x7F] = 0x2421
+_VISIBLE.update(
+    dict.fromkeys((*range(0x80, 0xA0), *range(0x2028, 0x202F), *range(0x2066, 0x206A)), 0xFFFD)
+)
+
+
+def storable(text: str) -> str:
+    """Replace lone surrogates and NUL, which databases and Arrow refuse."""
+    if not text.isascii():
+        text = text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+    return text.replace("\0", "\ufffd")
+
+
+def inert(text: str) -> str:
+    """Text that cannot drive a terminal. Newlines and tabs stay."""
+    return storable(text.replace("\r\n", "\n").translate(_VISIBLE))
+
+
+def one_line(text: str, width: int | None = None) -> str:
+    """Inert text on one line, cut with an ellipsis past `width` characters."""
+    line = " ".join(inert(text).split())
+    return line if width is None or len(line) <= width else line[: width - 1] + "…"

@@ -1,0 +1,1 @@
+"""Column schemas, and tasks and events as DataFrames."""

@@ -1,0 +1,1 @@
+"""Agent logs: find, decode, attribute and cache."""

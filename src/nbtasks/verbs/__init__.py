@@ -1,0 +1,1 @@
+"""The task verbs, defined once for the command line and %task."""

@@ -1,0 +1,58 @@
+import os
+import shutil
+import tempfile
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    max_examples=60,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+
+def home_variables(home):
+    return {
+        "HOME": str(home),
+        "USERPROFILE": str(home),
+        "CLAUDE_CONFIG_DIR": str(home / ".claude"),
+        "XDG_CACHE_HOME": str(home / ".cache"),
+        "XDG_CONFIG_HOME": str(home / ".config"),
+        "XDG_DATA_HOME": str(home / ".local" / "share"),
+        "XDG_STATE_HOME": str(home / ".local" / "state"),
+        "IPYTHONDIR": str(home / ".ipython"),
+    }
+
+
+def pytest_configure(config):
+    # Before collection, so that imports and session fixtures cannot reach the real home either.
+    home = Path(tempfile.mkdtemp(prefix="nbtasks-home-"))
+    config.add_cleanup(lambda: shutil.rmtree(home, ignore_errors=True))
+    for name in list(os.environ):
+        if name.startswith(("CLAUDE", "ANTHROPIC", "NBTASKS_BOARD", "NBTASKS_ACTOR")):
+            del os.environ[name]
+    os.environ.update(home_variables(home))
+
+
+@pytest.fixture(autouse=True)
+def home(tmp_path_factory, monkeypatch):
+    """An empty home for each test."""
+    folder = tmp_path_factory.mktemp("home")
+    for name, value in home_variables(folder).items():
+        monkeypatch.setenv(name, value)
+    return folder
+
+
+@pytest.fixture(autouse=True)
+def project(tmp_path_factory, monkeypatch):
+    """An empty project as the working folder. Its `.git` stops the search for a board."""
+    folder = tmp_path_factory.mktemp("project")
+    (folder / ".git").mkdir()
+    monkeypatch.chdir(folder)
+    return folder
