@@ -1,0 +1,199 @@
+"""Turn an agent's task tool calls into events, one confirmed call at a time."""
+
+from __future__ import annotations
+
+from collections.abc import Container, Iterable
+from datetime import datetime
+from typing import Any
+
+from nbtasks.core import tool_values
+from nbtasks.core.events import Event, Kind, apply
+from nbtasks.core.task import FINISHED, Status, Task
+from nbtasks.core.tool_values import CLIENT_STATUSES, Fields, as_id, as_ids, as_object
+
+TASK_TOOLS = frozenset(("TaskCreate", "TaskUpdate", "TaskList", "TaskGet"))
+TODO_TOOLS = frozenset(("TodoWrite", "update_plan"))
+
+
+class TaskList:
+    """One list as its client holds it, plus the history that the client forgets.
+
+    `tasks` has every task by the client's id, deleted ones included. `unlisted` has the finished
+    ones that the latest whole list left out. Those two are the whole state, so a caller that
+    lives for one call can build the object anew each time.
+    """
+
+    def __init__(
+        self, list_id: str, tasks: Iterable[Task] = (), unlisted: Iterable[str] = ()
+    ) -> None:
+        self.list_id = list_id
+        self.tasks = {task.id: task for task in tasks}
+        self.unlisted = set(unlisted)
+        # The task that the latest call put in progress, even if it already was.
+        self.taken_up: str | None = None
+        self._waiting: dict[str, dict[str, None]] = {}
+        self._numbers = [0, 0]
+        self._events: list[Event] = []
+        self._stamp: tuple[datetime | None, str | None, str | None] = (None, None, None)
+        for task in self.tasks.values():
+            self._index(task)
+
+    def record(
+        self,
+        tool: str,
+        tool_input: Any,
+        result: Any,
+        timestamp: datetime | None = None,
+        actor: str | None = None,
+        via: str | None = None,
+        *,
+        stale: Container[str] = (),
+    ) -> list[Event]:
+        """Apply a call that returned without an error, and return the events that it caused.
+
+        `result` is the structured result, else its text or content blocks. A refusal, another
+        tool or a malformed call causes none. A snapshot leaves the `stale` ids alone.
+        """
+        self.begin(timestamp, actor, via)
+        given = as_object(tool_input)
+        if tool == "TaskCreate":
+            if made := tool_values.read_create(given, result):
+                self.create(*made)
+        elif tool == "TaskUpdate":
+            if changed := tool_values.read_update(given, result):
+                self._update(*changed)
+        elif tool == "TaskList":
+            if (shown := tool_values.read_task_list(result, self.tasks)) is not None:
+                self.observe(shown, whole=True, stale=stale)
+        elif tool == "TaskGet":
+            self.observe(tool_values.read_task(result, self.tasks), whole=False, stale=stale)
+        elif tool in TODO_TOOLS and (items := tool_values.read_items(given, result)) is not None:
+            from nbtasks.core.todo_rewrites import rewrite
+
+            rewrite(self, items)
+        return self._events
+
+    def begin(self, timestamp: datetime | None, actor: str | None, via: str | None) -> list[Event]:
+        """Start a call. The list that is returned collects its events."""
+        self._events, self._stamp, self.taken_up = [], (timestamp, actor, via), None
+        return self._events
+
+    def next_id(self) -> str:
+        return str(self._numbers[1] + 1)
+
+    def create(self, task_id: str, fields: Fields) -> None:
+        """Add a task, or name one that a racing call or snapshot showed first."""
+        data = {"status": "pending", **fields}
+        known = self.tasks.get(task_id)
+        if known and known.status == Status.DELETED:
+            data = {"owner": None, "blocked_by": [], **data}
+        elif known:
+            del data["status"]
+        self._emit(task_id, "created", data)
+
+    def change(self, task_id: str, fields: Fields) -> None:
+        """Emit the fields that differ: first an edit, then a change of status."""
+        task = self.tasks.get(task_id)
+        if task is None:
+            fields = {"subject": tool_values.unnamed_subject(task_id), **fields}
+            self._emit(task_id, "status" if "status" in fields else "edited", fields)
+            return
+        edits = {
+            name: value
+            for name, value in fields.items()
+            if name != "status"
+            and getattr(task, name) != (tuple(value) if name == "blocked_by" else value)
+        }
+        if edits:
+            self._emit(task_id, "edited", edits)
+        if fields.get("status", task.status) != task.status:
+            self._emit(task_id, "status", {"status": fields["status"]})
+
+    def observe(
+        self, shown: list[Fields], *, whole: bool, exact: bool = False, stale: Container[str] = ()
+    ) -> None:
+        """Add and correct tasks from the client's own view, which never erases any.
+
+        Only an `exact` view can remove a blocker: the others hide the completed ones.
+        """
+        by_id = {task_id: task for task in shown if (task_id := as_id(task.get("id")))}
+        for task_id, seen in by_id.items():
+            if task_id in stale:
+                continue
+            known = self.tasks.get(task_id)
+            fields = {n: seen[n] for n in ("subject", "description") if type(seen.get(n)) is str}
+            if seen.get("status") in CLIENT_STATUSES:
+                fields["status"] = seen["status"]
+            if exact or "owner" in seen:
+                fields["owner"] = tool_values.first_text(seen, "owner") or None
+            kept = known.blocked_by if known and not exact else ()
+            edges = dict.fromkeys((*kept, *as_ids(seen.get("blockedBy"))))
+            fields["blocked_by"] = [other for other in edges if not self._is_deleted(other)]
+            if known:
+                self.change(task_id, fields)
+            else:
+                self.create(task_id, {"subject": tool_values.unnamed_subject(task_id), **fields})
+            self.unlisted.discard(task_id)
+        if whole:
+            self.unlisted.update(
+                task.id
+                for task in self.tasks.values()
+                if task.status in FINISHED and task.id not in by_id and task.id not in stale
+            )
+        self.taken_up = None
+
+    def _update(self, task_id: str, fields: Fields) -> None:
+        if self._is_deleted(task_id):  # Its result was logged after that of the delete.
+            return
+        asked, blocks = fields.pop("asked"), fields.pop("blocks", ())
+        known = self.tasks.get(task_id)
+        if known is None and asked:
+            fields["status"] = asked
+        if "owner" in fields:
+            fields["owner"] = fields["owner"] or None
+        if blockers := [other for other in fields.pop("waits_for", ()) if self._exists(other)]:
+            kept = known.blocked_by if known else ()
+            fields["blocked_by"] = list(dict.fromkeys((*kept, *blockers)))
+        self.change(task_id, fields)
+        for other in blocks:
+            if other in self.tasks and not self._is_deleted(other):
+                edges = dict.fromkeys((*self.tasks[other].blocked_by, task_id))
+                self.change(other, {"blocked_by": list(edges)})
+        if asked == self.tasks[task_id].status == Status.IN_PROGRESS:
+            self.taken_up = task_id
+        elif self._is_deleted(task_id):
+            for other in self._waiting.pop(task_id, ()):
+                rest = [edge for edge in self.tasks[other].blocked_by if edge != task_id]
+                if not self._is_deleted(other):
+                    self.change(other, {"blocked_by": rest})
+
+    def _is_deleted(self, task_id: str) -> bool:
+        return task_id in self.tasks and self.tasks[task_id].status == Status.DELETED
+
+    def _exists(self, task_id: str) -> bool:
+        """The client drops edges to missing tasks. One older than the log may well exist."""
+        if task_id in self.tasks:
+            return not self._is_deleted(task_id)
+        return 0 < number(task_id) < self._numbers[0]
+
+    def _emit(self, task_id: str, kind: Kind, data: Fields) -> None:
+        timestamp, actor, via = self._stamp
+        event = Event(self.list_id, task_id, timestamp, kind, data, actor, via)
+        known = self.tasks.get(task_id)
+        task = self.tasks[task_id] = apply(known, event)
+        self._events.append(event)
+        self.unlisted.discard(task_id)
+        if known is None or "blocked_by" in data:
+            self._index(task)
+
+    def _index(self, task: Task) -> None:
+        for blocker in task.blocked_by:
+            self._waiting.setdefault(blocker, {})[task.id] = None
+        if own := number(task.id):
+            lowest, highest = self._numbers
+            self._numbers = [min(lowest or own, own), max(highest, own)]
+
+
+def number(task_id: str) -> int:
+    """An id as a number, or 0 if it is not one."""
+    return int(task_id) if task_id.isdecimal() and len(task_id) < 19 else 0

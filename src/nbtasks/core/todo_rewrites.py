@@ -1,0 +1,73 @@
+"""Keep a task's identity when an agent sends its whole list again, with no ids."""
+
+from __future__ import annotations
+
+from nbtasks.core.matching import pair_similar
+from nbtasks.core.task import FINISHED, Status, Task
+from nbtasks.core.task_list import TaskList
+
+
+def rewrite(plan: TaskList, items: list[tuple[str, str]]) -> None:
+    """Make the list equal to these (subject, status) items.
+
+    A finished task that is left out stays, unlisted. An unfinished one is deleted.
+    """
+    listed: list[Task] = []
+    former: list[Task] = []
+    for task in plan.tasks.values():
+        gone = task.status == Status.DELETED or task.id in plan.unlisted
+        (former if gone else listed).append(task)
+    matches = _match(listed, former, items)
+    kept = {task.id for task in matches.values()}
+    for task in listed:
+        if task.id in kept:
+            continue
+        if task.status in FINISHED:
+            plan.unlisted.add(task.id)
+        else:
+            plan.change(task.id, {"status": "deleted"})
+    for place, (subject, status) in enumerate(items):
+        known = matches.get(place)
+        if known is None:
+            plan.create(plan.next_id(), {"subject": subject, "status": status})
+        elif known.subject != subject or known.status != status:
+            plan.change(known.id, {"subject": subject, "status": status})
+    plan.unlisted -= kept
+
+
+def _match(listed: list[Task], former: list[Task], items: list[tuple[str, str]]) -> dict[int, Task]:
+    matches: dict[int, Task] = {}
+    # After a finished plan, a step such as "Run the tests" in a different plan is new work.
+    subjects = {subject for subject, _ in items}
+    is_new_plan = all(task.status in FINISHED for task in listed) and not all(
+        task.subject in subjects for task in listed
+    )
+    free = _take(matches, listed, items, by_status=True)
+    if not is_new_plan:
+        free = _take(matches, free, items, by_status=False)
+    if len(matches) < len(items):
+        _take(matches, [t for t in former if t.status in FINISHED], items, by_status=True)
+        _take(matches, [t for t in former if t.status == Status.DELETED], items, by_status=False)
+    reworded = pair_similar(
+        {place: task.subject for place, task in enumerate(free)},
+        {place: item[0] for place, item in enumerate(items) if place not in matches},
+        lambda old, new: free[old].status not in FINISHED or free[old].status == items[new][1],
+    )
+    matches.update({new: free[old] for new, (old, _) in reworded.items()})
+    return matches
+
+
+def _take(
+    matches: dict[int, Task], tasks: list[Task], items: list[tuple[str, str]], *, by_status: bool
+) -> list[Task]:
+    """Match open items to tasks with the same subject, in order. Returns the tasks left over."""
+    if not tasks:
+        return tasks
+    queues: dict[tuple[str, str], list[Task]] = {}
+    for task in reversed(tasks):
+        queues.setdefault((task.subject, task.status if by_status else ""), []).append(task)
+    for place, (subject, status) in enumerate(items):
+        if place not in matches and (queue := queues.get((subject, status if by_status else ""))):
+            matches[place] = queue.pop()
+    taken = {task.id for task in matches.values()}
+    return [task for task in tasks if task.id not in taken]

@@ -1,0 +1,179 @@
+"""Read the arguments and results of task tools, in the shapes that clients really log."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from nbtasks.core.task import Task
+
+CLIENT_STATUSES = ("pending", "in_progress", "completed", "deleted")
+
+Fields = dict[str, Any]
+
+
+def unpacked(value: Any) -> Any:
+    """The object or array that JSON text spells; any other value as it is."""
+    if isinstance(value, str) and value.lstrip().startswith(("{", "[")):
+        try:
+            return json.loads(value)
+        except (ValueError, RecursionError):
+            pass
+    return value
+
+
+def as_object(value: Any) -> Fields:
+    value = unpacked(value)
+    return value if isinstance(value, dict) else {}
+
+
+def as_list(value: Any) -> list[Any]:
+    value = unpacked(value)
+    return value if isinstance(value, list) else []
+
+
+def as_id(value: Any) -> str | None:
+    if isinstance(value, bool) or not isinstance(value, str | int):
+        return None
+    return str(value) or None
+
+
+def as_ids(value: Any) -> list[str]:
+    return [found.removeprefix("#") for item in as_list(value) if (found := as_id(item))]
+
+
+def first_text(fields: Mapping[str, Any], *names: str) -> str | None:
+    for name in names:
+        if isinstance(value := fields.get(name), str):
+            return value
+    return None
+
+
+def result_text(result: Any) -> str:
+    """The text of a result that is a string, content blocks, or an object that holds either."""
+    if isinstance(result, dict):
+        result = result.get("content", result.get("result"))
+    if isinstance(result, list):
+        parts = (block.get("text") if isinstance(block, dict) else block for block in result)
+        return "\n".join(part for part in parts if isinstance(part, str))
+    return result if isinstance(result, str) else ""
+
+
+def read_create(given: Fields, result: Any) -> tuple[str, Fields] | None:
+    """The id and fields of the task that a TaskCreate made. The result outranks the input."""
+    given = as_object(given.get("task")) or given
+    subject = first_text(given, "subject", "title", "content")
+    fields = {"subject": subject, "description": first_text(given, "description")}
+    made = as_object(result)
+    made = as_object(made.get("task")) or made
+    if task_id := as_id(made.get("id") or made.get("taskId") or made.get("task_id")):
+        fields.update({name: made[name] for name in fields if isinstance(made.get(name), str)})
+    elif found := re.match(r"Task #(\S+) created successfully(?:: ?(.*))?", result_text(result)):
+        task_id, shown = found[1], found[2]
+        # The text has the subject's first line for sure; a hook may have rewritten it.
+        if shown and shown.strip() != (subject or "").partition("\n")[0].strip():
+            fields["subject"] = shown
+    else:
+        return None
+    fields["subject"] = first_text(fields, "subject", "description") or ""
+    return task_id, fields
+
+
+def read_update(given: Fields, result: Any) -> tuple[str, Fields] | None:
+    """The id and changes of a TaskUpdate that took effect.
+
+    Besides task fields, `blocks` and `waits_for` hold new edges, and `asked` the status asked for.
+    """
+    answer, text = as_object(result), result_text(result)
+    if answer.get("success") is False or (answer.get("error") and not answer.get("success")):
+        return None
+    changed = answer.get("updatedFields")
+    if found := re.match(r"Updated task #(\S+) ?(.*)", text):
+        answer, changed = {"taskId": found[1], "error": text}, found[2].strip().split(", ")
+    elif text and not answer:
+        return None
+    named = (answer.get("taskId"), given.get("taskId"), given.get("id"), given.get("task_id"))
+    task_id = next(filter(None, map(as_id, named)), None)
+    if task_id is None:
+        return None
+    if not isinstance(changed, list):
+        changed = [*given, "blocks", "blockedBy"]
+    asked = given.get("status") if given.get("status") in CLIENT_STATUSES else None
+    status = as_object(answer.get("statusChange")).get("to")
+    if status not in CLIENT_STATUSES:
+        status = "deleted" if "deleted" in changed else asked if "status" in changed else None
+    fields: Fields = {"asked": status or asked, **({"status": status} if status else {})}
+    if status != "deleted":
+        for name in ("subject", "description", "owner"):
+            if name in changed and isinstance(given.get(name), str):
+                fields[name] = given[name]
+        if "subject" in changed and "subject" not in fields and first_text(given, "title"):
+            fields["subject"] = given["title"]
+        error = first_text(answer, "error") or ""
+        refused = set(re.findall(r"#([^\s:,]+)", error.partition("No dependency added")[2]))
+        for name, key in (("blocks", "addBlocks"), ("waits_for", "addBlockedBy")):
+            if ("blocks" if name == "blocks" else "blockedBy") in changed:
+                fields[name] = [other for other in as_ids(given.get(key)) if other not in refused]
+    return task_id.removeprefix("#"), fields
+
+
+def read_items(given: Fields, result: Any) -> list[tuple[str, str]] | None:
+    """Subject and status of each item of a TodoWrite or `update_plan`; None if there is no list."""
+    lists = (as_object(result).get("newTodos"), given.get("todos"), given.get("plan"))
+    items = next((found for found in map(unpacked, lists) if isinstance(found, list)), None)
+    if items is None:
+        return None
+    return [
+        (subject, item["status"] if item.get("status") in CLIENT_STATUSES else "pending")
+        for item in items
+        if isinstance(item, dict) and (subject := first_text(item, "content", "step")) is not None
+    ]
+
+
+def read_task_list(result: Any, known: Mapping[str, Task]) -> list[Fields] | None:
+    """The tasks that a TaskList shows; None if the result cannot be trusted as a list."""
+    if isinstance(shown := as_object(result).get("tasks"), list):
+        return [{"owner": None, **task} for task in shown if isinstance(task, dict)]
+    text, tasks, place = result_text(result), {}, 0
+    if text.startswith("No tasks found"):
+        return []
+    heading = re.compile(r"#(\d+) \[(pending|in_progress|completed)\] ?")
+    while found := heading.match(text, place):
+        if found[1] in tasks:
+            return None
+        task: Fields = {"id": found[1], "status": found[2]}
+        tasks[found[1]], place = task, found.end()
+        # Step over a known subject whole, since its own lines can imitate other tasks.
+        is_known = found[1] in known and text.startswith(known[found[1]].subject, place)
+        place += len(known[found[1]].subject) if is_known else 0
+        end = text.find("\n", place) % (len(text) + 1)
+        if found[1] not in known or is_unnamed(known[found[1]]):
+            task["subject"] = re.sub(r" \[blocked by [#\d, ]+\]$", "", text[place:end])
+        place = end + 1
+    return list(tasks.values()) or None
+
+
+def read_task(result: Any, known: Mapping[str, Task]) -> list[Fields]:
+    """The task that a TaskGet shows, if any."""
+    if task := as_object(as_object(result).get("task")):
+        return [task]
+    found = re.match(
+        r"Task #(\d+): (.*)\nStatus: (\w+)\nDescription: ?([\s\S]*)", result_text(result)
+    )
+    if not found:
+        return []
+    task = {"id": found[1], "status": found[3]}
+    if found[1] not in known or is_unnamed(known[found[1]]):
+        description = re.sub(r"\n(Blocked by|Blocks): [#\d, ]+$", "", found[4], flags=re.M)
+        task.update(subject=found[2], description=description)
+    return [task]
+
+
+def unnamed_subject(task_id: str) -> str:
+    return f"Task {task_id} (created outside this log)"
+
+
+def is_unnamed(task: Task) -> bool:
+    return task.subject == unnamed_subject(task.id)

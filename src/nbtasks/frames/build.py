@@ -1,0 +1,64 @@
+"""Typed tables and DataFrames from a schema and plain columns."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from nbtasks.frames.schema import CATEGORIES, Schema
+
+_ARROW_TYPES = {
+    "text": pa.large_string(),
+    "int": pa.int64(),
+    "float": pa.float64(),
+    "bool": pa.bool_(),
+    "time": pa.timestamp("us", "UTC"),
+    "duration": pa.duration("us"),
+    "texts": pa.list_(pa.string()),
+    **dict.fromkeys(CATEGORIES, pa.large_string()),
+}
+# Spelled out, because pandas 2 and 3 have different defaults for text.
+_TEXT = pd.StringDtype("pyarrow")
+_NULLABLE = {"text": _TEXT, "int": pd.Int64Dtype(), "bool": pd.BooleanDtype()}
+_CATEGORICAL = {
+    name: pd.CategoricalDtype(pd.Index(values, dtype=_TEXT)) for name, values in CATEGORIES.items()
+}
+
+
+def build_frame(schema: Schema, columns: Mapping[str, Any]) -> pd.DataFrame:
+    """A DataFrame with the schema's dtypes. No columns at all give an empty one."""
+    return to_frame(schema, build_table(schema, columns))
+
+
+def build_table(schema: Schema, columns: Mapping[str, Any]) -> pa.Table:
+    """An Arrow table from lists (with None for missing), NumPy arrays or Arrow arrays."""
+    arrays = {}
+    for name, kind, _ in schema:
+        values, wanted = columns[name] if columns else [], _ARROW_TYPES[kind]
+        if isinstance(values, pa.Array):
+            arrays[name] = values.cast(wanted)
+        else:
+            arrays[name] = pa.array(values, wanted, from_pandas=kind == "float")
+    return pa.table(arrays)
+
+
+def to_frame(schema: Schema, table: pa.Table) -> pd.DataFrame:
+    return pd.DataFrame({c.name: _to_pandas(table[c.name], c.type) for c in schema}, copy=False)
+
+
+def _to_pandas(values: pa.ChunkedArray, kind: str) -> Any:
+    if kind in _NULLABLE:
+        array = _NULLABLE[kind].__from_arrow__(values)  # type: ignore[attr-defined]
+        return array.copy()
+    if kind in _CATEGORICAL:
+        known = pa.array(CATEGORIES[kind], values.type)
+        codes = pc.index_in(values, known).fill_null(-1).to_numpy()
+        return pd.Categorical.from_codes(codes, dtype=_CATEGORICAL[kind])
+    if kind == "texts":
+        return pd.Series(values.to_pylist(), dtype=object)
+    plain = values.to_numpy().copy()  # Arrow's own memory is read-only.
+    return pd.DatetimeIndex(plain, tz="UTC") if kind == "time" else plain

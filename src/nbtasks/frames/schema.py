@@ -1,0 +1,226 @@
+"""Every frame's columns: name, type and meaning. The reference pages are made from this."""
+
+from __future__ import annotations
+
+from typing import Literal, NamedTuple, get_args
+
+from nbtasks.core.events import Kind
+from nbtasks.core.task import Status
+
+ColumnType = Literal[
+    "text", "int", "float", "bool", "time", "duration", "texts", "status", "kind", "phase"
+]
+
+PHASES = ("before_plan", "in_task", "between_tasks", "after_plan")
+
+# Only closed sets are categorical, so that a dtype never depends on the data.
+CATEGORIES: dict[str, tuple[str, ...]] = {
+    "status": tuple(status.value for status in Status),
+    "kind": get_args(Kind),
+    "phase": PHASES,
+}
+
+DTYPES: dict[str, str] = {
+    "text": "string",
+    "int": "Int64",
+    "float": "float64",
+    "bool": "boolean",
+    "time": "datetime64[us, UTC]",
+    "duration": "timedelta64[us]",
+    "texts": "object",
+    **dict.fromkeys(CATEGORIES, "category"),
+}
+
+
+class Column(NamedTuple):
+    name: str
+    type: ColumnType
+    meaning: str
+
+    @property
+    def dtype(self) -> str:
+        """The pandas dtype, as it prints."""
+        return DTYPES[self.type]
+
+
+Schema = tuple[Column, ...]
+
+TOKENS: Schema = (
+    Column("input_tokens", "int", "Input tokens that were neither read from nor written to cache"),
+    Column("output_tokens", "int", "Output tokens, thinking included"),
+    Column("cache_read_tokens", "int", "Input tokens read from the prompt cache"),
+    Column("cache_write_tokens", "int", "Input tokens written to the prompt cache"),
+)
+SPEND: Schema = (
+    *TOKENS,
+    Column("cost_usd", "float", "Estimate at list prices; missing if any price is unknown"),
+)
+
+_SESSION = Column("session_id", "text", "The session (a run)")
+_AGENT = Column("agent_id", "text", "The subagent; missing for the main agent")
+_PROMPT = Column("prompt_id", "text", "The user's prompt")
+_LIST = Column(
+    "list_id",
+    "text",
+    "The session's id, unless the list is shared, a subagent's own, or restarted its ids",
+)
+_TASK = Column("task_id", "text", "The task's id, unique within its list")
+_SUBJECT = Column("subject", "text", "The task's title")
+_CALLS = Column("n_tool_calls", "int", "Tool calls, those of subagents included")
+_ERRORS = Column("n_tool_errors", "int", "Tool calls whose result is marked as an error")
+_FILES = Column("files", "texts", "Files changed with an editing tool")
+_PHASE = Column("phase", "phase", "`before_plan`, `in_task`, `between_tasks` or `after_plan`")
+
+SESSIONS: Schema = (
+    _SESSION,
+    Column("project", "text", "The last part of the session's working folder"),
+    Column("title", "text", "The client's title for the session, else its first prompt"),
+    Column("started_at", "time", "The first activity"),
+    Column("ended_at", "time", "The last activity"),
+    Column("n_tasks", "int", "Tasks created in the session, without deleted ones"),
+    Column("n_completed", "int", "Those of them that are completed"),
+    Column("n_prompts", "int", "Things the user asked"),
+    _CALLS,
+    _ERRORS,
+    *SPEND,
+    Column("path", "text", "The session's main log file"),
+)
+
+PROMPTS: Schema = (
+    _SESSION,
+    _PROMPT,
+    Column("text", "text", "What the user asked; missing where the log does not hold it"),
+    Column("started_at", "time", "When it was sent"),
+    Column("ended_at", "time", "The last reply or tool result that belongs to it"),
+    Column("active_time", "duration", "From `started_at` to `ended_at`"),
+    _CALLS,
+    _ERRORS,
+    _FILES,
+    *SPEND,
+)
+
+TASKS: Schema = (
+    Column("session_id", "text", "The session in which the task was created"),
+    _LIST,
+    _TASK,
+    _SUBJECT,
+    Column("description", "text", "The longer text, if there is one"),
+    Column("status", "status", "Where the task stands"),
+    Column("listed", "bool", "False for a finished task that a later list or snapshot leaves out"),
+    Column("owner", "text", "Who the task is assigned to"),
+    Column("blocked_by", "texts", "Ids of the tasks that it waits for, completed ones included"),
+    Column("attempts", "int", "How often it was put in progress"),
+    Column("created_at", "time", "When it was created"),
+    Column("started_at", "time", "When it was first put in progress"),
+    Column("finished_at", "time", "When it was completed or failed"),
+    Column("updated_at", "time", "When it last changed"),
+    Column("active_time", "duration", "Time spent in progress"),
+    _CALLS,
+    _ERRORS,
+    _FILES,
+    *SPEND,
+    Column("findings", "texts", "Names of the findings that apply"),
+    Column("result", "text", "The outcome or the error, if one was recorded"),
+)
+
+EVENTS: Schema = (
+    _SESSION,
+    _LIST,
+    _TASK,
+    Column("timestamp", "time", "When the change was confirmed"),
+    Column("kind", "kind", "What sort of change it was"),
+    Column("status", "status", "The status after the change"),
+    Column("previous_status", "status", "The status before; missing for a task's first event"),
+    Column("subject", "text", "The task's title after the change"),
+    Column("actor", "text", "Who made it; in a log `main`, a subagent's id, or `client`"),
+    Column("call_id", "text", "The tool call that made or showed the change"),
+)
+
+TOOL_CALLS: Schema = (
+    _SESSION,
+    _AGENT,
+    _PROMPT,
+    Column("call_id", "text", "The call's id"),
+    _LIST,
+    _TASK,
+    _PHASE,
+    Column("tool", "text", "The tool's name"),
+    Column("summary", "text", "The command, path or other main argument, up to 200 characters"),
+    Column("started_at", "time", "When the model made the call"),
+    Column("ended_at", "time", "When the result came"),
+    Column("is_error", "bool", "Whether the result is marked as an error; missing with no result"),
+)
+
+USAGE: Schema = (
+    _SESSION,
+    _AGENT,
+    _PROMPT,
+    Column("message_id", "text", "The reply's id"),
+    _LIST,
+    _TASK,
+    _PHASE,
+    Column("model", "text", "The model that replied"),
+    Column("timestamp", "time", "When the reply began"),
+    *SPEND,
+)
+
+FINDINGS: Schema = (
+    _SESSION,
+    _LIST,
+    _TASK,
+    _SUBJECT,
+    Column("finding", "text", "The rule that applies"),
+    Column("timestamp", "time", "When the evidence was logged"),
+    Column("call_id", "text", "The tool call that shows it"),
+    Column("evidence", "text", "What was seen, in a sentence"),
+)
+
+PROBLEMS: Schema = (
+    Column("path", "text", "The file"),
+    Column("line", "int", "The line, from 1; missing when the whole file is meant"),
+    Column("reason", "text", "Why it was not used"),
+)
+
+
+def _paired(column: Column) -> Schema:
+    return tuple(column._replace(name=f"{column.name}_{side}") for side in "ab")
+
+
+COMPARED = ("list_id", "task_id", "subject", "status", "active_time", "n_tool_calls")
+COMPARED_SPEND = tuple(column.name for column in (_ERRORS, *SPEND))
+COMPARISON: Schema = (
+    Column("match", "text", "`exact`, `similar`, `only_a` or `only_b`"),
+    Column("similarity", "float", "The share of words that the two subjects have in common"),
+    *(side for c in TASKS if c.name in COMPARED + COMPARED_SPEND for side in _paired(c)),
+)
+
+# The frames of `Logs`, by attribute: what one row is, and the columns.
+LOG_FRAMES: dict[str, tuple[str, Schema]] = {
+    "sessions": ("session", SESSIONS),
+    "prompts": ("thing the user asked", PROMPTS),
+    "tasks": ("task, in order of creation, without deleted ones", TASKS),
+    "all_tasks": ("task, deleted ones included", TASKS),
+    "events": ("change to a task", EVENTS),
+    "tool_calls": ("tool call", TOOL_CALLS),
+    "usage": ("model reply", USAGE),
+    "findings": ("finding about a task", FINDINGS),
+    "problems": ("line or file not used", PROBLEMS),
+}
+
+FINDING_RULES: dict[str, str] = {
+    "left_in_progress": "The task is still in progress where the log ends.",
+    "never_started": "The task is still pending where the log ends, and was never in progress.",
+    "dropped": "The task was deleted, or left out of a new list, before it was finished.",
+    "reopened": "The task became pending or in progress again after it was finished.",
+    "added_late": (
+        "The task was created after another task of its list had been started or finished. "
+        "A fresh plan, made for a new prompt with nothing unfinished, is not late."
+    ),
+    "done_after_failing_test": (
+        "A test run that belongs to the task failed, and no test run passed between that and "
+        "the task's completion."
+    ),
+    "done_with_job_running": (
+        "The task was completed before the log shows the end of a background job that it started."
+    ),
+}
