@@ -1,0 +1,65 @@
+import { useLayoutEffect, useRef, useState } from "preact/hooks";
+import { BoardPanel } from "./board/BoardPanel";
+import type { Connection } from "./connection";
+import { isTyping, keepFocus } from "./focus";
+import { Line } from "./hooks";
+import { Banner } from "./parts/Banner";
+import type { BoardFrame, LogsFrame } from "./protocol";
+import { LogsPanel } from "./replay/LogsPanel";
+
+interface Props {
+  connection: Connection;
+  /** The class of the static table that this view stands in for. */
+  snapshot?: string;
+}
+
+export function Panel({ connection, snapshot }: Props) {
+  const root = useRef<HTMLElement>(null);
+  const [, redraw] = useState({});
+  useLayoutEffect(() => connection.subscribe(() => redraw({})), [connection]);
+  useLayoutEffect(() => (root.current ? keepFocus(root.current) : undefined), []);
+
+  // While the source cannot be read, the last good frame stays, and half-typed text with it.
+  const good = useRef<BoardFrame | LogsFrame | null>(null);
+  const { frame } = connection;
+  if (frame.kind !== "broken") good.current = frame;
+
+  const watched = frame.kind === "board" || (frame.kind === "logs" && frame.following);
+  const live = watched && !connection.lost && connection.transport.kind !== "report";
+
+  function onKeyDown(event: KeyboardEvent) {
+    const chord = event.ctrlKey || event.metaKey;
+    // The notebook must not take our keys for its own (`dd` deletes a cell), but saving stays.
+    const saving = chord && event.key === "s";
+    root.current?.toggleAttribute("data-lm-suppress-shortcuts", !saving);
+    if (chord) return;
+    event.stopPropagation();
+    connection.attend();
+    if (event.key === "/" && !isTyping(event)) {
+      event.preventDefault();
+      root.current?.querySelector<HTMLElement>("[type=search]")?.focus();
+    } else if (event.key === "Escape" && !isTyping(event)) {
+      connection.select({ selected: "" });
+    }
+  }
+
+  return (
+    <Line.Provider value={connection}>
+      <section
+        class="nbt"
+        ref={root}
+        aria-label="Tasks"
+        tabIndex={-1}
+        data-live={live || undefined}
+        data-lm-suppress-shortcuts
+        onKeyDown={onKeyDown}
+        onPointerMove={() => connection.attend()}
+      >
+        {snapshot && <style>{`.${snapshot}{display:none}`}</style>}
+        {frame.kind === "broken" && <Banner tone="failed">{frame.error}</Banner>}
+        {good.current?.kind === "board" && <BoardPanel frame={good.current} />}
+        {good.current?.kind === "logs" && <LogsPanel frame={good.current} />}
+      </section>
+    </Line.Provider>
+  );
+}

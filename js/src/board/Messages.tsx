@@ -1,0 +1,55 @@
+import { useConnection } from "../hooks";
+import { Banner, Disconnected } from "../parts/Banner";
+import { IconButton } from "../parts/Icon";
+import { useSteering } from "./steering";
+import { terminalCommand } from "./terminal";
+
+/** What became of the person's commands: still waiting, refused, or open to undo. */
+export function Messages({ location }: { location: string | null }) {
+  const { lost } = useConnection();
+  const { sent, notice, undoable, undo, dismiss } = useSteering();
+  const late = sent.filter((one) => one.late || lost);
+  const lines = location ? late.map(({ command }) => terminalCommand(command, location)) : [];
+  const byTerminal = lines.length > 0 && (
+    <>
+      {" "}
+      To do it now, run this in a terminal:
+      <pre>{lines.join("\n")}</pre>
+    </>
+  );
+  const deleted = undoable.at(-1);
+  const close = <IconButton icon="close" label="Dismiss" onClick={dismiss} />;
+
+  return (
+    <>
+      <Disconnected>
+        {late.length > 0 && " Your change has not been made."}
+        {byTerminal}
+      </Disconnected>
+      {late.length > 0 && !lost && (
+        <Banner tone="paused">
+          <strong>Waiting for the kernel.</strong> Your change will be made when the running cells
+          end.{byTerminal}
+        </Banner>
+      )}
+      <div role="status">
+        {notice ? (
+          <div class="nbt-notice" data-state={notice.failed ? "failed" : undefined}>
+            <span>{notice.text}</span>
+            {close}
+          </div>
+        ) : (
+          deleted && (
+            <div class="nbt-notice">
+              <span class="nbt-clip">Deleted “{deleted.subject}”</span>
+              <button type="button" class="nbt-link" onClick={undo}>
+                Undo
+              </button>
+              {close}
+            </div>
+          )
+        )}
+      </div>
+    </>
+  );
+}

@@ -1,0 +1,156 @@
+import { useLayoutEffect, useRef } from "preact/hooks";
+import { Icon, IconButton } from "../parts/Icon";
+import { Handle, Item, useIsTabStop } from "../parts/Rows";
+import { StatusMark, stateOf } from "../parts/StatusMark";
+import type { BoardFrame, Page, Row } from "../protocol";
+import { actionsFor, change, DELETE, target } from "./actions";
+import { type Drop, drag } from "./drag";
+import { Elapsed, Remarks, Tags, TaskProgress } from "./Summary";
+import { useSteering } from "./steering";
+import { Editor } from "./TextEntry";
+
+export interface Editing {
+  row: Row;
+  index: number;
+}
+
+interface Props {
+  page: Page;
+  /** The plans, when several are on show and need headings. */
+  plans?: BoardFrame["plans"];
+  editing: Editing | null;
+  onEdit(editing: Editing | null): void;
+}
+
+export function TaskList({ page, plans, editing, onEdit }: Props) {
+  const { writable, run, sent } = useSteering();
+  const list = useRef<HTMLUListElement>(null);
+  const rows = [...page.rows];
+  // An update may take the row off this page, but not from under the person who is typing in it.
+  if (editing && !rows.some((row) => row.id === editing.row.id)) {
+    rows.splice(editing.index, 0, editing.row);
+  }
+  // A drag outlives the render in which it began.
+  const order = useRef<Row[]>([]);
+  order.current = page.following ? [...rows, page.following] : rows;
+
+  function moveBeside(row: Row, other: string | undefined, side: Drop["side"]) {
+    const siblings = order.current.filter(({ plan }) => plan === row.plan).map(({ id }) => id);
+    const index = siblings.indexOf(other ?? "");
+    const before = siblings[side === "before" ? index : index + 1] ?? null;
+    const stays = before === row.id || before === (siblings[siblings.indexOf(row.id) + 1] ?? null);
+    if (index >= 0 && !stays) run({ type: "move", ...target(row), before });
+  }
+
+  const rowOf = (element: Element | null) => {
+    const key = element?.closest<HTMLElement>("[data-key]")?.dataset.key;
+    return order.current.find((row) => row.id === key);
+  };
+
+  function onPointerDown(press: PointerEvent) {
+    const row = rowOf(press.target as Element);
+    if (!row || !writable) return;
+    const accept = (under: Element, y: number): Drop | undefined => {
+      const element = under.closest<HTMLElement>("[data-key]");
+      const other = rowOf(element);
+      if (!element || other?.plan !== row.plan || other.id === row.id) return;
+      const { top, height } = element.getBoundingClientRect();
+      // The middle of a row counts as past it, so that a drop on a neighbour always moves.
+      const rising = order.current.indexOf(other) < order.current.findIndex((r) => r.id === row.id);
+      return { element, side: y < top + height * (rising ? 0.7 : 0.3) ? "before" : "after" };
+    };
+    drag(press, accept, ({ element, side }) => moveBeside(row, element.dataset.key, side));
+  }
+
+  function onKeyDown(event: KeyboardEvent) {
+    const row = rowOf(event.target as Element);
+    const step = { ArrowUp: -1, ArrowDown: 1 }[event.key];
+    if (!row || !writable || !step || !event.altKey) return;
+    event.preventDefault();
+    moveBeside(row, rows[rows.indexOf(row) + step]?.id, step < 0 ? "before" : "after");
+  }
+
+  const adding = sent.flatMap(({ command }) => (command.type === "add" ? command : []));
+  useLayoutEffect(() => {
+    if (adding.length) list.current?.parentElement?.scrollTo(0, list.current.scrollHeight);
+  }, [adding.length]);
+
+  return (
+    <ul ref={list} aria-label="Plan" onPointerDown={onPointerDown} onKeyDown={onKeyDown}>
+      {rows.flatMap((row, index) => [
+        plans && row.plan !== rows[index - 1]?.plan && (
+          <li key={`plan before ${row.id}`} class="nbt-group">
+            {row.plan}
+            {plans.find(({ name }) => name === row.plan)?.mirrored && <span>Claude Code</span>}
+          </li>
+        ),
+        <TaskRow
+          key={row.id}
+          row={row}
+          editing={editing?.row.id === row.id}
+          onEdit={(on) => onEdit(on ? { row, index } : null)}
+        />,
+      ])}
+      {adding.map(({ text }) => (
+        <li key={`adding ${text}`} class="nbt-row nbt-ghost">
+          <StatusMark state="pending" word="Adding…" />
+          <span class="nbt-main nbt-clip">{text}</span>
+        </li>
+      ))}
+    </ul>
+  );
+}
+
+function TaskRow(props: { row: Row; editing: boolean; onEdit(on: boolean): void }) {
+  const { row, editing, onEdit } = props;
+  const { writable, run } = useSteering();
+  const tabIndex = useIsTabStop(row.id) ? 0 : -1;
+  const button = (word: string) => ({ label: `${word} ${row.subject}`, title: word, tabIndex });
+  const edit = writable && !row.clipped ? () => onEdit(true) : undefined;
+
+  return (
+    <Item itemKey={row.id} kind="row" state={stateOf(row)}>
+      {writable && (
+        <span class="nbt-grip" title="Drag to reorder">
+          <Icon name="grip" />
+        </span>
+      )}
+      <StatusMark state={stateOf(row)} />
+      <div class="nbt-main">
+        {editing ? (
+          <Editor
+            label="Subject"
+            initial={row.subject}
+            onSave={(text) => run({ type: "edit", ...target(row), field: "subject", text })}
+            onClose={() => onEdit(false)}
+          />
+        ) : (
+          <div class="nbt-title">
+            <span class="nbt-id">{row.id}</span>
+            <Handle itemKey={row.id} text={row.subject} onDblClick={edit} />
+            {row.description && <span class="nbt-description">{row.description}</span>}
+          </div>
+        )}
+        <Remarks row={row} />
+      </div>
+      <div class="nbt-meta">
+        <Tags row={row} />
+        <TaskProgress row={row} />
+        <Elapsed row={row} />
+      </div>
+      {writable && !editing && (
+        <div class="nbt-actions">
+          {edit && <IconButton icon="edit" {...button("Edit")} onClick={edit} />}
+          {[...actionsFor(row).slice(0, 2), DELETE].map(({ verb, word, icon }, slot) => (
+            <IconButton
+              key={`${slot} ${verb}`}
+              icon={icon}
+              {...button(word)}
+              onClick={() => run(change(row, verb), row.subject)}
+            />
+          ))}
+        </div>
+      )}
+    </Item>
+  );
+}

@@ -1,0 +1,69 @@
+import type { IconName } from "../parts/Icon";
+import { stateOf } from "../parts/StatusMark";
+import type { Command, Row, State, Status, StatusVerb } from "../protocol";
+
+export interface Action {
+  verb: StatusVerb;
+  word: string;
+  icon: IconName;
+  key?: string;
+}
+
+const START: Action = { verb: "start", word: "Start", icon: "play", key: "s" };
+const PAUSE: Action = { verb: "pause", word: "Pause", icon: "pause", key: "p" };
+const RESUME: Action = { verb: "reopen", word: "Resume", icon: "play", key: "r" };
+const RETRY: Action = { verb: "reopen", word: "Retry", icon: "retry", key: "r" };
+const REOPEN: Action = { verb: "reopen", word: "Reopen", icon: "retry", key: "r" };
+const COMPLETE: Action = { verb: "complete", word: "Complete", icon: "check", key: "c" };
+const FAIL: Action = { verb: "fail", word: "Fail", icon: "close", key: "f" };
+const STOP: Action = { verb: "stop", word: "Stop job", icon: "stop" };
+export const DELETE: Action = { verb: "delete", word: "Delete", icon: "trash", key: "Delete" };
+
+/** What to offer in each state, the likeliest first. The board decides what is allowed. */
+const OFFERS: Record<State, Action[]> = {
+  pending: [PAUSE, COMPLETE, START, FAIL],
+  in_progress: [PAUSE, COMPLETE, FAIL],
+  interrupted: [RETRY, COMPLETE, PAUSE, FAIL],
+  paused: [RESUME, COMPLETE, FAIL],
+  completed: [REOPEN],
+  failed: [RETRY, COMPLETE],
+  deleted: [],
+};
+
+export const actionsFor = (row: Row) => [
+  ...(row.job === "running" ? [STOP] : []),
+  ...OFFERS[stateOf(row)],
+];
+
+export const VERB_FOR: Record<Status, StatusVerb> = {
+  pending: "reopen",
+  in_progress: "start",
+  paused: "pause",
+  completed: "complete",
+  failed: "fail",
+  deleted: "delete",
+};
+
+export const target = (row: Row) => ({ plan: row.plan, task: row.id });
+
+/** A change of status names the status that the person saw, and is refused if that is past. */
+export const change = (row: Row, type: StatusVerb): Command => ({
+  type,
+  ...target(row),
+  seen: row.status,
+});
+
+export const UNDER_WAY: Record<Command["type"], string> = {
+  add: "Adding…",
+  start: "Starting…",
+  pause: "Pausing…",
+  reopen: "Reopening…",
+  complete: "Completing…",
+  fail: "Failing…",
+  delete: "Deleting…",
+  stop: "Stopping…",
+  undelete: "Restoring…",
+  note: "Saving…",
+  edit: "Saving…",
+  move: "Moving…",
+};

@@ -1,0 +1,42 @@
+import { matches } from "../format";
+import {
+  type BoardFrame,
+  type Counts,
+  type Page,
+  type Query,
+  type Row,
+  STATUSES,
+} from "../protocol";
+
+export const EVERYTHING: Query = { view: "list", plan: null, status: null, search: "", offset: 0 };
+
+/** Whether the page that comes with every frame is the one asked for. */
+export const isPushed = ({ view, plan, status, search, offset }: Query) =>
+  view === "list" && plan === null && !status && !search.trim() && !offset;
+
+/** Answers a query as Python would, where all the rows are at hand. */
+export function pageOf(all: Row[], query: Query, { pageSize, columnSize }: BoardFrame): Page {
+  const found = all.filter(
+    (row) =>
+      (query.plan === null || row.plan === query.plan) &&
+      (!query.status || row.status === query.status) &&
+      matches(query.search, row.id, row.subject, row.description, row.result, row.note, row.owner),
+  );
+  if (query.view !== "board") {
+    const end = query.offset + pageSize;
+    return { rows: found.slice(query.offset, end), total: found.length, following: found[end] };
+  }
+  const totals: Counts = {};
+  const rows = STATUSES.flatMap((status) => {
+    const column = found.filter((row) => row.status === status);
+    totals[status] = column.length;
+    return column.slice(0, columnSize);
+  });
+  return { rows, total: found.length, totals };
+}
+
+export function countsOf({ plans }: BoardFrame, name: string | null): Counts {
+  const chosen = plans.filter((plan) => name === null || plan.name === name);
+  const sum = (s: (typeof STATUSES)[number]) => chosen.reduce((n, p) => n + (p.counts[s] ?? 0), 0);
+  return Object.fromEntries(STATUSES.map((status) => [status, sum(status)]));
+}

@@ -1,0 +1,77 @@
+import { createContext } from "preact";
+import { useContext, useState } from "preact/hooks";
+import { useConnection } from "../hooks";
+import type { Command, Outcome } from "../protocol";
+
+export interface Sent {
+  command: Command;
+  /** Unanswered for long enough that the person should be told. */
+  late: boolean;
+}
+
+export interface Notice {
+  text: string;
+  failed?: boolean;
+}
+
+export interface Steering {
+  writable: boolean;
+  sent: Sent[];
+  notice: Notice | null;
+  /** Deletions that can be undone, the latest last. */
+  undoable: { undo: Command; subject: string }[];
+  /** Resolves when Python has answered: to nothing, if it refused. */
+  run(command: Command, subject?: string): Promise<Outcome | undefined>;
+  undo(): void;
+  dismiss(): void;
+}
+
+export const Steer = createContext<Steering>(null as never);
+export const useSteering = () => useContext(Steer);
+
+const LATE = 1000;
+
+/** Sends commands and tracks them until they are answered. Nothing is shown as done before. */
+export function useCommands(writable: boolean): Steering {
+  const connection = useConnection();
+  const [sent, setSent] = useState<Sent[]>([]);
+  const [notice, setNotice] = useState<Notice | null>(null);
+  const [undoable, setUndoable] = useState<Steering["undoable"]>([]);
+
+  async function run(command: Command, subject = "") {
+    // A second click on the same button would only be refused as stale.
+    const twice = sent.some((other) => JSON.stringify(other.command) === JSON.stringify(command));
+    if (twice) return;
+    setNotice(null);
+    setSent((all) => [...all, { command, late: false }]);
+    const markLate = (one: Sent) => (one.command === command ? { command, late: true } : one);
+    const timer = setTimeout(() => setSent((all) => all.map(markLate)), LATE);
+    try {
+      const outcome = await connection.ask<Outcome>(command);
+      if (command.type === "delete") {
+        const undo: Command = { type: "undelete", plan: command.plan, task: command.task };
+        setUndoable((all) => [...all, { undo, subject }]);
+      } else if (command.type === "undelete") {
+        setUndoable((all) => all.filter(({ undo }) => !concerns(undo, command.task)));
+      } else if (outcome.existed) {
+        setNotice({ text: `The plan already has this as task ${outcome.task}.` });
+      }
+      return outcome;
+    } catch (error) {
+      setNotice({ text: (error as Error).message, failed: true });
+    } finally {
+      clearTimeout(timer);
+      setSent((all) => all.filter((one) => one.command !== command));
+    }
+  }
+
+  function undo() {
+    const last = undoable.at(-1);
+    if (last) run(last.undo);
+  }
+
+  const dismiss = () => (notice ? setNotice(null) : setUndoable([]));
+  return { writable, sent, notice, undoable, run, undo, dismiss };
+}
+
+export const concerns = (command: Command, id: string) => "task" in command && command.task === id;

@@ -1,0 +1,29 @@
+import { render } from "preact";
+import { Connection, type Transport } from "./connection";
+import { Panel } from "./Panel";
+import { httpTransport } from "./transports/http";
+import { reportTransport } from "./transports/report";
+import { type Model, widgetTransport } from "./transports/widget";
+
+function mount(host: HTMLElement, transport: Transport, snapshot?: string): () => void {
+  const connection = new Connection(transport);
+  const close = connection.open(() => !document.hidden && host.offsetParent !== null);
+  render(<Panel connection={connection} snapshot={snapshot} />, host);
+  return () => {
+    close();
+    render(null, host);
+  };
+}
+
+// A report or a dashboard inlines this module beside its data.
+const data = document.getElementById("nbtasks-data");
+const host = document.getElementById("nbtasks-page");
+if (data && host) {
+  const { frame, archive } = JSON.parse(data.textContent);
+  mount(host, archive ? reportTransport(frame, archive) : httpTransport(frame));
+}
+
+export default {
+  render: ({ model, el }: { model: Model; el: HTMLElement }) =>
+    mount(el, widgetTransport(model, el), model.get("_snapshot_class")),
+};

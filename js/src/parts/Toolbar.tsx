@@ -1,0 +1,112 @@
+import type { ComponentChildren } from "preact";
+import { count } from "../format";
+import { type Counts, STATUSES, type Status, type View } from "../protocol";
+import { Icon } from "./Icon";
+import { StatusIcon, WORDS } from "./StatusMark";
+
+const VIEW_NAMES: Record<View, string> = { list: "List", board: "Board", timeline: "Timeline" };
+const BAR_ORDER = ["completed", "failed", "in_progress", "paused"] as const;
+
+export const totalOf = (counts: Counts) => STATUSES.reduce((n, s) => n + (counts[s] ?? 0), 0);
+
+export function Progress({ counts }: { counts: Counts }) {
+  const total = totalOf(counts);
+  if (!total) return null;
+  return (
+    <div class="nbt-progress">
+      <span class="nbt-meter" aria-hidden="true">
+        {BAR_ORDER.filter((status) => counts[status]).map((status) => (
+          <i key={status} data-state={status} style={{ flexGrow: counts[status] }} />
+        ))}
+        {!!counts.pending && <b style={{ flexGrow: counts.pending }} />}
+      </span>
+      <span>
+        {count(counts.completed ?? 0)} of {count(total)} done
+      </span>
+    </div>
+  );
+}
+
+export function Views({ view, onChange }: { view: View; onChange(view: View): void }) {
+  return (
+    <fieldset class="nbt-segments" aria-label="View">
+      {(Object.keys(VIEW_NAMES) as View[]).map((name) => (
+        <button
+          key={name}
+          type="button"
+          aria-pressed={name === view}
+          onClick={() => onChange(name)}
+        >
+          <Icon name={name} />
+          <span>{VIEW_NAMES[name]}</span>
+        </button>
+      ))}
+    </fieldset>
+  );
+}
+
+interface FilterProps {
+  counts: Counts;
+  status: Status | null;
+  onChange(status: Status | null): void;
+}
+
+export function Filters({ counts, status, onChange }: FilterProps) {
+  const chip = (value: Status | null, word: string, n: number) => (
+    <button
+      key={word}
+      type="button"
+      aria-pressed={value === status}
+      aria-label={`${word}: ${count(n)}`}
+      title={word}
+      onClick={() => onChange(value === status ? null : value)}
+    >
+      {value && <StatusIcon state={value} />}
+      <span class={value ? "nbt-wide" : undefined}>{word}</span>
+      <b>{count(n)}</b>
+    </button>
+  );
+  return (
+    <fieldset class="nbt-chips" aria-label="Filter by status">
+      {chip(null, "All", totalOf(counts))}
+      {STATUSES.filter((s) => counts[s] || s === status).map((s) =>
+        chip(s, WORDS[s], counts[s] ?? 0),
+      )}
+    </fieldset>
+  );
+}
+
+export function Search(props: { label: string; value: string; onChange(text: string): void }) {
+  return (
+    <label class="nbt-search">
+      <Icon name="search" />
+      <input
+        type="search"
+        aria-label={props.label}
+        placeholder="Search"
+        maxLength={200}
+        value={props.value}
+        data-home
+        onInput={(event) => props.onChange(event.currentTarget.value)}
+      />
+    </label>
+  );
+}
+
+interface ChoiceProps {
+  label: string;
+  value: string;
+  onChange(value: string): void;
+  children: ComponentChildren;
+}
+
+export function Choice({ label, value, onChange, children }: ChoiceProps) {
+  return (
+    <span class="nbt-choice">
+      <select aria-label={label} value={value} onChange={(e) => onChange(e.currentTarget.value)}>
+        {children}
+      </select>
+      <Icon name="down" />
+    </span>
+  );
+}

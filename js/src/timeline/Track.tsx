@@ -1,0 +1,54 @@
+import { clock, duration, plural } from "../format";
+import type { Call } from "../protocol";
+import type { Span } from "./changes";
+import type { Scale } from "./scale";
+
+interface Props {
+  scale: Scale;
+  /** The scrubber's moment, if it is not at the end. */
+  at: number | null;
+  spans: Span[];
+  calls?: Call[];
+}
+
+export const percent = (place: number) => `${(place * 100).toFixed(2)}%`;
+
+export function stretch(scale: Scale, from: number, to: number) {
+  return { left: percent(scale.place(from)), width: percent(scale.place(to) - scale.place(from)) };
+}
+
+/** One lane of the timeline: bars for the work, with a tick for each tool call. */
+export function Track({ scale, at, spans, calls = [] }: Props) {
+  const errors = calls.filter((call) => call.error);
+  const ticks = (some: Call[], shape: string) => {
+    const places = some.flatMap((c) => (c.at ? (scale.place(c.at) * 1000).toFixed(0) : []));
+    return [...new Set(places)].map((x) => `M${x} ${shape}`).join("");
+  };
+  const words = spans
+    .slice(0, 5)
+    .map(({ from, to }) => `${duration(to - from)} from ${clock(from)}`);
+  if (calls.length) words.push(plural(calls.length, "tool call"));
+  if (errors.length) words.push(plural(errors.length, "error"));
+  const label = words.join(", ") || "Not started";
+
+  return (
+    <div class="nbt-track" role="img" aria-label={label} title={label}>
+      {scale.ticks.map(({ place }) => (
+        <u key={place} style={{ left: percent(place) }} />
+      ))}
+      {spans.map(({ from, to, outcome }) => (
+        <i key={from} data-state={outcome} style={stretch(scale, from, to)} />
+      ))}
+      {calls.length > 0 && (
+        <svg viewBox="0 0 1000 20" preserveAspectRatio="none" aria-hidden="true">
+          <path class="nbt-calls" d={ticks(calls, "7v6")} />
+          <path class="nbt-errors" d={ticks(errors, "2v16")} />
+        </svg>
+      )}
+      {scale.gaps.map(([from, to]) => (
+        <s key={from} style={stretch(scale, from, to)} title={`Idle for ${duration(to - from)}`} />
+      ))}
+      {at !== null && <b style={{ left: percent(scale.place(at)) }} />}
+    </div>
+  );
+}

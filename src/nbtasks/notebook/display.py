@@ -1,0 +1,52 @@
+"""Show a board or logs wherever the code runs. Widget code is loaded only when it is needed."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Hashable
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from nbtasks.notebook.panel import TaskPanel
+
+# A widget keeps its source in memory for ever. Past this many, the oldest becomes its table.
+_MOST_PANELS = 16
+
+_panels: dict[Hashable, TaskPanel] = {}
+
+
+def show(source: Any, *, follow: bool = False) -> None:
+    """Display the live panel with its static table, or text where there is no kernel."""
+    from IPython.core.getipython import get_ipython
+
+    if getattr(get_ipython(), "kernel", None) is not None:
+        panel_for(source, follow=follow)._ipython_display_()
+        return
+    from nbtasks.views.static_table import table_of
+    from nbtasks.views.view import view_of
+    from nbtasks.views.wire import now
+
+    print(table_of({**view_of(source).frame(), "at": now()}).text())
+
+
+def panel_for(source: Any, *, follow: bool = False) -> TaskPanel:
+    """The one widget for this source. Each new one would add its script to a saved notebook."""
+    from nbtasks.notebook.panel import TaskPanel, open_panels
+    from nbtasks.notebook.publisher import identity
+
+    key = identity(source, follow)
+    panel = _panels.pop(key, None)
+    if panel is None or panel not in open_panels:
+        panel = TaskPanel(source, follow=follow)
+    _panels[key] = panel
+    if len(_panels) > _MOST_PANELS:
+        _panels.pop(next(iter(_panels))).close()
+    return panel
+
+
+def close_all() -> None:
+    """Close every panel, and with them their threads, hooks and the shell tap."""
+    _panels.clear()
+    if module := sys.modules.get("nbtasks.notebook.panel"):
+        for panel in list(module.open_panels):
+            panel.close()

@@ -1,0 +1,125 @@
+"""The panel as a widget."""
+
+from __future__ import annotations
+
+import threading
+import weakref
+from typing import TYPE_CHECKING, Any
+
+import anywidget
+import traitlets
+from IPython.core.getipython import get_ipython
+
+from nbtasks.notebook import shell_tap
+from nbtasks.notebook.publisher import Publisher
+from nbtasks.notebook.snapshot import Snapshot
+from nbtasks.views.bundle import asset
+from nbtasks.views.static_table import table_of
+from nbtasks.views.wire import Json, dumps
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from nbtasks import Board, Logs, PlanTools
+
+_STAND_IN = "The live panel needs a running kernel. After installing nbtasks, reload the page."
+
+open_panels: weakref.WeakSet[TaskPanel] = weakref.WeakSet()
+
+
+class TaskPanel(anywidget.AnyWidget):
+    """The live panel of a `Board` or `PlanTools`, or the replay of `Logs`.
+
+    `selected` is the id of the task that is open, or "". For logs, `session` is the id of the
+    session that is open, and `follow=True` keeps reading them as they grow.
+
+    >>> from nbtasks import Board
+    >>> board = Board(":memory:")
+    >>> panel = TaskPanel(board)
+    >>> panel.selected = board.add("Load prices").id
+    >>> list(panel.selection["subject"])
+    ['Load prices']
+    >>> panel.close()
+    """
+
+    _esm = asset("panel.js")
+    _css = asset("panel.css")
+
+    selected = traitlets.Unicode("").tag(sync=True)
+    session = traitlets.Unicode("").tag(sync=True)
+    # JSON text: the kernel would otherwise walk every value in Python before sending it.
+    _frame = traitlets.Unicode().tag(sync=True)
+    _snapshot_class = traitlets.Unicode().tag(sync=True)
+
+    _publisher: Publisher | None = None
+
+    def __init__(
+        self, source: Board | PlanTools | Logs, *, follow: bool = False, **traits: Any
+    ) -> None:
+        publisher = Publisher.of(source, follow)
+        self._responder = publisher.responder
+        self._shown = self._responder.frame()
+        self._showing = threading.RLock()
+        self._snapshot = Snapshot()
+        self._shell: Any = None
+        super().__init__(_frame=dumps(self._shown), _snapshot_class=self._snapshot.name, **traits)
+        self._comm_id = self.model_id
+        self.on_msg(lambda _, content, __: self._receive(content))
+        shell_tap.listen(self._comm_id, self._receive)
+        self._publisher = publisher
+        publisher.subscribe(self)
+        open_panels.add(self)
+
+    @property
+    def selection(self) -> pd.DataFrame:
+        """The selected task's row, or the selected prompt's. With nothing selected, no rows."""
+        return self._responder.view.selection(self.session, self.selected)
+
+    def close(self) -> None:
+        """Remove the panel's views and stop watching. The static tables stay."""
+        publisher, self._publisher = self._publisher, None
+        if publisher:
+            open_panels.discard(self)
+            publisher.unsubscribe(self)
+            shell_tap.ignore(self._comm_id)
+            if self._shell:
+                self._shell.events.unregister("post_run_cell", self._after_cell)
+        if hasattr(self, "_comm_id"):  # ipywidgets also closes a widget that was never made.
+            super().close()
+
+    def __repr__(self) -> str:
+        return f"TaskPanel(selected={self.selected!r})"
+
+    def _ipython_display_(self) -> None:
+        shell: Any = get_ipython()
+        frame = self._responder.frame()
+        if getattr(shell, "kernel", None) is None:
+            print(table_of(frame).text())
+            return
+        if self._publisher:
+            self._take(frame)
+            data, metadata = self._repr_mimebundle_() or ({}, {})
+            shell.display_pub.publish({**data, "text/plain": _STAND_IN}, metadata)
+            if self._shell is None:
+                self._shell = shell
+                shell.events.register("post_run_cell", self._after_cell)
+        self._snapshot.show(shell, frame)
+
+    def _receive(self, message: object) -> None:
+        self.send({"answer": self._responder.respond(message)})
+
+    def _take(self, frame: Json) -> None:
+        with self._showing:
+            if frame["at"] > self._shown["at"]:
+                self._frame = dumps(frame)
+                self._shown = frame
+
+    def _settle(self) -> None:
+        self.send_state("_frame")
+        self._snapshot.forget()
+        self._snapshot.refresh(self._shown)
+
+    def _after_cell(self, _: object) -> None:
+        # A notebook that is run and saved in one go must not end on an earlier state.
+        self._take(self._responder.frame())
+        self._snapshot.refresh(self._shown)

@@ -1,0 +1,101 @@
+"""Watch a source on one thread, and hand its frames to every panel that shows it."""
+
+from __future__ import annotations
+
+import contextlib
+import threading
+import time
+from collections.abc import Hashable
+from typing import Protocol
+
+from nbtasks.board.board import Board, scope_of
+from nbtasks.views.responder import Responder
+from nbtasks.views.view import shown_part, view_of
+from nbtasks.views.wire import Json
+
+_WAIT_SECONDS = 0.25
+_SHORTEST_REST, _LONGEST_REST = 0.1, 1.0
+# Frames are built under the GIL, at the running cell's expense: keep that near 2% of its time.
+_REST_PER_CPU_SECOND = 50
+# Jupyter drops messages over its rate limit, the last one too. So say it again, after so long.
+_ECHO_SECONDS = (1.0, 4.0)
+
+
+class Subscriber(Protocol):
+    def _take(self, frame: Json) -> None:
+        """Show a frame, unless it is shown already."""
+
+    def _settle(self) -> None:
+        """Changes have stopped for now."""
+
+
+class Publisher:
+    def __init__(self, key: Hashable, source: object, follow: bool) -> None:
+        self.responder = Responder(view_of(source, follow=follow, writable=True))
+        self._key = key
+        self._source = source  # Its id is in the key, so it must outlive us.
+        self._subscribers: list[Subscriber] = []
+        self._stopping = threading.Event()
+        self._thread = threading.Thread(target=self._run, name="nbtasks-panel", daemon=True)
+
+    @staticmethod
+    def of(source: object, follow: bool) -> Publisher:
+        key = identity(source, follow)
+        return _publishers.get(key) or Publisher(key, source, follow)
+
+    def subscribe(self, subscriber: Subscriber) -> None:
+        self._subscribers = [*self._subscribers, subscriber]
+        _publishers[self._key] = self
+        if self.responder.view.live and self._thread.ident is None:
+            self._thread.start()
+
+    def unsubscribe(self, subscriber: Subscriber) -> None:
+        self._subscribers = [other for other in self._subscribers if other is not subscriber]
+        if self._subscribers or self._stopping.is_set():
+            return
+        _publishers.pop(self._key, None)
+        self._stopping.set()
+        if self._thread.is_alive() and self._thread is not threading.current_thread():
+            self._thread.join(5)
+
+    def _run(self) -> None:
+        published: Json | None = None
+        echoes: list[float] = []
+        while not self._stopping.is_set():
+            began = time.thread_time()
+            frame = self.responder.frame()
+            # Whatever this thread printed would land in some other cell.
+            with contextlib.suppress(Exception):
+                if frame is not published:
+                    for subscriber in self._subscribers:
+                        subscriber._take(frame)
+                    echoes = [time.monotonic() + s for s in _ECHO_SECONDS] if published else []
+                    published = frame
+                    rest = (time.thread_time() - began) * _REST_PER_CPU_SECOND
+                    self._stopping.wait(min(max(rest, _SHORTEST_REST), _LONGEST_REST))
+                elif echoes and time.monotonic() > echoes[0]:
+                    del echoes[0]
+                    for subscriber in self._subscribers:
+                        subscriber._settle()
+            self._wait(frame["version"])
+        self.responder.view.close()
+
+    def _wait(self, version: str) -> None:
+        try:
+            if not self._stopping.is_set() and not version.startswith("broken"):
+                self.responder.view.wait(version, _WAIT_SECONDS)
+                return
+        except Exception:  # The next frame says what is wrong.
+            pass
+        self._stopping.wait(_LONGEST_REST)
+
+
+def identity(source: object, follow: bool) -> Hashable:
+    """Equal for sources that look the same in a panel, such as two objects for one plan."""
+    shown = shown_part(source)
+    if isinstance(shown, Board):
+        return id(scope_of(shown).engine), shown.plan
+    return id(shown), follow
+
+
+_publishers: dict[Hashable, Publisher] = {}

@@ -1,0 +1,42 @@
+"""The static table under a panel, which is what a notebook shows when it has no kernel."""
+
+from __future__ import annotations
+
+import os
+from typing import Any
+
+from nbtasks.views.static_table import table_of
+from nbtasks.views.wire import Json
+
+
+class Snapshot:
+    """An output of its own: updating the widget's output would rebuild the view."""
+
+    def __init__(self) -> None:
+        # The display id, and the class by which a live view hides the table.
+        self.name = f"nbtasks-{os.urandom(6).hex()}"
+        self._version: str | None = None
+        self._publisher: Any = None
+
+    def show(self, shell: Any, frame: Json) -> None:
+        self._publisher = shell.display_pub
+        self._publish(frame, update=False)
+
+    def refresh(self, frame: Json) -> None:
+        """Bring every copy that was shown up to date."""
+        if self._publisher and frame["version"] != self._version and frame["kind"] != "broken":
+            self._publish(frame, update=True)
+
+    def forget(self) -> None:
+        """Make the next refresh happen, in case the last one was lost."""
+        self._version = None
+
+    def _publish(self, frame: Json, *, update: bool) -> None:
+        table = table_of(frame)
+        self._version = frame["version"]
+        self._publisher.publish(
+            {"text/html": table.html(self.name), "text/plain": table.text()},
+            metadata={},
+            transient={"display_id": self.name},
+            update=update,
+        )
