@@ -21,7 +21,7 @@ class Event(NamedTuple):
     """One change to one task.
 
     `data` is JSON and holds new values under the names of `Task` fields. Besides those, `note`
-    adds a note, `job` adds or replaces the job with that session, and `attempt` marks a start
+    adds a note, `job` adds a job or replaces its older report, and `attempt` marks a start
     as a fresh attempt. `plan` is a board's plan or a log's list. `actor` says who, `via`
     through which door, and `seq` is the place in a board's history.
     """
@@ -80,7 +80,13 @@ def _transition(task: Task, status: Status, fresh: bool, now: datetime | None) -
     return changes
 
 
+def job_key(job: Job) -> str:
+    """What makes two reports the same job."""
+    return job.session or f"{job.host}:{job.pid or job.command}"
+
+
 def _with_job(jobs: tuple[Job, ...], job: Job) -> tuple[Job, ...]:
-    if any(known.session == job.session for known in jobs):
-        return tuple(job if known.session == job.session else known for known in jobs)
+    key = job_key(job)
+    if any(job_key(known) == key for known in jobs):
+        return tuple(job if job_key(known) == key else known for known in jobs)
     return (*jobs, job)

@@ -1,0 +1,322 @@
+"""The public face of the engine."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any
+
+from nbtasks.board import limits, rules
+from nbtasks.board.engine import Engine
+from nbtasks.board.grips import Grips, claim_next
+from nbtasks.board.location import locate
+from nbtasks.board.lookup import TaskRef, find, is_in_plan, quoted
+from nbtasks.board.record import Record
+from nbtasks.board.scope import Scope, default_actor
+from nbtasks.board.taskfile.sync import current_text
+from nbtasks.board.transaction import Transaction
+from nbtasks.core.errors import InvalidInput, TaskNotFound
+from nbtasks.core.task import Status, Task
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from nbtasks.board.work import Work
+
+
+class _Unchanged:
+    def __repr__(self) -> str:
+        return "<unchanged>"
+
+
+_UNCHANGED: Any = _Unchanged()
+
+
+class Board:
+    """One plan on a durable task board, safe to share between threads and processes.
+
+    `location` is a project folder, `":memory:"` or a `postgresql://` URL. The default is
+    `NBTASKS_BOARD`, else the project around the working folder. Nothing is created until the
+    first change. Wherever a method takes a task, give a `Task`, an id or an exact subject.
+
+    >>> board = Board(":memory:")
+    >>> board.add("Load prices")
+    Task(id='1', subject='Load prices', status='pending')
+    >>> board.complete("Load prices", "250 rows").result
+    '250 rows'
+    """
+
+    def __init__(
+        self,
+        location: str | os.PathLike[str] | None = None,
+        *,
+        plan: str = "main",
+        actor: str | None = None,
+        language: str | None = None,
+    ) -> None:
+        if language not in (None, "zh", "en"):
+            raise InvalidInput(f"The language is {language!r}. Use 'zh' or 'en'.")
+        plan = limits.checked_name(plan, "plan name")
+        actor = default_actor() if actor is None else limits.checked_name(actor, "actor")
+        self._bind(Scope(Engine.at(locate(location)), plan, actor, language=language))
+
+    def _bind(self, scope: Scope) -> None:
+        self._scope = scope
+        self._claims = Grips(scope)
+
+    @property
+    def plan(self) -> str:
+        """The name of the plan that this object works on."""
+        return self._scope.plan
+
+    @property
+    def location(self) -> str:
+        """The project folder, `":memory:"`, or the URL without its password."""
+        return self._scope.engine.location.label
+
+    def add(
+        self,
+        subject: str,
+        *,
+        description: str | None = None,
+        id: str | int | None = None,
+        blocked_by: TaskRef | Iterable[TaskRef] | None = None,
+        owner: str | None = None,
+    ) -> Task:
+        """Add a pending task, or update the given fields of the one that has this subject."""
+        subject = limits.checked_subject(subject)
+        task_id = None if id is None else limits.checked_id(id)
+        given = _checked(None, description=description, owner=owner, blocked_by=blocked_by)
+        return self._scope.write(
+            lambda tx: rules.add(tx, self.plan, subject, task_id, **given)
+        ).task
+
+    def start(self, task: TaskRef) -> Task:
+        """Mark a task as in progress, without holding it."""
+        return self._scope.change(task, lambda tx, found: tx.set_status(found, Status.IN_PROGRESS))
+
+    def pause(self, task: TaskRef) -> Task:
+        """Keep a task from being handed out until it is reopened or started."""
+        return self._scope.change(task, lambda tx, found: tx.set_status(found, Status.PAUSED))
+
+    def reopen(self, task: TaskRef) -> Task:
+        """Make any task pending again, a deleted one too. Its result stays in the history."""
+        return self._scope.change(task, rules.reopen, deleted=True)
+
+    def delete(self, task: TaskRef) -> Task:
+        """Take a task off every list. `reopen` brings it back."""
+        return self._scope.change(
+            task, lambda tx, found: tx.set_status(found, Status.DELETED), deleted=True
+        )
+
+    def complete(self, task: TaskRef, result: object = None) -> Task:
+        """Finish a task. If it was deleted or handed on meanwhile, the result becomes a note."""
+        return self._finish(task, Status.COMPLETED, result)
+
+    def fail(self, task: TaskRef, result: object = None) -> Task:
+        """Finish a task as failed, with the error as its result."""
+        return self._finish(task, Status.FAILED, result)
+
+    def _finish(self, task: TaskRef, status: Status, result: object) -> Task:
+        return self._claims.finish(
+            lambda tx: find(tx.store, self.plan, task, deleted=True),
+            status,
+            limits.checked_result(result),
+            task.attempts if isinstance(task, Task) else None,
+        )
+
+    def note(self, task: TaskRef, text: str) -> Task:
+        """Add a note, unless it repeats the latest one."""
+        text = limits.required_text(text, "note")
+        return self._scope.change(task, lambda tx, found: tx.note(found, text), deleted=True)
+
+    def update(
+        self,
+        task: TaskRef,
+        *,
+        subject: str = _UNCHANGED,
+        description: str | None = _UNCHANGED,
+        owner: str | None = _UNCHANGED,
+        blocked_by: TaskRef | Iterable[TaskRef] | None = _UNCHANGED,
+    ) -> Task:
+        """Edit the fields given. None clears a field."""
+        given = _checked(
+            _UNCHANGED, subject=subject, description=description, owner=owner, blocked_by=blocked_by
+        )
+        return self._scope.change(task, lambda tx, found: rules.update(tx, found, **given))
+
+    def move(self, task: TaskRef, before: TaskRef | None = None) -> Task:
+        """Put a task in front of another, or at the end."""
+
+        def move(tx: Transaction, found: Record) -> Record:
+            anchor = None if before is None else find(tx.store, found.task.plan, before)
+            return rules.move(tx, found, anchor)
+
+        return self._scope.change(task, move)
+
+    def next(self) -> Task | None:
+        """The first pending or interrupted task whose blockers are all completed."""
+        record = self._scope.read(lambda store: store.first_ready(self.plan))
+        return record.task if record else None
+
+    def claim(self) -> Task | None:
+        """Take the next task atomically. Nobody else gets it while this process lives."""
+        record = self._claims.take(lambda tx, token: claim_next(tx, self.plan, token))
+        return record.task if record else None
+
+    def reset(self) -> list[Task]:
+        """Make every task of the plan pending again. History stays."""
+        return self._scope.write(
+            lambda tx: [rules.reopen(tx, found).task for found in tx.store.in_plan(self.plan)]
+        )
+
+    def track(self, subject: str | Task) -> Work:
+        """Hold a task, added if need be, for a `with` block.
+
+        It completes on exit, fails with an exception, and pauses on KeyboardInterrupt.
+
+        >>> board = Board(":memory:")
+        >>> with board.track("Fit model") as work:
+        ...     work.result = "R² 0.93"
+        >>> board["Fit model"]
+        Task(id='1', subject='Fit model', status='completed', result='R² 0.93')
+        """
+        from nbtasks.board.work import Work
+
+        return Work(self._scope, _subject_or_task(subject))
+
+    def launch(self, subject: str | Task, command: str | Sequence[str | os.PathLike[str]]) -> Task:
+        """Start a job that outlives this process and finishes its task by its exit code.
+
+        A string runs in the shell; a list is the program and its arguments. If the job is
+        alive, or has completed the task with this command, nothing is started.
+        """
+        from nbtasks.board.jobs.control import launch
+
+        return launch(self._scope, _subject_or_task(subject), command)
+
+    def stop(self, task: TaskRef) -> Task:
+        """End a task's running jobs with their children, and fail the task."""
+        from nbtasks.board.jobs.control import stop
+
+        return stop(self._scope, task)
+
+    def output(self, task: TaskRef) -> str:
+        """What the task's latest launched job has printed, up to the last 10 MB."""
+        from nbtasks.board.jobs.control import output
+
+        return output(self._scope, task)
+
+    def attach(
+        self,
+        task: TaskRef,
+        *,
+        command: str,
+        pid: int | None = None,
+        host: str | None = None,
+        session: str | None = None,
+    ) -> Task:
+        """Record a process that was started elsewhere. A pending task is started with it."""
+        from nbtasks.board.jobs.control import attach
+
+        return attach(self._scope, task, command, pid, host, session)
+
+    def brief(self) -> str:
+        """The text of the task file: enough to resume from, in under 2,000 bytes."""
+        scope = self._scope
+        return scope.read(lambda store: current_text(store, scope.engine.file, scope.language))
+
+    @property
+    def tasks(self) -> pd.DataFrame:
+        """One row for each task of the plan."""
+        from nbtasks.frames.board import tasks_frame
+
+        return tasks_frame(
+            *self._scope.read(
+                lambda store: (
+                    [record.task for record in store.in_plan(self.plan)],
+                    store.events(),
+                )
+            )
+        )
+
+    @property
+    def events(self) -> pd.DataFrame:
+        """One row for each change that the plan has seen."""
+        from nbtasks.frames.board import events_frame
+
+        return events_frame(self._scope.read(lambda store: store.events()), self.plan)
+
+    def __getitem__(self, task: TaskRef) -> Task:
+        found = self._scope.read(lambda store: find(store, self.plan, task)).task
+        if found.plan != self.plan:
+            raise TaskNotFound(
+                f"Task {quoted(found)} is in plan {found.plan!r}, not {self.plan!r}."
+            )
+        return found
+
+    def __contains__(self, task: object) -> bool:
+        if not isinstance(task, Task | str | int):
+            return False
+        return self._scope.read(lambda store: is_in_plan(store, self.plan, task))
+
+    def __iter__(self) -> Iterator[Task]:
+        records = self._scope.read(lambda store: store.in_plan(self.plan))
+        return (record.task for record in records)
+
+    def __len__(self) -> int:
+        plans = self._scope.read(lambda store: store.plans(self.plan))
+        return sum(sum(plan.counts.values()) - plan.counts[Status.DELETED] for plan in plans)
+
+    def __bool__(self) -> bool:
+        return True  # `board or Board()` must not swap an empty board for another.
+
+    def __repr__(self) -> str:
+        return f"Board({self.location!r}, plan={self.plan!r})"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        scope = self._scope
+        if scope.engine.file is None:
+            raise InvalidInput("A ':memory:' board cannot go to another process. Use a folder.")
+        where = scope.engine.location.url or scope.engine.location.folder
+        return _reopened, (where, scope.plan, scope.actor, scope.language)
+
+    def _ipython_display_(self) -> None:
+        from nbtasks.notebook.display import show
+
+        show(self)
+
+    def _display_(self) -> object:
+        """How marimo shows it."""
+        from nbtasks.notebook.display import panel_for
+
+        return panel_for(self)
+
+
+def scope_of(board: Board) -> Scope:
+    """For the package's front doors, which need more than the public methods."""
+    return board._scope
+
+
+def board_for(scope: Scope) -> Board:
+    board = Board.__new__(Board)
+    board._bind(scope)
+    return board
+
+
+def _reopened(where: str, plan: str, actor: str, language: str | None) -> Board:
+    return Board(where, plan=plan, actor=actor, language=language)
+
+
+def _subject_or_task(subject: str | Task) -> str | Task:
+    return subject if isinstance(subject, Task) else limits.checked_subject(subject)
+
+
+def _checked(absent: object, **fields: Any) -> dict[str, Any]:
+    checks: dict[str, Callable[[Any], object]] = {
+        "subject": limits.checked_subject,
+        "description": lambda text: limits.optional_text(text, "description"),
+        "owner": lambda text: limits.optional_text(text, "owner", limits.MAX_NAME),
+        "blocked_by": rules.as_refs,
+    }
+    return {name: checks[name](value) for name, value in fields.items() if value is not absent}

@@ -1,0 +1,177 @@
+"""A whole board as a view needs it: paged reads, a way to wait for change, and steering."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Collection
+from typing import TYPE_CHECKING
+
+from nbtasks.board import rules
+from nbtasks.board.board import Board, board_for, scope_of
+from nbtasks.board.jobs.watch import latest_log, read_tail
+from nbtasks.board.limits import checked_name
+from nbtasks.board.lookup import TaskRef, find, is_live
+from nbtasks.board.record import Record
+from nbtasks.board.store.base import Plan, Store, placeholders
+from nbtasks.board.transaction import Transaction
+from nbtasks.core.events import Event
+from nbtasks.core.task import Status, Task
+from nbtasks.core.text import storable
+
+if TYPE_CHECKING:
+    from nbtasks.board.store.postgres import Listener
+
+__all__ = ["Feed", "Plan", "Record"]
+
+_POLL_SECONDS = 0.05
+# With a server, commits wake us; polling is left only for the task file, leases and jobs.
+_SERVER_POLL_SECONDS = 0.3
+
+
+class Feed:
+    """Thread-safe. By default it keeps warnings back, since it runs behind other cells."""
+
+    def __init__(self, board: Board, *, quiet: bool = True) -> None:
+        self._scope = scope_of(board)._replace(quiet=quiet)
+        self._listener: Listener | None = None
+        self.plan = board.plan
+        self.label = board.location
+        # What `--board` needs to reach it. A board in memory has no such thing.
+        self.location_argument = self.label if self._scope.engine.file else None
+
+    def version(self) -> str:
+        """Differs after any change, by any process."""
+        head = self._scope.read(lambda store: store.value("head"))
+        return f"{head['board']}.{head['revision']}"
+
+    def wait(self, version: str, timeout: float) -> str:
+        """The version, once it differs or the time is up. For one thread at a time."""
+        deadline = time.monotonic() + timeout
+        while (current := self.version()) == version and (left := deadline - time.monotonic()) > 0:
+            if url := self._scope.engine.location.url:
+                from nbtasks.board.store.postgres import Listener
+
+                self._listener = self._listener or Listener(url)
+                self._listener.wait(min(left, _SERVER_POLL_SECONDS))
+            else:
+                time.sleep(min(left, _POLL_SECONDS))
+        return current
+
+    def close(self) -> None:
+        if self._listener:
+            self._listener.close()
+
+    def notice(self) -> str | None:
+        """Why the task file is being left alone, if it is."""
+        file = self._scope.engine.file
+        return self._scope.read(file.notice) if file else None
+
+    def plans(self) -> list[Plan]:
+        return self._scope.read(lambda store: store.plans())
+
+    def page(
+        self,
+        plan: str | None,
+        *,
+        statuses: Collection[str] | None = None,
+        search: str | None = None,
+        offset: int = 0,
+        limit: int | None = 200,
+    ) -> tuple[list[Record], int]:
+        """Some tasks in order, and how many match. None means every plan, the board's own first."""
+        wanted = [str(s) for s in statuses or Status if statuses or s != Status.DELETED]
+        # The concatenation keeps the planner on the index that gives the order.
+        tests = [f"status || '' IN ({placeholders(wanted)})"]
+        values: list[object] = [*wanted]
+        if plan is not None:
+            tests.append("plan = ?")
+            values.append(storable(plan))
+        words = storable(search or "").casefold().split()[:20]
+        for word in words:
+            tests.append("replace(words, ?, '') <> words")
+            values.append(word)
+        where = f"WHERE {' AND '.join(tests)}"
+
+        def query(store: Store) -> tuple[list[Record], int]:
+            window = (2**62 if limit is None else limit, offset)
+            order, first = ("", ()) if plan else ("plan <> ?, plan, ", (self.plan,))
+            clauses = f"{where} ORDER BY {order}position LIMIT ? OFFSET ?"
+            rows = store.select(clauses, (*values, *first, *window))
+            if words:
+                return rows, store.sql(f"SELECT count(*) FROM nbtasks_tasks {where}", values)[0][0]
+            counts = (found.counts for found in store.plans(plan))
+            return rows, sum(
+                n for count in counts for status, n in count.items() if status in wanted
+            )
+
+        return self._scope.read(query)
+
+    def record(self, task: TaskRef) -> Record:
+        """A task of any plan, deleted or not, by id or else by subject."""
+        return self._scope.read(lambda store: self._find(store, task))
+
+    def _find(self, store: Store, task: TaskRef) -> Record:
+        by_id = store.get(storable(task)) if isinstance(task, str) else None
+        return by_id or find(store, self._scope.plan, task, deleted=True)
+
+    def blockers(self, task: Task) -> list[Task]:
+        """The tasks that it names as blockers, whatever their status."""
+        if not task.blocked_by:
+            return []
+        found = self._scope.read(lambda store: [store.get(id_) for id_ in task.blocked_by])
+        return [record.task for record in found if record]
+
+    def stranded(self, plan: str | None = None) -> dict[str, Task]:
+        """For each unfinished task that waits on a failed one, however indirectly, that one."""
+        return self._scope.read(lambda store: stranded(store, plan))
+
+    def events(
+        self,
+        *,
+        plan: str | None = None,
+        task_id: str | None = None,
+        after: int = 0,
+        last: int | None = None,
+    ) -> list[Event]:
+        return self._scope.read(
+            lambda store: store.events(plan=plan, task_id=task_id, after=after, last=last)
+        )
+
+    def log_tail(self, task_id: str) -> str:
+        """The end of the log of the task's latest launched job, or nothing."""
+        path = latest_log(self.record(task_id), self._scope.engine.jobs_folder)
+        return read_tail(path) if path else ""
+
+    def acting(self, plan: str, seen: tuple[str, str] | None = None) -> Board:
+        """A board whose changes are a person's in the panel, refused if `seen` is out of date."""
+        plan = checked_name(plan, "plan name")
+        return board_for(self._scope._replace(plan=plan, via="panel", seen=seen))
+
+    def undelete(self, task_id: str) -> Task:
+        def restore(tx: Transaction) -> Record:
+            record = self._find(tx.store, task_id)
+            if is_live(record):
+                return record
+            rules.check_can_return(tx, record)
+            return tx.undelete(record)
+
+        return self._scope._replace(via="panel").write(restore).task
+
+
+def stranded(store: Store, plan: str | None) -> dict[str, Task]:
+    rows = store.sql(
+        "WITH RECURSIVE behind(id, cause, plan) AS ("
+        " SELECT id, id, plan FROM nbtasks_tasks WHERE status = 'failed'"
+        "  AND id IN (SELECT blocker FROM nbtasks_blockers)"
+        " UNION SELECT t.id, behind.cause, t.plan FROM behind"
+        "  JOIN nbtasks_blockers b ON b.blocker = behind.id"
+        "  JOIN nbtasks_tasks t ON t.id = b.task_id"
+        "  WHERE t.takeable = 1 OR t.status = 'paused'"
+        ") SELECT id, min(cause), plan FROM behind WHERE id <> cause GROUP BY id, plan"
+    )
+    causes = {cause: store.get(cause) for cause in {row[1] for row in rows}}
+    return {
+        task_id: record.task
+        for task_id, cause, its_plan in rows
+        if plan in (None, its_plan) and (record := causes[cause])
+    }

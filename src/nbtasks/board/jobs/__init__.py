@@ -1,0 +1,1 @@
+"""Background jobs: start, watch and stop them."""

@@ -1,0 +1,218 @@
+"""Launch, attach, stop and read jobs. Only `launch` runs a command: the one it is given."""
+
+from __future__ import annotations
+
+import json
+import os
+import sys
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any
+
+from nbtasks.board import limits
+from nbtasks.board.jobs import watch
+from nbtasks.board.lookup import TaskRef, find, named, quoted
+from nbtasks.board.record import Process, Record
+from nbtasks.board.scope import Scope
+from nbtasks.board.store.base import Store
+from nbtasks.board.system import native
+from nbtasks.board.transaction import Transaction
+from nbtasks.board.work import check_not_busy, task_to_work_on
+from nbtasks.core.errors import Conflict, InvalidInput, NbtasksError
+from nbtasks.core.events import job_key
+from nbtasks.core.task import UNFINISHED, Job, Status, Task
+
+_MAX_OUTPUT_BYTES = 10_000_000
+_STOP_WAIT_SECONDS = 5.0
+# The package may be importable here only through this process's own sys.path.
+_SUPERVISOR = (
+    "import sys; sys.path.append(sys.argv[1]); "
+    "from nbtasks.board.jobs.supervisor import main; main()"
+)
+
+
+def launch(
+    scope: Scope, subject: str | Task, command: str | Sequence[str | os.PathLike[str]]
+) -> Task:
+    if not isinstance(command, Sequence):
+        raise InvalidInput("The command must be text for the shell, or a list of arguments.")
+    argv = command if isinstance(command, str) else [str(part) for part in command]
+    text = argv if isinstance(argv, str) else native.quote_command(argv)
+    if "\0" in text:
+        raise InvalidInput("The command holds a NUL character, which no program can receive.")
+    text = limits.required_text(text, "command", limits.MAX_COMMAND)
+
+    def existing(store: Store) -> Record | None:
+        if isinstance(subject, Task):
+            return find(store, scope.plan, subject)
+        return named(store, scope.plan, subject)
+
+    if (known := scope.read(existing)) and _has_run(known, text):
+        return known.task
+    session = f"job-{os.urandom(4).hex()}"
+    try:
+        folder = scope.engine.make_jobs_folder()
+    except OSError as error:
+        raise NbtasksError(f"Cannot keep the job's log: {error}. Nothing was started.") from None
+
+    def put_on_board(tx: Transaction) -> Record:
+        record = task_to_work_on(tx, scope.plan, subject)
+        if _has_run(record, text):
+            return record
+        check_not_busy(record)
+        record = tx.set_status(record, Status.IN_PROGRESS, attempt=True, token=session)
+        host = native.host_name()
+        process = Process(session, "launched", host, native.machine(), folder=folder)
+        job = Job(session, None, host, text, "running")
+        return tx.put_job(record, job, processes=(*record.processes, process))
+
+    location = scope.engine.location
+    order = {"command": argv, "stem": watch.job_file(folder, session, ""), **location._asdict()}
+    with _Supervisor(order) as supervisor:
+        record = scope.write(put_on_board)
+        if record.token != session:
+            return record.task
+        supervisor.tell("go")
+    return scope.change(record.task, lambda tx, found: found, deleted=True)
+
+
+def _has_run(record: Record, command: str) -> bool:
+    status = record.task.status
+    same = [job for job in record.task.jobs if job.command == command]
+    return status != Status.DELETED and any(
+        job.state == "running"
+        or (job.state == "remote" and status == Status.IN_PROGRESS)
+        or (job.exit_code == 0 and status == Status.COMPLETED)
+        for job in same
+    )
+
+
+class _Supervisor:
+    """The launcher's end of the conversation. It goes over pipes: a URL may hold a password."""
+
+    def __init__(self, order: dict[str, Any]) -> None:
+        import subprocess
+
+        package_parent = __file__.rsplit(os.sep, 4)[0]
+        options: dict[str, Any] = native.own_group()
+        self._order = order
+        self._process = subprocess.Popen(
+            [sys.executable, "-P", "-c", _SUPERVISOR, package_parent],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.DEVNULL,
+            **options,
+        )
+
+    def __enter__(self) -> _Supervisor:
+        if not self.tell(json.dumps(self._order)):
+            self.__exit__()
+            raise NbtasksError(
+                f"Cannot start a job: {os.path.dirname(self._order['stem'])} is not writable, or "
+                f"{sys.executable} cannot import nbtasks. Nothing was started."
+            )
+        return self
+
+    def tell(self, line: str) -> bool:
+        """Send a line, and wait for the answer."""
+        assert self._process.stdin is not None
+        assert self._process.stdout is not None
+        with suppress(BrokenPipeError):
+            self._process.stdin.write(line.encode() + b"\n")
+            self._process.stdin.flush()
+        return bool(self._process.stdout.readline())
+
+    def __exit__(self, *_: object) -> None:
+        for pipe in filter(None, (self._process.stdin, self._process.stdout)):
+            with suppress(OSError):
+                pipe.close()
+        if sys.platform != "win32":
+            self._process.wait()  # Only the first fork, which leaves at once.
+
+
+def attach(
+    scope: Scope,
+    task: TaskRef,
+    command: str,
+    pid: int | None,
+    host: str | None,
+    session: str | None,
+) -> Task:
+    if pid is not None and (type(pid) is not int or not 0 < pid < 2**32):
+        raise InvalidInput(f"The process id must be a positive whole number, not {pid!r}.")
+    if host is None and pid is not None:
+        host = native.host_name()
+    described = Job(
+        None if session is None else limits.checked_name(session, "session"),
+        pid,
+        None if host is None else limits.checked_name(host, "host"),
+        limits.required_text(command, "command", limits.MAX_COMMAND),
+    )
+    job, process = watch.attached(described, "attached")
+
+    def record_job(tx: Transaction, record: Record) -> Record:
+        key = job_key(job)
+        if any(known.job == key and known.origin == "launched" for known in record.processes):
+            raise Conflict(f"Session {key} is a launched job. Give this one another name.")
+        if record.task.status == Status.PENDING:
+            record = tx.set_status(record, Status.IN_PROGRESS)
+        return tx.put_job(record, job, processes=watch.with_process(record, key, process))
+
+    return scope.change(task, record_job)
+
+
+def stop(scope: Scope, task: TaskRef) -> Task:
+    from nbtasks.board.system.processes import end_tree
+
+    def mark_stopped(tx: Transaction) -> tuple[Record, list[tuple[Job, Process]]]:
+        record = find(tx.store, scope.plan, task, deleted=True)
+        jobs = _stoppable(record)
+        if jobs and record.task.status in UNFINISHED:
+            record = tx.set_status(record, Status.FAILED, f"Stopped by {scope.actor}", token=None)
+        return record, jobs
+
+    record, jobs = scope.write(mark_stopped)
+    for job, process in jobs:
+        assert job.pid is not None
+        try:
+            if watch.is_alive(job, process):
+                end_tree(job.pid, whole_group=process.origin == "launched")
+        except PermissionError as error:
+            raise Conflict(f"Cannot stop the job: {error}. Ask them to end it.") from None
+    scope = scope._replace(seen=None)
+    stopped = {process.job for _, process in jobs}
+    deadline = time.monotonic() + _STOP_WAIT_SECONDS
+    while True:  # The supervisor needs a moment to report the exit code.
+        record = scope.write(lambda tx: find(tx.store, scope.plan, record.task, deleted=True))  # noqa: B023
+        if time.monotonic() > deadline or all(p.job not in stopped for _, p in record.live_jobs()):
+            return record.task
+        time.sleep(0.02)
+
+
+def _stoppable(record: Record) -> list[tuple[Job, Process]]:
+    # Anyone can write a process id into the task file, so that is never enough to end one.
+    jobs = [(j, p) for j, p in record.live_jobs() if p.origin != "file" and watch.is_alive(j, p)]
+    task = quoted(record.task)
+    if not record.task.jobs:
+        raise InvalidInput(f"Task {task} has no job to stop. Pause or fail the task instead.")
+    others = [job for job in record.task.jobs if job.state not in ("finished", "lost")]
+    if others and not jobs:
+        where = f"on {others[-1].host}" if others[-1].state == "remote" else "not started from here"
+        raise Conflict(f"The job of task {task} is {where}. End it where it was started.")
+    return jobs
+
+
+def output(scope: Scope, task: TaskRef) -> str:
+    record = scope.read(lambda store: find(store, scope.plan, task, deleted=True))
+    path = watch.latest_log(record, scope.engine.jobs_folder)
+    if path is None:
+        hosts = [process.host for process in record.processes if process.origin == "launched"]
+        why = (
+            f"its log is on {hosts[-1]}, or was removed" if hosts else "no job was launched for it"
+        )
+        raise InvalidInput(f"Task {quoted(record.task)} has no output here: {why}.")
+    try:
+        return watch.read_end(path, _MAX_OUTPUT_BYTES)
+    except OSError as error:
+        raise NbtasksError(f"Cannot read {path}: {error.strerror}.") from None

@@ -1,0 +1,88 @@
+"""A task together with what only the engine needs to know about it."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from nbtasks.board.system import native
+from nbtasks.core.encoding import task_from_json, task_to_json
+from nbtasks.core.events import job_key
+from nbtasks.core.task import Job, Status, Task
+
+LIVE_STATES = ("running", "remote")
+
+
+class Process(NamedTuple):
+    """How to tell whether a job's process lives. `origin` is launched, attached or file."""
+
+    job: str
+    origin: str
+    host: str
+    machine: str
+    start: str | None = None
+    # Where a launched job's files are.
+    folder: str | None = None
+
+
+class Record(NamedTuple):
+    task: Task
+    position: float = 0.0
+    # The last grip on the task. It outlasts the hold, so that a late result can be recognised.
+    token: str | None = None
+    # The process that holds the task now.
+    holder: str | None = None
+    crashes: int = 0
+    former_subjects: tuple[str, ...] = ()
+    processes: tuple[Process, ...] = ()
+    # From the task file: fields that we do not know, and a status in its author's words.
+    extras: tuple[tuple[str, str], ...] = ()
+    wording: str | None = None
+    # The day whose note has the finished task's details.
+    day: str | None = None
+    # On a mirrored plan: whether a person's change is "queued" for the agent or "delivered".
+    delivery: str | None = None
+
+    @property
+    def is_takeable(self) -> bool:
+        return self.task.status == Status.PENDING or self.task.interrupted
+
+    @property
+    def blocks_others(self) -> bool:
+        return self.task.status not in (Status.COMPLETED, Status.DELETED)
+
+    def live_jobs(self) -> list[tuple[Job, Process]]:
+        """The jobs that can be checked and were running when last seen."""
+        known = {process.job: process for process in self.processes}
+        jobs = (job for job in self.task.jobs if job.state in LIVE_STATES)
+        return [(job, known[job_key(job)]) for job in jobs if job_key(job) in known]
+
+
+def record_to_json(record: Record) -> dict[str, Any]:
+    fields = {name: value for name, value in record._asdict().items() if value}
+    fields["task"] = task_to_json(record.task)
+    if record.processes:
+        fields["processes"] = [process._asdict() for process in record.processes]
+    return fields
+
+
+def record_from_json(encoded: Mapping[str, Any]) -> Record:
+    fields = dict(encoded)
+    fields["task"] = task_from_json(fields["task"])
+    fields["former_subjects"] = tuple(fields.get("former_subjects", ()))
+    fields["extras"] = tuple((label, value) for label, value in fields.get("extras", ()))
+    fields["processes"] = tuple(Process(**process) for process in fields.get("processes", ()))
+    record = Record(**fields)
+    return _seen_from_here(record) if record.processes else record
+
+
+def _seen_from_here(record: Record) -> Record:
+    # On a shared board, one machine's running job is another's remote one.
+    states = {
+        process.job: "running" if process.host == native.host_name() else "remote"
+        for _, process in record.live_jobs()
+    }
+    jobs = tuple(
+        job._replace(state=states.get(job_key(job), job.state)) for job in record.task.jobs
+    )
+    return record._replace(task=record.task._replace(jobs=jobs))

@@ -1,0 +1,1 @@
+"""Where a board is kept: one set of queries over SQLite or PostgreSQL."""

@@ -1,0 +1,228 @@
+"""A team's store on a PostgreSQL server."""
+
+from __future__ import annotations
+
+import os
+import time
+from collections.abc import Callable, Sequence
+from datetime import UTC, datetime
+from typing import Any, TypeVar
+
+from nbtasks.board.holds import lease_seconds
+from nbtasks.board.location import without_password
+from nbtasks.board.store import schema
+from nbtasks.board.store.base import Store
+from nbtasks.core.errors import StoreError, missing_extra
+from nbtasks.core.text import one_line
+
+try:
+    import psycopg
+    from psycopg.conninfo import conninfo_to_dict
+    from psycopg.pq import TransactionStatus
+except ImportError:
+    raise missing_extra("A PostgreSQL board", "postgres", "'psycopg[binary]'") from None
+
+T = TypeVar("T")
+
+_CHANNEL = "nbtasks"
+# One writer at a time per schema, which is what makes event order equal commit order.
+_WRITER_LOCK = "SELECT pg_advisory_xact_lock(1851946099, hashtext(coalesce(current_schema(), '')))"
+# A row for each recent commit, by which a client that was cut off learns whether its own landed.
+_RECEIPTS = """
+CREATE TABLE nbtasks_receipts (receipt TEXT NOT NULL, at TIMESTAMPTZ NOT NULL);
+CREATE INDEX nbtasks_receipts_by_age ON nbtasks_receipts (at)
+"""
+_CONNECTION_DEFAULTS = {
+    "application_name": "nbtasks",
+    "connect_timeout": "10",
+    "keepalives_idle": "10",
+    "keepalives_interval": "5",
+    "keepalives_count": "3",
+    "tcp_user_timeout": "30000",
+    "client_encoding": "UTF8",
+}
+
+
+def _patience() -> float:
+    return float(os.environ.get("NBTASKS_RETRY_SECONDS") or 60)
+
+
+def _connect(url: str) -> psycopg.Connection[Any]:
+    problem = None
+    try:
+        given = conninfo_to_dict(url)
+    except psycopg.Error:
+        problem = "is not a valid URL"  # The driver's own words would quote the password.
+    else:
+        address = url.partition("://")[2].partition("?")[0]
+        if address.count("@") > 1 or "@" in address.partition("/")[2]:
+            problem = "has a bare @ or / in its password"
+        elif not str(given.get("port") or 0).replace(",", "").isdigit():
+            problem = "has no number for its port"
+    if problem:
+        raise StoreError(
+            f"The board's address {problem}. Write postgresql://user:password@host:port/database,"
+            " with special characters percent-encoded."
+        )
+    options: dict[str, Any] = {**_CONNECTION_DEFAULTS, **given}
+    return psycopg.connect(**options, autocommit=True)
+
+
+class PostgresStore(Store):
+    trusts_only_leases = True
+
+    def __init__(self, url: str) -> None:
+        self._url = url
+        self._label = without_password(url)
+        self._db: psycopg.Connection[Any] | None = None
+        self._was_reached = False
+        self._has_tables = False
+        self._now: datetime | None = None
+
+    def __del__(self) -> None:
+        self.close()
+
+    def sql(self, statement: str, values: Sequence[object] = ()) -> list[Any]:
+        assert self._db is not None
+        cursor = self._db.execute(statement.replace("?", "%s").encode(), values or None)
+        return cursor.fetchall() if cursor.description else []
+
+    def is_blank(self) -> bool:
+        return not (self._has_tables or self._retrying(self._find_tables))
+
+    def _find_tables(self) -> bool:
+        # Not to_regclass: its cache can miss tables made while we waited for the lock.
+        self._has_tables = bool(
+            self.sql(
+                "SELECT 1 FROM pg_tables "
+                "WHERE tablename = 'nbtasks_values' AND schemaname = current_schema()"
+            )
+        )
+        return self._has_tables
+
+    def _check_format(self) -> None:
+        schema.check_format(self.value("format"), self._label)
+
+    def read(self, body: Callable[[], T]) -> T:
+        def attempt() -> T:
+            self.sql("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY")
+            self._check_format()
+            result = body()
+            self.sql("COMMIT")
+            return result
+
+        return self._retrying(attempt)
+
+    def transact(self, body: Callable[[], T]) -> T:
+        in_doubt: list[tuple[str, T]] = []
+
+        def attempt() -> T:
+            self.sql(f"BEGIN ISOLATION LEVEL READ COMMITTED; {_WRITER_LOCK}")
+            # With the lock ours, an earlier try has either committed or rolled back for good.
+            if in_doubt and self._was_committed(in_doubt[0][0]):
+                self.sql("COMMIT")
+                return in_doubt[0][1]
+            if not self._has_tables and not self._find_tables():
+                self.sql(";".join((*schema.STATEMENTS, _RECEIPTS)))
+                self.set_value("format", schema.FORMAT_VERSION)
+            self._check_format()
+            result = body()
+            receipt = self._leave_receipt()
+            in_doubt[:] = [(receipt, result)]
+            self.sql(f"NOTIFY {_CHANNEL}; COMMIT")
+            return result
+
+        return self._retrying(attempt)
+
+    def _leave_receipt(self) -> str:
+        # Not pg_xact_status: after a crash the server can give a lost transaction's id away.
+        receipt = os.urandom(12).hex()
+        self.sql(
+            "WITH old AS (DELETE FROM nbtasks_receipts WHERE at < now() - interval '1 hour') "
+            "INSERT INTO nbtasks_receipts VALUES (?, now())",
+            (receipt,),
+        )
+        return receipt
+
+    def _was_committed(self, receipt: str) -> bool:
+        query = "SELECT 1 FROM nbtasks_receipts WHERE receipt = ?"
+        return self._find_tables() and bool(self.sql(query, (receipt,)))
+
+    def _retrying(self, attempt: Callable[[], T]) -> T:
+        deadline, pause = None, 0.02
+        while True:
+            try:
+                self._now = None
+                if self._db is None:
+                    self._open()
+                return attempt()
+            except psycopg.Error as error:
+                lost = self._db is None or self._db.closed
+                self.abort()
+                deadline = deadline or time.monotonic() + _patience()
+                reason = one_line(str(error), 300)
+                if not (lost and self._was_reached) or time.monotonic() > deadline:
+                    break
+            except BaseException:
+                self.abort()
+                raise
+            time.sleep(pause)
+            pause = min(pause * 2, 1.0)
+        # Raised out here, so that no traceback of the driver's, with its arguments, hangs on it.
+        raise StoreError(
+            f"Cannot use the board at {self._label}: {reason}. Check the address, your rights, "
+            "and that the server is running."
+        )
+
+    def _open(self) -> None:
+        self._db = _connect(self._url)
+        self._was_reached = True
+        # A client that freezes while it has the writer's lock must not stop the team.
+        timeout = max(10, round(lease_seconds()))
+        self.sql(f"SET idle_in_transaction_session_timeout = '{timeout}s'")
+        started: datetime = self.sql("SELECT pg_postmaster_start_time()")[0][0]
+        self.leases_resume_at = started.timestamp() + lease_seconds()
+
+    def now(self) -> datetime:
+        if self._now is None:
+            self._now = self.sql("SELECT clock_timestamp()")[0][0].astimezone(UTC)
+        assert self._now is not None
+        return self._now
+
+    def abort(self) -> None:
+        if self._db is None or self._db.info.transaction_status == TransactionStatus.IDLE:
+            return
+        try:
+            self._db.execute("ROLLBACK")
+        except psycopg.Error:
+            self.close()
+
+    def close(self) -> None:
+        db, self._db = self._db, None
+        if db is not None:
+            db.close()
+
+
+class Listener:
+    """Sleeps until some client commits, on a connection of its own."""
+
+    def __init__(self, url: str) -> None:
+        self._url = url
+        self._db: psycopg.Connection[Any] | None = None
+
+    def wait(self, seconds: float) -> None:
+        """Returns early on a commit, and after connecting, since one may have been missed."""
+        try:
+            if self._db is None:
+                self._db = _connect(self._url)
+                self._db.execute(f"LISTEN {_CHANNEL}")
+            else:
+                list(self._db.notifies(timeout=seconds, stop_after=1))
+        except psycopg.Error:
+            self.close()
+            time.sleep(seconds)
+
+    def close(self) -> None:
+        db, self._db = self._db, None
+        if db is not None:
+            db.close()

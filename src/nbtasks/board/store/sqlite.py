@@ -1,0 +1,130 @@
+"""The default store: one SQLite file, or memory.
+
+It keeps SQLite's rollback journal. WAL needs a local disk, a writable folder even to read, and
+a SQLite newer than most Pythons ship (older ones can lose a commit that races a checkpoint).
+"""
+
+from __future__ import annotations
+
+import os
+import sqlite3
+from collections.abc import Callable, Sequence
+from datetime import UTC, datetime
+from typing import Any, TypeVar
+
+from nbtasks.board.location import MEMORY
+from nbtasks.board.store import schema
+from nbtasks.board.store.base import Store
+from nbtasks.core.errors import StoreError
+
+T = TypeVar("T")
+
+
+class SqliteStore(Store):
+    def __init__(self, path: str = MEMORY) -> None:
+        self.path = path
+        try:
+            # The engine's lock file does the queueing; the timeout is for foreign programs.
+            self._db = sqlite3.connect(path, 30, isolation_level=None, check_same_thread=False)
+        except sqlite3.Error as error:
+            raise self._explain(error) from None
+        self._inode = self._current_inode()
+
+    def __del__(self) -> None:
+        if hasattr(self, "_db"):
+            self.close()
+
+    def _current_inode(self) -> int | None:
+        try:
+            return os.stat(self.path).st_ino
+        except OSError:
+            return None
+
+    def was_removed(self) -> bool:
+        """Whether the file was deleted or replaced under us, as `git clean` does."""
+        return self._current_inode() != self._inode
+
+    def is_blank(self) -> bool:
+        """Whether no transaction has been committed yet."""
+        return self._in_transaction("BEGIN", lambda: self._format() == 0)
+
+    def sql(self, statement: str, values: Sequence[object] = ()) -> list[Any]:
+        if not self._db.in_transaction:
+            raise StoreError("The board was used from a signal handler mid-call. Try again.")
+        return self._db.execute(statement, values).fetchall()
+
+    def records_as_json(self, clauses: str, values: Sequence[object]) -> str:
+        # As one row: the driver gives up the GIL at every row, and beside a busy cell it then
+        # waits 5 ms to get it back.
+        query = f"SELECT group_concat(record) FROM (SELECT record FROM nbtasks_tasks {clauses})"
+        return self.sql(query, values)[0][0] or ""
+
+    def read(self, body: Callable[[], T]) -> T:
+        def checked() -> T:
+            self._format()
+            return body()
+
+        return self._in_transaction("BEGIN", checked)
+
+    def transact(self, body: Callable[[], T]) -> T:
+        def checked() -> T:
+            if self._format() == 0:
+                for statement in schema.STATEMENTS:
+                    self.sql(statement)
+                self.sql(f"PRAGMA user_version = {schema.FORMAT_VERSION}")
+            return body()
+
+        return self._in_transaction("BEGIN IMMEDIATE", checked)
+
+    def _format(self) -> int:
+        found: int = self.sql("PRAGMA user_version")[0][0]
+        schema.check_format(found, self.path)
+        if found == 0 and self.sql("SELECT 1 FROM sqlite_master LIMIT 1"):
+            raise self._explain(sqlite3.DatabaseError("it holds another program's tables"))
+        return found
+
+    def _in_transaction(self, begin: str, body: Callable[[], T]) -> T:
+        try:
+            self._db.execute(begin)
+            result = body()
+            self._db.execute("COMMIT")
+        except BaseException as error:  # An interrupted cell must not keep the lock.
+            self.abort()
+            if isinstance(error, sqlite3.Error) or type(error).__name__ == "JSONDecodeError":
+                raise self._explain(error) from None
+            raise
+        return result
+
+    def _explain(self, error: BaseException) -> StoreError:
+        code = getattr(error, "sqlite_errorname", "").removeprefix("SQLITE_").partition("_")[0]
+        advice = {
+            "FULL": "the disk is full. Free some space and try again",
+            "IOERR": f"{error}; the disk may be full or over quota. Free space and try again",
+            "READONLY": "it is read-only. Make its folder writable, or choose another board",
+            "CANTOPEN": "it cannot be opened. Make its folder writable, or choose another board",
+            "BUSY": "another program keeps it locked. Close that program and try again",
+        }
+        if code in advice:
+            return StoreError(f"Cannot use {self.path}: {advice[code]}. Nothing was changed.")
+        return StoreError(
+            f"The store {self.path} is damaged ({error}). Move it away, then run "
+            "`nbtasks restore BACKUP`, or carry on with what the task file shows."
+        )
+
+    def copy_to_memory(self) -> SqliteStore:
+        copy = SqliteStore()
+        try:
+            self._db.backup(copy._db)
+        except sqlite3.Error as error:
+            raise self._explain(error) from None
+        return copy
+
+    def now(self) -> datetime:
+        return datetime.now(UTC)
+
+    def abort(self) -> None:
+        if self._db.in_transaction:
+            self._db.rollback()
+
+    def close(self) -> None:
+        self._db.close()

@@ -1,0 +1,147 @@
+"""Locks, processes and file swaps on Linux and macOS."""
+
+from __future__ import annotations
+
+import fcntl
+import os
+import sys
+from collections.abc import Callable
+from functools import cache
+
+_NETWORK_FILE_SYSTEMS = ("nfs", "cifs", "smb", "lustre", "gpfs", "ceph", "beegfs", "fuse.sshfs")
+_AT_FDCWD, _RENAME_NOREPLACE, _RENAME_EXCHANGE = -100, 1, 2
+
+
+def lock(descriptor: int, *, shared: bool = False, wait: bool = True) -> None:
+    """Lock until the descriptor is closed. Raises BlockingIOError if busy and not waiting."""
+    mode = fcntl.LOCK_SH if shared else fcntl.LOCK_EX
+    fcntl.flock(descriptor, mode if wait else mode | fcntl.LOCK_NB)
+
+
+def host_name() -> str:
+    return os.uname().nodename
+
+
+@cache
+def machine() -> str:
+    """Where our process ids mean something: containers can share a host name."""
+    try:
+        return f"{host_name()}/{os.stat('/proc/self/ns/pid').st_ino}"
+    except OSError:
+        return host_name()
+
+
+@cache
+def _boot_id() -> str:
+    try:
+        with open("/proc/sys/kernel/random/boot_id") as file:
+            return file.read(8)
+    except OSError:
+        return ""
+
+
+def process_start(pid: int) -> str | None:
+    """A stamp that tells a process from a later one with its id, or None if it has ended."""
+    if sys.platform != "linux":
+        from nbtasks.board.system.processes import started_at
+
+        started = started_at(pid)
+        return None if started is None else f"{started:.0f}"
+    try:
+        with open(f"/proc/{pid}/stat", "rb", buffering=0) as file:
+            fields = file.read(1024).rpartition(b")")[2].split()
+    except OSError:
+        return None
+    return None if not fields or fields[0] in b"ZX" else f"{_boot_id()}.{int(fields[19])}"
+
+
+def is_hidden(pid: int) -> bool:
+    """Whether the process exists but is another user's, whose details /proc may withhold."""
+    try:
+        os.kill(pid, 0)
+    except PermissionError:
+        return True
+    except (OSError, OverflowError):
+        pass
+    return False
+
+
+def is_on_network(path: str) -> bool:
+    try:
+        with open("/proc/self/mounts", errors="replace") as file:
+            mounts = [line.split()[1:3] for line in file]
+    except OSError:
+        return False
+    above = [
+        (len(point), order, kind)
+        for order, (point, kind) in enumerate(mounts)
+        if (path + "/").startswith(point.replace("\\040", " ").rstrip("/") + "/")
+    ]
+    return bool(above) and max(above)[2].startswith(_NETWORK_FILE_SYSTEMS)
+
+
+@cache
+def _renameat2() -> Callable[..., int] | None:
+    try:
+        import ctypes
+
+        return getattr(ctypes.CDLL(None), "renameat2", None)
+    except (ImportError, OSError):
+        return None
+
+
+def swap_in(new: str, target: str) -> None:
+    """Replace `target` atomically. Where the system can, what it displaced is left at `new`."""
+    if rename := _renameat2():
+        paths = (_AT_FDCWD, os.fsencode(new), _AT_FDCWD, os.fsencode(target))
+        for flag in (_RENAME_EXCHANGE, _RENAME_NOREPLACE, _RENAME_EXCHANGE):
+            if rename(*paths, flag) == 0:
+                return
+    os.replace(new, target)
+
+
+def is_being_written(path: str) -> bool:
+    """Whether some process has the file open for writing. False where that cannot be told."""
+    if sys.platform != "linux":
+        return False
+    try:
+        with open(path, "rb", buffering=0) as file:
+            # A broken lease sends SIGIO, which kills. SIGURG (23) is ignored by default.
+            fcntl.fcntl(file, fcntl.F_SETSIG, 23)
+            fcntl.fcntl(file, fcntl.F_SETLEASE, fcntl.F_RDLCK)
+    except BlockingIOError:
+        return not is_on_network(path)  # There a lease is refused with the same error.
+    except OSError:
+        pass
+    return False
+
+
+def around_fork(before: Callable[[], None], after: Callable[[bool], None]) -> None:
+    """`after` is told whether it runs in the child."""
+    os.register_at_fork(
+        before=before, after_in_parent=lambda: after(False), after_in_child=lambda: after(True)
+    )
+
+
+def leave_parent() -> None:
+    """Stop being the caller's child, so that ending its process tree spares us."""
+    if os.fork():
+        os._exit(0)
+
+
+def own_group() -> dict[str, object]:
+    """Popen arguments for a process that signals sent to ours do not reach."""
+    return {"start_new_session": True}
+
+
+def group_of(pid: int) -> int | None:
+    try:
+        return os.getsid(pid)
+    except OSError:
+        return None
+
+
+def quote_command(arguments: list[str]) -> str:
+    import shlex
+
+    return shlex.join(arguments)

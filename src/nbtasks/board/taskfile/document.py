@@ -1,0 +1,79 @@
+"""What a task file says, once parsed."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from datetime import datetime
+
+from nbtasks.board.taskfile.mark import Mark
+from nbtasks.board.taskfile.words import Wording
+from nbtasks.core.task import FINISHED, Job, Status
+
+TEXT_FIELDS = ("subject", "description", "result", "owner", "plan", "blocked_by")
+
+
+@dataclass(eq=False)
+class Entry:
+    """One task as the file shows it. None is a field that it does not give."""
+
+    id: str | None
+    subject: str
+    # The heading or the line as written, without its bullet.
+    title: str = ""
+    is_line: bool = False
+    under_completed: bool = False
+    wording: Wording | None = None
+    requested: datetime | None = None
+    updated: datetime | None = None
+    day: str | None = None
+    description: str | None = None
+    result: str | None = None
+    owner: str | None = None
+    plan: str | None = None
+    blocked_by: str | None = None
+    notes: list[str] = field(default_factory=list)
+    jobs: list[Job] = field(default_factory=list)
+    extras: list[tuple[str, str]] = field(default_factory=list)
+
+    @property
+    def key(self) -> str:
+        return self.id or self.subject
+
+    @property
+    def status(self) -> Status | None:
+        """The Status line counts, not the section, which only stands in for a missing one."""
+        said = self.wording.status if self.wording else None
+        return said or (Status.COMPLETED if self.under_completed else None)
+
+    @property
+    def is_unfinished(self) -> bool:
+        return not self.under_completed and self.status not in FINISHED
+
+    def sayings(self) -> Iterator[str]:
+        """Every piece of its author's own text."""
+        yield from filter(None, (getattr(self, name) for name in TEXT_FIELDS))
+        yield from self.notes
+        yield from (job.command for job in self.jobs)
+        yield from (f"{label}: {value}" for label, value in self.extras)
+        if self.wording and not self.wording.is_plain:
+            yield self.wording.text
+
+
+@dataclass
+class Document:
+    entries: list[Entry] = field(default_factory=list)
+    # Paragraphs that belong to no entry, each with its place: top, active or end.
+    loose: list[tuple[str, str]] = field(default_factory=list)
+    mark: Mark | None = None
+    format_version: int = 0
+    has_active_heading: bool = False
+    language: str | None = None
+
+    def facts(self) -> set[tuple[str, str]]:
+        """The content as a set, for telling which edits two versions share."""
+        facts = set(self.loose)
+        for entry in self.entries:
+            said = (entry.wording.text if entry.wording else "", str(entry.under_completed))
+            facts.update((entry.key, text) for text in (*said, *entry.sayings()))
+        return facts

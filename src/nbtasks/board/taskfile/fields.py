@@ -1,0 +1,158 @@
+"""Read the parts of one entry: its title and its fields."""
+
+from __future__ import annotations
+
+import re
+
+from nbtasks.board.limits import MAX_NAME
+from nbtasks.board.taskfile.dates import read_time
+from nbtasks.board.taskfile.document import Entry
+from nbtasks.board.taskfile.escape import NEWLINE, unescape
+from nbtasks.board.taskfile.words import EMOJI, FIELDS, OUR_LABELS, read_status
+from nbtasks.core.task import Job
+
+_ID = re.compile(rf"[*`]*\\?[\[【]([^\[\]【】]{{1,{MAX_NAME}}}?)\\?[\]】](?!\()[*`]*\s*[:：]?\s*")
+_BOX = re.compile(r"\[[ xX]\](?=\s|$)")
+_MARKER = re.compile(rf"(?<![^\s])({OUR_LABELS}|{EMOJI})( \(interrupted\))?")
+_OUR_MARKER = re.compile(rf"(?<![^\s])({OUR_LABELS})( \(interrupted\))?")
+_TAIL = re.compile(
+    r"\s*(?P<when>\d{4}-\d\d-\d\d(?: \d\d:\d\d)?)?"
+    r"(?: \{plan: (?P<plan>(?:[^\\}]|\\.)*+)\})?(?: \{after: (?P<after>(?:[^\\}]|\\.)*+)\})?"
+    r"\s*(?:[—–:：-]+\s*)?(?P<result>.*)",
+    re.S,
+)
+_POINTER = re.compile(r" \(memory/(\d{4}-\d\d-\d\d)\.md\)$")
+_BACKGROUND = re.compile(
+    r"(?:session[:：\s]+)?(?P<session>(?!on\s|pid\b)[^\s(（`—][^(（`—]*?)??[\s,]*"
+    r"(?:[(（]?(?:pid[:：=\s]*|(?<=[(（]))(?P<pid>[0-9]{1,9})[)）]?)?[\s,]*"
+    r"(?:(?:\bon |@|在 ?)\s*(?P<host>[^\s`,—]+))?[\s,:：—–-]*",
+    re.I,
+)
+
+
+def read_title(title: str, *, is_line: bool) -> Entry:
+    """A heading's text, or a one-line entry after its bullet."""
+    entry = Entry(None, "", title, is_line)
+    rest = title
+    lead = _BOX.match(rest) or re.match(rf"{EMOJI}(?=\s*[\[【])", rest)
+    if lead:
+        entry.wording, rest = read_status(lead[0]), rest[lead.end() :].lstrip()
+    if (found := _ID.match(rest)) and found[1].strip():
+        entry.id, rest = unescape(found[1]).strip(), rest[found.end() :]
+    if is_line:
+        rest = _read_line_tail(entry, rest)
+    entry.subject = unescape(rest, in_line=is_line).strip() or entry.id or ""
+    return entry
+
+
+def take_status_from_title(entry: Entry) -> None:
+    """For a heading with no Status line under it, such as `## [3] Fit model ✅`."""
+    if found := _MARKER.search(entry.subject):
+        before, after = entry.subject[: found.start()], entry.subject[found.end() :]
+        whole = read_status(entry.subject[found.start() :])
+        entry.wording = whole if whole.is_plain else read_status(found[0])
+        entry.subject = (before if whole.is_plain else before + after.lstrip()).strip() or entry.key
+
+
+def _read_line_tail(entry: Entry, text: str) -> str:
+    if pointer := _POINTER.search(text):
+        entry.day, text = pointer[1], text[: pointer.start()]
+    marker = _OUR_MARKER.search(text) or _MARKER.search(text)
+    if marker is None:
+        return text
+    subject, rest, said = text[: marker.start()].strip(), text[marker.end() :], marker[0]
+    # An emoji with another word: `✅ done`, or `✅ 待办` where only the emoji was edited.
+    word = re.match(r" ?(in progress|[^\W\d]+)(?=\s*(?:$|[—–:：{-]|\d{4}-))", rest)
+    if word and not re.search(r"\w", said) and read_status(word[0]).by_word:
+        said, rest = said + word[0], rest[word.end() :]
+    wording = read_status(said)
+    is_ticked = entry.wording is not None and entry.wording.by_emoji == "completed"
+    entry.wording = entry.wording if is_ticked else wording
+    if not subject:
+        return rest.lstrip(" —–:：")
+    tail = _TAIL.fullmatch(rest)
+    assert tail is not None
+    entry.updated = read_time(tail["when"]) if tail["when"] else None
+    entry.plan = tail["plan"] and unescape(tail["plan"], in_line=True)
+    entry.blocked_by = tail["after"] and unescape(tail["after"], in_line=True)
+    if tail["result"] and entry.status in ("completed", "failed"):
+        entry.result = unescape(tail["result"])
+    elif tail["result"]:
+        entry.notes.append(unescape(tail["result"]))
+    return subject.rstrip("—–") or subject
+
+
+def read_field(entry: Entry, label: str, raw: str) -> None:
+    """Add one field, with its continuation lines, to the entry. What is not understood is kept."""
+    name, value = FIELDS.get(label.lower()), unescape(raw).strip()
+    if name and value in ("", "-", "—", "…", "...", "（无）", "(none)"):
+        return
+    if name in ("status", "requested", "updated", "background") and "\n" in raw:
+        raw, _, more = raw.partition("\n")
+        read_field(entry, label, raw)
+        read_field(entry, "notes", more)
+    elif name == "status":
+        if entry.wording and not entry.wording.is_plain:
+            entry.extras.append((f"Earlier {label}", entry.wording.text))
+        entry.wording = read_status(value)
+    elif name in ("requested", "updated") and (moment := read_time(value)):
+        setattr(entry, name, moment)
+    elif name == "background":
+        _read_background(entry, label, raw.strip())
+    elif name == "notes":
+        entry.notes.append(value)
+    elif name in ("result", "description"):
+        earlier = getattr(entry, name)
+        setattr(entry, name, f"{earlier}\n{value}" if earlier else value)
+    elif (
+        name in ("owner", "plan", "blocked_by")
+        and _is_name(name, value)
+        and not getattr(entry, name)
+    ):
+        setattr(entry, name, value)
+    elif not _is_derived(name, value):
+        entry.extras.append((unescape(label), value))
+
+
+def _is_name(name: str, value: str) -> bool:
+    # Agents also use "Plan" for their steps, so that one counts as a name only in backticks or
+    # as a single word.
+    if name == "plan" and not re.fullmatch(r"`.+`|[\w./-]+", value, re.A):
+        return False
+    return "\n" not in value and (name == "blocked_by" or len(value) <= MAX_NAME + 6)
+
+
+def _is_derived(name: str | None, value: str) -> bool:
+    """Lines that we write from the store and need not read back."""
+    ours = {"progress": r"[\d.e+]+( / [\d.e+]+)? done", "more": r"\d+ more lines? …"}
+    return name in ours and re.fullmatch(ours[name], value) is not None
+
+
+def _read_background(entry: Entry, label: str, raw: str) -> None:
+    start = raw.find("`", _end_of_quoted_session(raw))
+    fence = re.match("`*", raw[start:]) if start >= 0 else None
+    end = raw.rfind(fence[0]) if fence else -1
+    if fence and end > start:
+        head, command, rest = raw[:start], raw[start + fence.end() : end], raw[end + fence.end() :]
+    else:
+        head, command, rest = (*re.split(r"\s[—–-]+\s|$", raw, maxsplit=1), "")
+    found = _BACKGROUND.fullmatch(head.replace("`", "")) if len(head) < 400 else None
+    is_understood = (
+        found and (fence or found["pid"]) and rest.strip() in ("", "(finished)", "(lost)")
+    )
+    if found and (fence or found["pid"]):
+        session, pid, host = (
+            part and unescape(part) for part in found.group("session", "pid", "host")
+        )
+        state = "finished" if "(finished)" in rest else "unknown"
+        command = command.strip().replace(NEWLINE, "\n")
+        entry.jobs.append(Job(session, int(pid) or None if pid else None, host, command, state))
+    elif pid_in_prose := re.search(r"\bpid[:：=\s]*([1-9][0-9]{0,8})\b", raw, re.I):
+        entry.jobs.append(Job(None, int(pid_in_prose[1]), None, command.strip()))
+    if not is_understood:
+        entry.extras.append((f"{label} (as written)" if entry.jobs else label, unescape(raw)))
+
+
+def _end_of_quoted_session(raw: str) -> int:
+    found = re.match(r"`[\w.-]+`(?=\s*[(（])", raw)
+    return found.end() if found else 0

@@ -1,0 +1,283 @@
+"""Split a task file into entries and loose text, however it was typed and saved."""
+
+from __future__ import annotations
+
+import codecs
+import re
+from collections import Counter
+
+from nbtasks.board.taskfile import fields
+from nbtasks.board.taskfile.document import Document, Entry
+from nbtasks.board.taskfile.mark import MARK_PATTERN, read_mark
+from nbtasks.board.taskfile.words import FIELDS, says_nothing, section_of
+from nbtasks.core.text import storable
+
+_HEADING = re.compile(r" {0,3}(#{1,6})(?:\s+|(?=[\[【])|(?<=##)(?=[^\s#]))(\S.*)")
+_BULLET = re.compile(r"(\s*+)(?:[-*+–—]\s+|[•·‣◦]\s*|\d{1,3}[.)]\s+|-(?=\*\*|\[))?(.*)")
+_BOLD_FIELD = re.compile(r"(\*\*|__)([^*]{1,60}?)\s*(?:[:：]\s*\1|\1\s*[:：])\s*(.*)")
+_PLAIN_FIELD = re.compile(r"[*_]?([^:：*_]{1,20}?)[*_]?\s*[:：][*_]?\s*(.*)")
+_FENCE = re.compile(r"\s*+(`{3,}+(?!.*`)|~{3,})")
+_FOOTER = re.compile(
+    r"> (Not shown: .* \(`nbtasks list --all`\)\. ?)?(… marks a cut \(`nbtasks show ID`\)\.)?"
+)
+
+
+def decode(raw: bytes) -> str:
+    """The text with plain newlines, whatever the encoding."""
+    if raw.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
+        text = raw.decode("utf-32", "replace")
+    elif raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        text = raw.decode("utf-16", "replace")
+    elif b"\n\0" in raw.rstrip(b"\0") + b"\0" and raw.rstrip(b"\0").count(0) > len(raw) / 8:
+        little = raw[1::2].count(0) > raw[::2].count(0)
+        text = raw.decode("utf-16-le" if little else "utf-16-be", "replace")
+    else:
+        text = _decode_bytes(raw.rstrip(b"\0\x1a"))
+    return storable(re.sub(r"\r\r\n|\r\n?", "\n", text.replace("\ufeff", "")))
+
+
+def _decode_bytes(raw: bytes) -> str:
+    # Not final: half a save can end inside a character.
+    text = codecs.getincrementaldecoder("utf-8")("replace").decode(raw)
+    broken = text.count("\ufffd") - raw.count("\ufffd".encode())
+    if broken <= sum(char > "\x7f" for char in text) / 2 if broken else True:
+        return text
+    chinese = raw.decode("gb18030", "replace")
+    if re.search("进行中|完成|待办|暂停|失败|状态|任务|（无）", chinese):
+        return chinese
+    return raw.decode("cp1252", "replace")
+
+
+def has_conflict_markers(text: str) -> bool:
+    return re.search(r"^(<{7}|>{7})( |$)", text, re.M) is not None
+
+
+def parse(text: str) -> Document:
+    return _Parser(text.split("\n")).run()
+
+
+def is_our_layout(document: Document) -> bool:
+    """Whether we may write to this file. Tables, checklists and prose are someone else's."""
+    if document.format_version:
+        return True
+    if any(
+        not entry.is_line and entry.wording and (entry.id or document.has_active_heading)
+        for entry in document.entries
+    ):
+        return True
+    if not document.has_active_heading:
+        return not document.entries and not document.loose
+    has_other_text = any(place != "top" for place, _ in document.loose)
+    return any(entry.id for entry in document.entries) or not (
+        has_other_text or any(entry.is_line or entry.notes for entry in document.entries)
+    )
+
+
+class _Parser:
+    def __init__(self, lines: list[str]) -> None:
+        self.lines = [line.rstrip() for line in lines]
+        self.document = Document()
+        # top, active, completed, other (under a heading of the author's), or tail (after our mark)
+        self.section = "top"
+        self.place = "top"
+        self.other_level = 0
+        self.outer_section = "top"
+        self.entry: Entry | None = None
+        self.entry_level = 0
+        self.field: tuple[str, int, list[str]] | None = None
+        self.paragraph: list[str] = []
+        self.after_blank = False
+
+    def run(self) -> Document:
+        fenced = self._fenced_lines()
+        for number, line in enumerate(self.lines):
+            if number in fenced:
+                self._text(line, verbatim=True)
+            elif not self._ours(line):
+                self._line(number, line)
+            self.after_blank = not line and number not in fenced
+        self._end_entry()
+        languages = Counter(e.wording.language for e in self.document.entries if e.wording)
+        languages.pop(None, None)
+        if languages:
+            self.document.language = languages.most_common(1)[0][0]
+        return self.document
+
+    def _fenced_lines(self) -> set[int]:
+        fenced: set[int] = set()
+        opened: tuple[int, str] | None = None
+        for number, line in enumerate(self.lines):
+            fence = _FENCE.match(line)
+            if opened is None:
+                opened = (number, fence[1]) if fence else None
+            elif fence and fence[1].startswith(opened[1]) and line.strip() == fence[1]:
+                fenced.update(range(opened[0], number + 1))
+                opened = None
+        # A model sometimes saves its whole answer inside one fence.
+        written = [number for number, line in enumerate(self.lines) if line]
+        if written and set(range(written[0], written[-1] + 1)) == fenced:
+            self.lines[written[0]] = self.lines[written[-1]] = ""
+            return set()
+        return fenced
+
+    def _ours(self, line: str) -> bool:
+        if found := re.match(MARK_PATTERN, line):
+            self.document.mark, self.document.format_version = read_mark(found), int(found[1])
+            self._enter("tail")
+            if rest := line[found.end() :].strip():
+                self._line(len(self.lines), rest)
+        return bool(found or (len(line) > 2 and _FOOTER.fullmatch(line)))
+
+    def _line(self, number: int, line: str) -> None:
+        if not line:
+            self._end_paragraph()
+        elif heading := _HEADING.fullmatch(line):
+            self._heading(number, line, len(heading[1]), heading[2])
+        elif says_nothing(line) and (self.section not in ("top", "other") or self.entry):
+            if found := re.search("none|[无無]", line):
+                self.document.language = "en" if found[0] == "none" else "zh"
+        else:
+            self._body(line)
+
+    def _heading(self, number: int, line: str, level: int, title: str) -> None:
+        entry = fields.read_title(title, is_line=False)
+        has_fields = self._opens_with_field(number)
+        is_nested = self.entry is not None and not self.entry.is_line and level > self.entry_level
+        section = None if entry.id or has_fields or is_nested else section_of(title)
+        if section:
+            self.document.has_active_heading |= section == "active"
+            self._enter(section)
+            return
+        if self.section == "other" and level <= self.other_level:
+            self._enter(self.outer_section if level > 1 else "top")
+        is_bare_task = (
+            level > 1
+            and not is_nested
+            and self.section in ("active", "tail")
+            and self._has_no_text(number)
+        )
+        if entry.id or has_fields or is_bare_task:
+            self._begin(entry, level)
+        elif is_nested:
+            self._text(line, verbatim=False)
+        else:
+            if self.section != "other":
+                self.outer_section, self.other_level = self.section, level
+            self._enter("other")
+            self.paragraph.append(line)
+
+    def _following(self, number: int) -> list[str]:
+        body = []
+        for line in self.lines[number + 1 : number + 13]:
+            if _HEADING.fullmatch(line) or re.match(MARK_PATTERN, line):
+                break
+            body += [line] if line else []
+        return body
+
+    def _opens_with_field(self, number: int) -> bool:
+        for line in self._following(number):
+            found = _as_field(_split_bullet(line)[2])
+            name = found and FIELDS.get(found[0].lower())
+            if name == "status" or (name and line.lstrip("-*+ ") != line):
+                return True
+        return False
+
+    def _has_no_text(self, number: int) -> bool:
+        """Nothing follows the heading but what we wrote, so it can only be a task's name."""
+        return all(
+            says_nothing(line) or _FOOTER.fullmatch(line) or re.match(r"- \[\w.*\] ", line)
+            for line in self._following(number)[:1]
+        )
+
+    def _body(self, line: str) -> None:
+        indent, has_bullet, text = _split_bullet(line)
+        if self.field and indent >= self.field[1] + 2 and not self._is_sibling_field(text):
+            self._text(line, verbatim=False)
+        elif self.entry and (found := _as_field(text)):
+            self._end_field()
+            self.field = (found[0], indent, [found[1]])
+        elif has_bullet and (entry := self._one_line_entry(indent, text)):
+            self._begin(entry, 7)
+        elif self.entry and has_bullet:
+            self._end_field()
+            self.field = ("notes", indent, [text])
+        else:
+            self._text(line, verbatim=False)
+
+    def _is_sibling_field(self, text: str) -> bool:
+        # Under a one-word field, a deeper field is only untidy indentation.
+        assert self.field is not None
+        takes_one_line = FIELDS.get(self.field[0].lower()) in ("status", "requested", "updated")
+        return takes_one_line and _as_field(text) is not None
+
+    def _one_line_entry(self, indent: int, text: str) -> Entry | None:
+        entry = fields.read_title(text, is_line=True)
+        in_block = self.entry is not None and not self.entry.is_line
+        if not entry.subject or (self.entry and indent >= 2):
+            return None
+        if entry.id and entry.wording and (self.after_blank or not in_block):
+            return entry
+        if self.section in ("top", "other"):
+            return None
+        return entry if not in_block or (self.after_blank and entry.id) else None
+
+    def _text(self, line: str, *, verbatim: bool) -> None:
+        if self.entry and self.entry.is_line and self.after_blank and not line.startswith("  "):
+            self._end_entry()
+        if self.entry is None:
+            self.paragraph.append(line)
+        elif self.field and (not self.after_blank or line.startswith("  ") or verbatim):
+            depth = self.field[1] + 2
+            text = line[depth:] if line[:depth].isspace() else line.lstrip(" " * (not verbatim))
+            self.field[2].extend([""] * self.after_blank + [text])
+        else:
+            self._end_field()
+            self.field = ("notes", 0, [line.strip()])
+
+    def _begin(self, entry: Entry, level: int) -> None:
+        self._end_entry()
+        # A line added after our mark lands below the Completed list, and reads as part of it.
+        entry.under_completed = self.section == "completed" or (
+            self.section == "tail" and entry.is_line and entry.id is not None
+        )
+        self.entry, self.entry_level = entry, level
+        self.document.entries.append(entry)
+        if self.place == "top":
+            self.place = "active"
+
+    def _enter(self, section: str) -> None:
+        self._end_entry()
+        self.section = section
+        self.place = {"active": "active", "completed": "end", "tail": "end"}.get(
+            section, self.place
+        )
+
+    def _end_field(self) -> None:
+        if self.entry and self.field:
+            fields.read_field(self.entry, self.field[0], "\n".join(self.field[2]).strip("\n"))
+        self.field = None
+
+    def _end_entry(self) -> None:
+        self._end_field()
+        self._end_paragraph()
+        if self.entry and not self.entry.is_line and self.entry.wording is None:
+            fields.take_status_from_title(self.entry)
+        self.entry = None
+
+    def _end_paragraph(self) -> None:
+        if self.paragraph:
+            self.document.loose.append((self.place, "\n".join(self.paragraph)))
+        self.paragraph = []
+
+
+def _split_bullet(line: str) -> tuple[int, bool, str]:
+    found = _BULLET.fullmatch(line)
+    assert found is not None
+    return len(found[1].expandtabs(4)), found.start(2) > found.end(1), found[2]
+
+
+def _as_field(text: str) -> tuple[str, str] | None:
+    if found := _BOLD_FIELD.fullmatch(text):
+        return found[2].strip(), found[3]
+    found = _PLAIN_FIELD.fullmatch(text)
+    return (found[1], found[2]) if found and found[1].lower() in FIELDS else None

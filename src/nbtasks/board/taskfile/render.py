@@ -1,0 +1,158 @@
+"""Fit a board of any size into the task file's cap, most needed first."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
+
+from nbtasks.board.record import Record
+from nbtasks.board.store.base import Store
+from nbtasks.board.taskfile.entries import FULL, LINE, NORMAL, TIGHT, block, one_liner
+from nbtasks.board.taskfile.escape import CUT
+from nbtasks.board.taskfile.labels import NOTHING
+from nbtasks.board.taskfile.mark import Mark, text_digest
+from nbtasks.core.task import FINISHED, Status
+
+MAX_BYTES = 1_999
+MAX_LINES = 49
+RECENT_SECONDS = 3 * 24 * 3600
+RECENT_COUNT = 10
+
+_ACTIVE, _COMPLETED = "# Active Tasks", "# Completed (recent)"
+_CUT_HINT = f"{CUT} marks a cut (`nbtasks show ID`)."
+_NOT_IDLE = "plan NOT IN (SELECT name FROM nbtasks_plans WHERE mirrored = 1 AND active_at < ?)"
+
+
+class Rendering(NamedTuple):
+    text: str
+    mark: str
+    # The places (top, active, end) whose loose text found room.
+    kept_places: frozenset[str]
+
+
+class _Room:
+    """The lines chosen so far for each task, and what is left of the cap."""
+
+    def __init__(self, language: str, fixed: Sequence[str]) -> None:
+        self.language = language
+        self.bytes, self.lines = MAX_BYTES - _size(fixed), MAX_LINES - len(fixed)
+        self.shown: dict[str, list[str]] = {}
+
+    def fit(self, key: str, lines: list[str]) -> bool:
+        old = self.shown.get(key, [])
+        more_bytes, more_lines = _size(lines) - _size(old), len(lines) - len(old)
+        if more_bytes > self.bytes or more_lines > self.lines:
+            return False
+        self.bytes -= more_bytes
+        self.lines -= more_lines
+        self.shown[key] = lines
+        return True
+
+    def show(self, record: Record, level: int) -> bool:
+        if level == LINE or record.task.status in FINISHED:
+            return self.fit(record.task.id, [one_liner(record, self.language, level)])
+        return self.fit(record.task.id, [*block(record, self.language, level), ""])
+
+    def admit(self, records: Iterable[Record], *levels: int) -> list[Record]:
+        """Show tasks in order, each at the first level that fits, until one does not."""
+        admitted = []
+        for record in records:
+            if not any(self.show(record, level) for level in levels):
+                break
+            admitted.append(record)
+        return admitted
+
+    def enrich(self, records: Iterable[Record], level: int) -> list[Record]:
+        return [record for record in records if self.show(record, level)]
+
+
+def _size(lines: Sequence[str]) -> int:
+    return sum(len(line.encode()) + 1 for line in lines)
+
+
+def _with_status(store: Store, status: Status, takeable: bool, since: float) -> Iterable[Record]:
+    """Fetched a few at a time, since few fit."""
+    offset = 0
+    while batch := store.select(
+        f"WHERE status = ? AND takeable = ? AND {_NOT_IDLE} ORDER BY position LIMIT 12 OFFSET ?",
+        (status.value, int(takeable), since, offset),
+    ):
+        yield from batch
+        if len(batch) < 12:
+            return
+        offset += 12
+
+
+def render(
+    store: Store, head: dict[str, Any], language: str, loose: Sequence[Sequence[str]]
+) -> Rendering:
+    since = store.now().timestamp() - RECENT_SECONDS
+    plans = store.plans()
+    totals = {status: sum(plan.counts[status] for plan in plans) for status in Status}
+    finished = store.select(
+        "WHERE finished_at >= ? ORDER BY finished_at DESC LIMIT ?", (since, RECENT_COUNT)
+    )
+    counts = {
+        "in progress": totals[Status.IN_PROGRESS],
+        "paused": totals[Status.PAUSED],
+        "pending": totals[Status.PENDING],
+        "finished": len(finished),
+    }
+    mark = Mark(head["board"], head["seq"], head["next_id"], text_digest(""))
+    # The footer gets room for the largest numbers that it could hold.
+    frame = [_ACTIVE, "", "", _COMPLETED, "", "", _footer(counts, cut=True), str(mark)]
+    room = _Room(language, frame + [NOTHING[language]] * (not finished))
+
+    running = room.admit(_with_status(store, Status.IN_PROGRESS, False, since), TIGHT, LINE)
+    room.enrich(running, NORMAL)
+    halted = room.admit(_with_status(store, Status.IN_PROGRESS, True, since), TIGHT, LINE)
+    halted += room.admit(_with_status(store, Status.PAUSED, False, since), TIGHT, LINE)
+    room.enrich(halted, NORMAL)
+    pending = room.admit(_with_status(store, Status.PENDING, True, since), LINE)
+    recent = room.admit(finished, LINE)
+    for place in ("top", "active", "end"):
+        lines = [line for at, text in loose if at == place for line in (*text.split("\n"), "")]
+        room.fit(f"[{place}]", lines)
+    room.enrich(running + halted, FULL)
+    room.enrich(room.admit(pending, NORMAL), FULL)
+    room.enrich(recent, FULL)
+
+    active = running + halted + pending
+    for record in active + recent:
+        status = record.task.status
+        counts["finished" if status in FINISHED else status.replace("_", " ")] -= 1
+    body = _assemble(room, active, recent, counts)
+    mark = mark._replace(digest=text_digest(body))
+    kept = frozenset(place for place in ("top", "active", "end") if f"[{place}]" in room.shown)
+    return Rendering(f"{body}{mark}\n", str(mark), kept)
+
+
+def _assemble(room: _Room, active: list[Record], recent: list[Record], left: dict[str, int]) -> str:
+    forms = [room.shown[record.task.id] for record in active]
+    blocks = [line for form in forms if len(form) > 1 for line in form]
+    one_liners = [form[0] for form in forms if len(form) == 1]
+    done = [room.shown[record.task.id][0] for record in recent]
+    footer = _footer(left, cut=any(CUT in line for line in (*blocks, *one_liners, *done)))
+    nothing = [NOTHING[room.language]]
+    is_idle = not active and sum(left.values()) == left["finished"]
+    one_liners = nothing if is_idle else one_liners
+    lines = [
+        *room.shown.get("[top]", ()),
+        *(_ACTIVE, ""),
+        *room.shown.get("[active]", ()),
+        *blocks,
+        *one_liners,
+        *[""] * bool(one_liners),
+        _COMPLETED,
+        *(done or nothing * (not left["finished"])),
+        "",
+        *room.shown.get("[end]", ()),
+        *([footer, ""] if footer else []),
+    ]
+    return "\n".join(lines) + "\n"
+
+
+def _footer(left: dict[str, int], *, cut: bool) -> str:
+    hidden = ", ".join(f"{count} {what}" for what, count in left.items() if count)
+    parts = [hidden and f"Not shown: {hidden} (`nbtasks list --all`).", _CUT_HINT * cut]
+    return f"> {' '.join(filter(None, parts))}" if any(parts) else ""

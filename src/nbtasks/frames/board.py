@@ -1,0 +1,87 @@
+"""A board's tasks and events as DataFrames, with the columns that they share with logs."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from datetime import UTC, datetime, timedelta
+from typing import Any
+
+import pandas as pd
+
+from nbtasks.core.events import Event, apply
+from nbtasks.core.task import Status, Task
+from nbtasks.frames.build import build_frame
+from nbtasks.frames.schema import EVENTS, TASKS, Column, Schema
+
+_PLAN = Column("plan", "text", "The plan")
+_TASK_ID = Column("task_id", "text", "The task's id, unique on the board")
+_REWORDED = {"started_at": "When its latest attempt began", "actor": "Who made it"}
+
+
+def _shared(schema: Schema, *names: str) -> Schema:
+    columns = (column for column in schema if column.name in names)
+    return tuple(c._replace(meaning=_REWORDED.get(c.name, c.meaning)) for c in columns)
+
+
+BOARD_TASKS: Schema = (
+    _PLAN,
+    _TASK_ID,
+    *_shared(TASKS, *Task._fields, "active_time"),
+    Column("notes", "texts", "Its notes, oldest first"),
+    Column("interrupted", "bool", "Whether its worker went away while it was in progress"),
+)
+BOARD_EVENTS: Schema = (
+    _PLAN,
+    _TASK_ID,
+    *_shared(EVENTS, "timestamp", "kind", "status", "previous_status", "subject", "actor"),
+    Column("detail", "text", "The result, note, reason, command or edited fields"),
+)
+
+
+def tasks_frame(tasks: Sequence[Task], events: Iterable[Event]) -> pd.DataFrame:
+    active = _active_times(events)
+    columns: dict[str, Any] = {
+        name: [getattr(task, name) for task in tasks] for name in Task._fields
+    }
+    columns.update(task_id=columns["id"], active_time=[active[task.id] for task in tasks])
+    return build_frame(BOARD_TASKS, columns)
+
+
+def _active_times(events: Iterable[Event]) -> defaultdict[str, timedelta]:
+    totals: defaultdict[str, timedelta] = defaultdict(timedelta)
+    since: dict[str, datetime] = {}
+    for event in events:
+        if event.timestamp and ("status" in event.data or event.kind == "interrupted"):
+            began = since.pop(event.task_id, event.timestamp)
+            totals[event.task_id] += max(event.timestamp - began, timedelta())
+            if event.data.get("status") == Status.IN_PROGRESS:
+                since[event.task_id] = event.timestamp
+    now = datetime.now(UTC)
+    for task_id, began in since.items():
+        totals[task_id] += max(now - began, timedelta())
+    return totals
+
+
+def events_frame(events: Iterable[Event], plan: str) -> pd.DataFrame:
+    tasks: dict[str, Task] = {}
+    rows = []
+    for event in events:
+        before = tasks.get(event.task_id)
+        task = tasks[event.task_id] = apply(before, event)
+        if event.plan == plan:
+            states = (task.status, before and before.status, task.subject)
+            head = (plan, task.id, event.timestamp, event.kind)
+            rows.append((*head, *states, event.actor, _detail(event)))
+    names = (column.name for column in BOARD_EVENTS)
+    columns = dict(zip(names, map(list, zip(*rows, strict=True)), strict=False))
+    return build_frame(BOARD_EVENTS, columns)
+
+
+def _detail(event: Event) -> str | None:
+    data = event.data
+    if event.kind == "edited":
+        return ", ".join(data)
+    if event.kind == "job":
+        return f"{data['job']['state']}: {data['job']['command']}"
+    return data.get("result") or data.get("note") or data.get("reason")
