@@ -1,0 +1,187 @@
+"""The plan tools for an agent that shares its board with people and other agents."""
+
+# No `from __future__ import annotations`: frameworks read these annotations at run time.
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Annotated, Any
+
+from nbtasks.agents import news, plan_tools
+from nbtasks.agents.arguments import AsGiven, as_name, as_names, as_process_id
+from nbtasks.board import limits, rules
+from nbtasks.board.feed import stranded
+from nbtasks.board.steering import steering_since
+from nbtasks.board.store.base import Store
+from nbtasks.board.transaction import Transaction, read_head
+from nbtasks.board.worker import Worker
+from nbtasks.core.errors import NbtasksError, TaskNotFound
+from nbtasks.core.task import UNFINISHED, Status, Task
+
+_ROOM_FOR_NEWS = 6_000
+_NOTES_SHOWN = 10
+
+Name = Annotated[str, AsGiven()]
+Names = Annotated[list[str], AsGiven()]
+OptionalText = Annotated[str | None, AsGiven()]
+
+
+class TeamTools:
+    def __init__(self, worker: Worker) -> None:
+        self._worker, self._scope = worker, worker.scope
+        self._telling = threading.Lock()
+        self._told: int = self._scope.read(lambda store: read_head(store)["seq"])
+
+    def functions(self) -> list[plan_tools.Tool]:
+        return plan_tools.as_functions(
+            self.add_tasks,
+            self.get_next_pending_task,
+            self.update_task_status,
+            self.list_all_tasks,
+            self.add_note,
+            self.set_dependencies,
+            self.attach_job,
+        )
+
+    def add_tasks(self, task_names: Names) -> str:
+        """Add tasks to the end of the plan. Known names are skipped.
+
+        Args:
+            task_names: Specific names, in working order.
+        """
+        return self._with_news(plan_tools.add(self._worker, task_names))
+
+    def get_next_pending_task(self) -> dict[str, Any] | None:
+        """Take the next ready task, with its notes and inputs, or null if none is ready."""
+        task = self._worker.take()
+        if task is None:
+            return None  # Any news waits: a loop must be able to end on this.
+        blockers = self._scope.read(lambda store: list(map(store.get, task.blocked_by)))
+        details = {
+            "description": task.description,
+            "notes": list(task.notes[-_NOTES_SHOWN:]),
+            "inputs": {
+                found.task.subject: found.task.result
+                for found in blockers
+                if found and found.task.status == Status.COMPLETED
+            },
+            "jobs": [job._asdict() for job in task.jobs],
+            "changes": self._news(),
+        }
+        return plan_tools.handed(task) | {name: value for name, value in details.items() if value}
+
+    def update_task_status(self, task_name: Name, status: str, result: OptionalText = None) -> str:
+        """Record how a task ended, as soon as it has.
+
+        Args:
+            task_name: The exact name.
+            status: Either completed or failed.
+            result: The data produced, or the error.
+        """
+        return self._with_news(plan_tools.finish(self._worker, task_name, status, result))
+
+    def list_all_tasks(self) -> list[str]:
+        """List every task with its status, result and what it waits for."""
+        tasks = self._worker.tasks()
+        stuck = self._scope.read(lambda store: stranded(store, self._scope.plan))
+        unmet = {task.id: task.subject for task, _ in tasks if task.status != Status.COMPLETED}
+        lines = []
+        for task, is_ours in tasks:
+            line = plan_tools.listed(task, is_ours)
+            waits_for = [news.quote(unmet[other]) for other in task.blocked_by if other in unmet]
+            if task.id in stuck:
+                line += f" [cannot start: {news.quote(stuck[task.id].subject)} failed]"
+            elif waits_for and task.status in UNFINISHED:
+                line += f" [waits for {', '.join(waits_for)}]"
+            lines.append(line)
+        return [*(lines or [plan_tools.EMPTY_PLAN]), *filter(None, [self._news()])]
+
+    def add_note(self, task_name: Name, note: Name) -> str:
+        """Record progress on a task, enough for someone else to resume it.
+
+        Args:
+            task_name: The exact name.
+            note: What is done, found or left.
+        """
+
+        def write() -> str:
+            text = limits.required_text("" if note is None else str(note), "note")
+            self._scope.change(self._find(task_name), lambda tx, found: tx.note(found, text))
+            return f"Note added to '{task_name}'."
+
+        return self._reply(write)
+
+    def set_dependencies(self, task_name: Name, depends_on: Names) -> str:
+        """Make a task wait until others are completed. Replaces its earlier dependencies.
+
+        Args:
+            task_name: The task that must wait.
+            depends_on: Exact names; empty for none.
+        """
+
+        def write() -> str:
+            task, blockers = self._find(task_name), list(map(self._find, as_names(depends_on)))
+
+            def link(tx: Transaction, found: Any) -> Any:
+                return rules.update(tx, found, blocked_by=blockers)
+
+            self._scope.change(task, link)
+            names = ", ".join(f"'{blocker.subject}'" for blocker in blockers)
+            return f"Task '{task_name}' waits for {names or 'nothing'}."
+
+        return self._reply(write)
+
+    def attach_job(
+        self,
+        task_name: Name,
+        command: str,
+        pid: Annotated[int | None, AsGiven()] = None,
+        host: str | None = None,
+        session: OptionalText = None,
+    ) -> str:
+        """Record a background process that you have already started. Runs nothing.
+
+        Args:
+            task_name: The exact name.
+            command: The exact command.
+            pid: Its process id.
+            host: Its server, if not this one.
+            session: Its session or job id.
+        """
+        from nbtasks.board.jobs.control import attach
+
+        def write() -> str:
+            name = None if session in (None, "") else str(session)
+            attach(
+                self._scope, self._find(task_name), command, as_process_id(pid), host or None, name
+            )
+            return f"Job attached to '{task_name}'."
+
+        return self._reply(write)
+
+    def _find(self, task_name: object) -> Task:
+        name = as_name(task_name)
+        try:
+            return self._scope.read(lambda store: self._worker.find(store, name)).task
+        except TaskNotFound as error:
+            raise NbtasksError(plan_tools.refusal(error, name).removeprefix("Error: ")) from None
+
+    def _reply(self, action: Callable[[], str]) -> str:
+        try:
+            return self._with_news(action())
+        except NbtasksError as error:
+            return self._with_news(f"Error: {error}")
+
+    def _with_news(self, reply: str) -> str:
+        with suppress(NbtasksError):  # The reply matters more, and the news keeps.
+            reply = "\n".join(filter(None, (reply, self._news())))
+        return reply
+
+    def _news(self) -> str:
+        def query(store: Store) -> tuple[str, int]:
+            events = steering_since(store, self._told, [self._scope.plan])
+            text = news.describe(store, events, lambda t: news.quote(t.subject), _ROOM_FOR_NEWS)
+            return text, read_head(store)["seq"]
+
+        with self._telling:
+            text, self._told = self._scope.read(query)
+        return text

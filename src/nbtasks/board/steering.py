@@ -1,0 +1,48 @@
+"""The changes that people, rather than agents at work, have made to a board."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from nbtasks.board.store.base import Store, placeholders
+from nbtasks.core.events import Event
+
+CLAUDE_CODE = "claude-code"
+
+_AGENT_DOORS = ("tools", "hook", "engine")
+
+
+def steering_since(store: Store, seq: int, plans: Sequence[str]) -> list[Event]:
+    """What people did to these plans after event `seq`, in order."""
+    # Found in SQL first, since agents may have written a great many events meanwhile.
+    tasks = store.sql(
+        f"SELECT DISTINCT task_id FROM nbtasks_events WHERE seq > ? AND actor <> ? "
+        f"AND plan IN ({placeholders(plans)}) AND via NOT IN ({placeholders(_AGENT_DOORS)})",
+        (seq, CLAUDE_CODE, *plans, *_AGENT_DOORS),
+    )
+    events = [
+        event
+        for (task_id,) in tasks
+        for event in _without_work(store.events(task_id=task_id))
+        if event.seq > seq and event.via not in _AGENT_DOORS and event.actor != CLAUDE_CODE
+    ]
+    return sorted(events, key=lambda event: event.seq)
+
+
+def _without_work(history: list[Event]) -> list[Event]:
+    """Leave out what `claim`, `track` and `launch` record: a program's work is no instruction."""
+    kept: list[Event] = []
+    worker = None
+    for event in history:
+        author = (event.actor, event.via)
+        if event.data.get("attempt") and event.via in ("python", "magic"):
+            worker = author
+            if kept and kept[-1].kind == "created" and kept[-1].timestamp == event.timestamp:
+                kept.pop()
+        elif author != worker:
+            kept.append(event)
+        if "status" in event.data and not event.data.get("attempt"):
+            if author == worker and event.data["status"] not in ("completed", "failed"):
+                kept.append(event)
+            worker = None
+    return kept
