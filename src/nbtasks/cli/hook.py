@@ -1,0 +1,15 @@
+"""The help of `nbtasks hook`. The command itself starts before any parser is loaded."""
+
+from __future__ import annotations
+
+import argparse
+
+from nbtasks.verbs.spec import Misuse
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.epilog = "Claude Code runs this for you, after: nbtasks install claude-code"
+
+
+def run(args: argparse.Namespace) -> int:
+    raise Misuse("Put hook first, before any option: nbtasks hook")

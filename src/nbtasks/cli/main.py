@@ -1,0 +1,21 @@
+"""The `nbtasks` program."""
+
+from __future__ import annotations
+
+import sys
+
+
+def main(argv: list[str] | None = None) -> int:
+    """Run one command, and return its exit code."""
+    arguments = sys.argv[1:] if argv is None else list(argv)
+    # The hook runs at every tool call, so it loads nothing that it does not use.
+    if arguments[:1] == ["hook"] and arguments[1:] not in (["-h"], ["--help"]):
+        from nbtasks.agents.hook import main as hook
+
+        return hook(arguments[1:])
+    try:
+        from nbtasks.cli.dispatch import dispatch
+
+        return dispatch(arguments)
+    except KeyboardInterrupt:
+        return 130

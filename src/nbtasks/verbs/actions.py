@@ -1,0 +1,165 @@
+"""What each verb does: one call to the board, and its reply."""
+
+from __future__ import annotations
+
+import re
+from typing import Any
+
+from nbtasks.board.board import scope_of
+from nbtasks.board.feed import Feed
+from nbtasks.board.handout import start_next
+from nbtasks.board.naming import first_known
+from nbtasks.core.encoding import event_to_json, task_to_json
+from nbtasks.core.task import Status, Task
+from nbtasks.core.text import inert
+from nbtasks.verbs import listing
+from nbtasks.verbs.spec import Call, Misuse, Reply, unknown
+from nbtasks.verbs.terminal import counted, plain_log
+
+
+def _changed(task: Task, remark: str = "") -> Reply:
+    return Reply(lambda: listing.line(task) + remark, lambda: task_to_json(task))
+
+
+def _fields(call: Call, *names: str) -> dict[str, Any]:
+    given = {name: call.options[name] for name in names if name in call.options}
+    if "blocked_by" in call.options:
+        values = call.options["blocked_by"]
+        given["blocked_by"] = [ref for value in values for ref in _blockers(call, value)]
+    return given
+
+
+def _blockers(call: Call, value: str) -> list[str]:
+    are_numbers = re.fullmatch(r"[\d,\s]*", value)
+    parts = re.split(r"[,\s]" if are_numbers else ",", value)
+    if len(parts) > 1 and first_known(scope_of(call.board), [value]):
+        return [value]
+    return [part.strip() for part in parts if part.strip()]
+
+
+def add(call: Call) -> Reply:
+    return _changed(call.board.add(call.text, **_fields(call, "description", "owner", "id")))
+
+
+def edit(call: Call) -> Reply:
+    fields = _fields(call, "subject", "description", "owner")
+    if not fields:
+        raise Misuse("Say what to change: --subject, --description, --owner or --blocked-by.")
+    return _changed(call.board.update(call.task, **fields))
+
+
+def start(call: Call) -> Reply:
+    return _changed(call.board.start(call.task))
+
+
+def pause(call: Call) -> Reply:
+    return _changed(call.board.pause(call.task))
+
+
+def reopen(call: Call) -> Reply:
+    return _changed(call.board.reopen(call.task))
+
+
+def delete(call: Call) -> Reply:
+    return _changed(call.board.delete(call.task))
+
+
+def note(call: Call) -> Reply:
+    task = call.board.note(call.task, call.text)
+    return Reply(lambda: listing.line(task, noted=True), lambda: task_to_json(task))
+
+
+def complete(call: Call) -> Reply:
+    return _finished(call.board.complete(call.task, call.text or None))
+
+
+def fail(call: Call) -> Reply:
+    return _finished(call.board.fail(call.task, call.text or None))
+
+
+def _finished(task: Task) -> Reply:
+    is_late = task.status == Status.DELETED
+    return _changed(task, "\nIt had been deleted, so the result is kept as a note." * is_late)
+
+
+def move(call: Call) -> Reply:
+    return _changed(call.board.move(call.task, call.options.get("before")))
+
+
+def reset(call: Call) -> Reply:
+    tasks = call.board.reset()
+    return Reply(
+        lambda: f"Plan {call.board.plan!r} has {counted(len(tasks), 'pending task')}.",
+        lambda: [task_to_json(task) for task in tasks],
+    )
+
+
+def next_(call: Call) -> Reply:
+    return _handed_out(call, call.board.next())
+
+
+def claim(call: Call) -> Reply:
+    return _handed_out(call, start_next(scope_of(call.board)))
+
+
+def _handed_out(call: Call, task: Task | None) -> Reply:
+    if task is None:
+        return Reply(lambda: listing.why_none_is_ready(Feed(call.board)), lambda: None)
+    return _changed(task, f"\n{inert(task.description)}" if task.description else "")
+
+
+def list_(call: Call) -> Reply:
+    statuses = [part for value in call.options.get("status", ()) for part in value.split(",")]
+    for status in statuses:
+        if status not in tuple(Status):
+            raise Misuse(f"{unknown('status', status, Status)} There are: {', '.join(Status)}.")
+    feed = Feed(call.board, quiet=False)
+    plan = None if call.options.get("all") else feed.plan
+    tasks = [record.task for record in feed.page(plan, statuses=statuses, limit=None)[0]]
+    return Reply(
+        lambda: listing.plans(feed, plan, tasks, call.program),
+        lambda: [task_to_json(task) for task in tasks],
+    )
+
+
+def show(call: Call) -> Reply:
+    from nbtasks.verbs.details import details
+
+    feed = Feed(call.board, quiet=False)
+    record = feed.record(call.task)
+    events = feed.events(task_id=record.task.id)
+    return Reply(
+        lambda: details(feed, record, events),
+        lambda: {
+            **task_to_json(record.task),
+            "extras": [list(pair) for pair in record.extras],
+            "history": [event_to_json(event) for event in events],
+        },
+    )
+
+
+def brief(call: Call) -> Reply:
+    text = call.board.brief()
+    return Reply(lambda: inert(text).removesuffix("\n"), lambda: text)
+
+
+def launch(call: Call) -> Reply:
+    return _changed(call.board.launch(call.text, call.command))
+
+
+def stop(call: Call) -> Reply:
+    return _changed(call.board.stop(call.task))
+
+
+def output(call: Call) -> Reply:
+    text = call.board.output(call.task)
+    return Reply(lambda: plain_log(text), lambda: text)
+
+
+def attach(call: Call) -> Reply:
+    given = _fields(call, "command", "pid", "host", "session")
+    if "command" not in given:
+        raise Misuse("Say what the process runs: --command COMMAND.")
+    if re.fullmatch(r"[0-9]{1,12}", given.get("pid", "")):  # The board refuses anything else.
+        given["pid"] = int(given["pid"])
+    return _changed(call.board.attach(call.task, **given))

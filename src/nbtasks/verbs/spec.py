@@ -1,0 +1,114 @@
+"""What a verb is, and what a door hands to it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from nbtasks.core.errors import InvalidInput
+from nbtasks.core.text import one_line
+
+if TYPE_CHECKING:
+    from nbtasks.board.board import Board
+
+
+class Misuse(InvalidInput):
+    """The words do not make a command."""
+
+
+class Option(NamedTuple):
+    """`value` names its value; a switch has none. In a magic, `prose` may be several words."""
+
+    flag: str
+    value: str | None
+    help: str
+    prose: bool = False
+    repeats: bool = False
+
+    @property
+    def name(self) -> str:
+        return self.flag[2:].replace("-", "_")
+
+
+BOARD = Option("--board", "LOCATION", "A project folder or a postgresql:// URL")
+PLAN = Option("--plan", "PLAN", "The plan to work on")
+JSON = Option("--json", None, "Print JSON")
+COMMON = (BOARD, PLAN, JSON)
+
+
+class Said(NamedTuple):
+    """What followed the verb. `splits` are ways to read `text` as a task and more, best first."""
+
+    text: str
+    splits: Sequence[tuple[str, str]]
+    options: Mapping[str, Any]
+    command: str | Sequence[str] = ""
+
+
+class Call(NamedTuple):
+    """A verb's checked arguments. `program` is how this door is typed, for hints."""
+
+    board: Board
+    task: str
+    text: str
+    options: Mapping[str, Any]
+    command: str | Sequence[str]
+    program: str
+
+
+class Reply(NamedTuple):
+    """Both forms are made on demand, so that a long list is formatted only once."""
+
+    text: Callable[[], str]
+    json: Callable[[], object]
+
+
+class Verb(NamedTuple):
+    name: str
+    takes: str
+    summary: str
+    example: str
+    act: Callable[[Call], Reply]
+    options: tuple[Option, ...] = ()
+    alias: str | None = None
+
+    @property
+    def takes_command(self) -> bool:
+        return self.takes.endswith("COMMAND")
+
+
+def command_first(arguments: list[str]) -> tuple[str, list[str]]:
+    """The command's name and its arguments, with any common options from before it."""
+    takes_value = {option.flag: option.value is not None for option in COMMON}
+    at = 0
+    while at < len(arguments) and arguments[at].partition("=")[0] in takes_value:
+        at += 1 + takes_value.get(arguments[at], False)
+    return "".join(arguments[at : at + 1]), arguments[:at] + arguments[at + 1 :]
+
+
+# What people bring from other trackers.
+_ELSEWHERE = {
+    "ls": "list",
+    "status": "list",
+    "new": "add",
+    "create": "add",
+    "remove": "delete",
+    "finish": "complete",
+    "close": "complete",
+    "update": "edit",
+    "rename": "edit",
+    "resume": "reopen",
+    "retry": "reopen",
+    "run": "launch",
+    "kill": "stop",
+}
+
+
+def unknown(kind: str, word: str, known: Iterable[str]) -> str:
+    """A sentence for a word that is not one of the known ones, naming the nearest."""
+    import difflib
+
+    names = list(known)
+    meant = _ELSEWHERE.get(word.lower(), word.lower()[:50])
+    near = difflib.get_close_matches(meant, names, 1, cutoff=0.7 if kind == "option" else 0.6)
+    return f"Unknown {kind} {one_line(word, 40)!r}." + (f" Did you mean {near[0]}?" if near else "")
