@@ -68,7 +68,7 @@ def _show_our_warnings_plainly() -> None:
         else:
             show_others(message, category, *place, **more)
 
-    warnings.showwarning = show  # type: ignore[assignment]
+    warnings.showwarning = show
     warnings.simplefilter("default", NbtasksWarning)
 
 

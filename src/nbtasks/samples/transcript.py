@@ -1,0 +1,150 @@
+"""The records that Claude Code would write for a scripted session."""
+
+from __future__ import annotations
+
+import random
+from datetime import datetime, timedelta
+from typing import Any, NamedTuple
+
+Json = dict[str, Any]
+
+_SYSTEM_PROMPT_TOKENS = 16_000
+
+
+class Use(NamedTuple):
+    """A tool call with its outcome. `tokens` is how much the outcome adds to the context."""
+
+    tool: str
+    given: Json
+    text: str
+    result: Json | None = None
+    is_error: bool = False
+    seconds: float = 0.3
+    tokens: int = 40
+
+
+class Session:
+    """What a session's agents share. Its name seeds all chance, so a story is always the same."""
+
+    def __init__(self, name: str, project: str, title: str, start: str) -> None:
+        self._chance = random.Random(name)
+        self.id = f"{name}-{self.token(8)}"
+        self.cwd = f"/sample/{project}"
+        self.title = f"Sample: {title}"
+        self.now = datetime.fromisoformat(start)
+        self.agents: list[Transcript] = []
+        self.hook_log: list[Json] = []
+        self.only_hooks = False
+        self.tasks: dict[str, str] = {}
+
+    def between(self, low: float, high: float) -> float:
+        # Only `random` itself is promised to give the same numbers in every Python.
+        return low + (high - low) * self._chance.random()
+
+    def token(self, length: int) -> str:
+        return "".join(f"{int(self.between(0, 16)):x}" for _ in range(length))
+
+    def stamp(self, after_seconds: float = 0) -> str:
+        self.now += timedelta(seconds=after_seconds)
+        return self.now.isoformat(timespec="milliseconds") + "Z"
+
+    def hook(self, event: str, **fields: Any) -> None:
+        head = {"timestamp": self.stamp(), "session_id": self.id, "cwd": self.cwd}
+        self.hook_log.append({**head, "hook_event_name": event, **fields})
+
+    def files(self) -> dict[str, list[Json]]:
+        if self.only_hooks:
+            return {"hooks.jsonl": self.hook_log}
+        stem = f"projects/{self.cwd.replace('/', '-')}/{self.id}"
+        main, *subagents = self.agents
+        title = {"type": "custom-title", "customTitle": self.title, "sessionId": self.id}
+        files = {f"{stem}.jsonl": [*main.records, title]}
+        for agent in subagents:
+            files[f"{stem}/subagents/agent-{agent.agent_id}.jsonl"] = agent.records
+        return files
+
+
+class Transcript:
+    """One agent's side of a session."""
+
+    def __init__(self, session: Session, model: str, agent_id: str | None = None) -> None:
+        self.session, self.model, self.agent_id = session, model, agent_id
+        self.records: list[Json] = []
+        self._cached, self._new = 0, _SYSTEM_PROMPT_TOKENS
+        session.agents.append(self)
+
+    def hear(self, text: str, after_seconds: float = 0) -> None:
+        self._new += len(text) // 4
+        self._add("user", {"role": "user", "content": text}, after_seconds)
+        if self.agent_id is None:
+            self.session.hook("UserPromptSubmit", prompt=text)
+
+    def say(self, text: str) -> None:
+        self._reply([{"type": "text", "text": text}], "end_turn")
+
+    def use(self, *uses: Use, written: int = 0) -> None:
+        """One reply that makes these calls, then their results."""
+        for call_id, use in zip(self.ask(*uses, written=written), uses, strict=True):
+            self.answer(call_id, use)
+
+    def ask(self, *uses: Use, written: int = 0) -> list[str]:
+        ids = [f"toolu_{self.session.token(24)}" for _ in uses]
+        blocks = [
+            {"type": "tool_use", "id": call_id, "name": use.tool, "input": use.given}
+            for call_id, use in zip(ids, uses, strict=True)
+        ]
+        self._reply(blocks, "tool_use", written)
+        for call_id, use in zip(ids, uses, strict=True):
+            self._hook("PreToolUse", call_id, use)
+        return ids
+
+    def answer(self, call_id: str, use: Use) -> None:
+        self._new += use.tokens
+        block = {"type": "tool_result", "tool_use_id": call_id, "content": use.text}
+        message = {"role": "user", "content": [{**block, "is_error": use.is_error}]}
+        # A subagent's file holds only the text of a result.
+        more = {"toolUseResult": use.result} if use.result and not self.agent_id else {}
+        self._add("user", message, use.seconds * self.session.between(0.8, 1.25), **more)
+        if use.is_error:
+            self._hook("PostToolUseFailure", call_id, use, error=use.text)
+        else:
+            self._hook("PostToolUse", call_id, use, tool_response=use.result or use.text)
+
+    def _hook(self, event: str, call_id: str, use: Use, **more: Any) -> None:
+        self.session.hook(
+            event, tool_name=use.tool, tool_input=use.given, tool_use_id=call_id, **more
+        )
+
+    def _reply(self, blocks: list[Json], stop_reason: str, written: int = 0) -> None:
+        session = self.session
+        output = written + int(session.between(70, 260) * len(blocks))
+        usage = {
+            "input_tokens": int(session.between(2, 12)),
+            "cache_creation_input_tokens": self._new,
+            "cache_read_input_tokens": self._cached,
+            "output_tokens": output,
+        }
+        self._cached, self._new = self._cached + self._new, output
+        head = {"id": f"msg_{session.token(24)}", "role": "assistant", "model": self.model}
+        request = f"req_{session.token(24)}"
+        for block in blocks:  # A line for each block, and each repeats the usage.
+            message = {**head, "content": [block], "stop_reason": stop_reason, "usage": usage}
+            self._add("assistant", message, (2 + output / 55) / len(blocks), requestId=request)
+
+    def _add(self, kind: str, message: Json, after_seconds: float, **more: Any) -> None:
+        session = self.session
+        self.records.append(
+            {
+                "parentUuid": self.records[-1]["uuid"] if self.records else None,
+                "isSidechain": self.agent_id is not None,
+                **({"agentId": self.agent_id} if self.agent_id else {}),
+                "type": kind,
+                "message": message,
+                "uuid": "-".join(map(session.token, (8, 4, 4, 4, 12))),
+                "timestamp": session.stamp(after_seconds),
+                "cwd": session.cwd,
+                "sessionId": session.id,
+                "version": "2.1.358",
+                **more,
+            }
+        )
