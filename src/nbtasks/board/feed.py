@@ -12,6 +12,7 @@ from nbtasks.board.jobs.watch import latest_log, read_tail
 from nbtasks.board.limits import checked_name
 from nbtasks.board.lookup import TaskRef, find, is_live
 from nbtasks.board.record import Record
+from nbtasks.board.scope import default_actor
 from nbtasks.board.store.base import Plan, Store, placeholders
 from nbtasks.board.transaction import Transaction
 from nbtasks.core.events import Event
@@ -32,7 +33,7 @@ class Feed:
     """Thread-safe. By default it keeps warnings back, since it runs behind other cells."""
 
     def __init__(self, board: Board, *, quiet: bool = True) -> None:
-        self._scope = scope_of(board)._replace(quiet=quiet)
+        self._scope = scope_of(board)._replace(actor=default_actor(), via="panel", quiet=quiet)
         self._listener: Listener | None = None
         self.plan = board.plan
         self.label = board.location
@@ -145,7 +146,7 @@ class Feed:
     def acting(self, plan: str, seen: tuple[str, str] | None = None) -> Board:
         """A board whose changes are a person's in the panel, refused if `seen` is out of date."""
         plan = checked_name(plan, "plan name")
-        return board_for(self._scope._replace(plan=plan, via="panel", seen=seen))
+        return board_for(self._scope._replace(plan=plan, seen=seen))
 
     def undelete(self, task_id: str) -> Task:
         def restore(tx: Transaction) -> Record:
@@ -155,7 +156,7 @@ class Feed:
             rules.check_can_return(tx, record)
             return tx.undelete(record)
 
-        return self._scope._replace(via="panel").write(restore).task
+        return self._scope.write(restore).task
 
 
 def stranded(store: Store, plan: str | None) -> dict[str, Task]:

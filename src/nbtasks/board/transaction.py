@@ -110,7 +110,7 @@ class Transaction:
     ) -> Record:
         """A result of None keeps the old one, unless the task is starting over."""
         task = record.task
-        data: dict[str, Any] = {"status": status.value}
+        data: dict[str, Any] = {"status": str(status)}
         was_finished = task.status in FINISHED
         starts_over = attempt or (was_finished and status not in (*FINISHED, Status.DELETED))
         if result != task.result and (result is not None or starts_over):

@@ -11,7 +11,7 @@ from nbtasks.board.taskfile.escape import NEWLINE, unescape
 from nbtasks.board.taskfile.words import EMOJI, FIELDS, OUR_LABELS, read_status
 from nbtasks.core.task import Job
 
-_ID = re.compile(rf"[*`]*\\?[\[【]([^\[\]【】]{{1,{MAX_NAME}}}?)\\?[\]】](?!\()[*`]*\s*[:：]?\s*")
+_ID = re.compile(rf"[*`]*\\?[\[【]([^\[\]【】]{{1,{MAX_NAME}}}?)\\?[\]】](?!\()[*`]*[:：]?\s*")
 _BOX = re.compile(r"\[[ xX]\](?=\s|$)")
 _MARKER = re.compile(rf"(?<![^\s])({OUR_LABELS}|{EMOJI})( \(interrupted\))?")
 _OUR_MARKER = re.compile(rf"(?<![^\s])({OUR_LABELS})( \(interrupted\))?")
@@ -100,7 +100,7 @@ def read_field(entry: Entry, label: str, raw: str) -> None:
     elif name == "background":
         _read_background(entry, label, raw.strip())
     elif name == "notes":
-        entry.notes.append(value)
+        entry.notes += [] if _is_half_typed_markup(value) else [value]
     elif name in ("result", "description"):
         earlier = getattr(entry, name)
         setattr(entry, name, f"{earlier}\n{value}" if earlier else value)
@@ -112,6 +112,12 @@ def read_field(entry: Entry, label: str, raw: str) -> None:
         setattr(entry, name, value)
     elif not _is_derived(name, value):
         entry.extras.append((unescape(label), value))
+
+
+def _is_half_typed_markup(text: str) -> bool:
+    """A heading or a field's label, which an autosave caught before it was one."""
+    label = text.strip("*").lower()
+    return not text.strip("#*") or (text[:2] == "**" and any(f.startswith(label) for f in FIELDS))
 
 
 def _is_name(name: str, value: str) -> bool:

@@ -219,7 +219,8 @@ class _Parser:
             return entry
         if self.section in ("top", "other"):
             return None
-        return entry if not in_block or (self.after_blank and entry.id) else None
+        stands_apart = self.after_blank and (entry.id or text.startswith("[ ]"))
+        return entry if stands_apart or not in_block else None
 
     def _text(self, line: str, *, verbatim: bool) -> None:
         if self.entry and self.entry.is_line and self.after_blank and not line.startswith("  "):

@@ -45,10 +45,13 @@ def take_in(
         state["language"] = document.language or state.get("language")
     if document.mark:
         tx.head["next_id"] = max(tx.head["next_id"], min(document.mark.next_id, 10**9))
+    was_blank = tx.head["seq"] == 0
     merge = Merge(tx, document, ancestry, is_adoption=is_first)
     if ancestry.has_edits:
         merge.run()
         state["loose"] = merge.loose_text(state["loose"])
+    if is_first and was_blank:  # What was finished before we came has its daily note already.
+        state["noted"] = tx.head["seq"]
     if not state["written"] and not _is_unedited(document, text):
         state["adopt"] = checksum(raw)
     if not is_first and not _is_unedited(document, text):

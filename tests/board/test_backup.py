@@ -1,0 +1,87 @@
+import shutil
+
+import pytest
+
+from nbtasks import Board, NbtasksError
+from nbtasks.board.backup import backup, restore
+from nbtasks.board.feed import Feed
+
+
+def everything(board):
+    feed = Feed(board)
+    return feed.page(None)[0], feed.events(), feed.plans()[0].counts, board.next(), board.brief()
+
+
+@pytest.fixture
+def saved(tmp_path):
+    board = Board(tmp_path / "source")
+    board.add("later", description="line\u2028break")
+    board.update("later", blocked_by=board.add("first"))
+    board.complete(board.note(board.add("中文"), "note"), "result")
+    board.delete(board.add("gone"))
+    Board(tmp_path / "source", plan="other").add("elsewhere")
+    assert backup(board, tmp_path / "saved.jsonl") == (5, 9)
+    return board, tmp_path / "saved.jsonl"
+
+
+def test_a_board_moves_between_stores_with_its_history(board, saved, tmp_path):
+    source, path = saved
+    restore(board, path)
+    assert everything(board) == everything(source)
+    backup(board, path)
+    restore(Board(tmp_path / "back"), path)
+    assert everything(Board(tmp_path / "back")) == everything(source)
+    assert (board.add("new").id, board.reopen("gone").id) == ("6", "4")
+
+
+def test_restoring_beside_a_newer_task_file_keeps_both(saved, project, tmp_path):
+    source, path = saved
+    source.add("after the backup")
+    source.complete("first", "also after")
+    shutil.copytree(tmp_path / "source" / "memory", project / "memory")
+    restore(Board(), path)
+    assert [task[:5] for task in Board()] == [task[:5] for task in source]
+    assert Board()["中文"].notes == ("note",)
+
+
+def test_a_held_task_comes_back_interrupted(saved):
+    source, path = saved
+    task = source.claim()
+    backup(source, path)
+    restore(Board(), path)
+    assert (Board().next().id, Board().next().interrupted) == (task.id, True)
+
+
+def test_nothing_is_overwritten(saved, project):
+    source, path = saved
+    with pytest.raises(NbtasksError, match="history of its own"):
+        restore(source, path)
+    (project / "thesis.txt").write_text("mine")
+    with pytest.raises(NbtasksError, match="exists and is not a backup"):
+        backup(source, project / "thesis.txt")
+
+
+def test_a_backup_saved_by_a_windows_editor(saved):
+    source, path = saved
+    path.write_bytes(path.read_bytes().decode().replace("\n", "\r\n\r\n").encode("utf-16"))
+    restore(Board(), path)
+    assert list(Board()) == list(source)
+
+
+@pytest.mark.parametrize(
+    ("damage", "cause"),
+    [
+        (lambda lines: lines[:-1], "cut short"),
+        (lambda lines: lines[:2] + lines[3:], "lines missing"),
+        (lambda lines: [lines[0], lines[1][:30], *lines[2:]], "line 2 is damaged"),
+        (lambda lines: [line.replace(b'"pending"', b'"nope"') for line in lines], "is damaged"),
+        (lambda lines: [lines[0].replace(b": 1,", b": 2,", 1)], "format version 2"),
+        (lambda lines: [b"hello"], "not a backup"),
+    ],
+)
+def test_a_bad_backup_is_refused_whole(saved, project, damage, cause):
+    path = saved[1]
+    path.write_bytes(b"\n".join(damage(path.read_bytes().splitlines())))
+    with pytest.raises(NbtasksError, match=cause):
+        restore(Board(), path)
+    assert not (project / ".nbtasks").exists()
