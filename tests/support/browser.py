@@ -273,7 +273,9 @@ class Notebook:
     def use_theme(self, name):
         """Switch to "Light" or "Dark". The server remembers it."""
         self.command("apputils:change-theme", {"theme": f"JupyterLab {name}"})
-        self.page.locator(f"body[data-jp-theme-name='JupyterLab {name}']").wait_for()
+        self.page.locator(f"body[data-jp-theme-name='JupyterLab {name}']").wait_for(
+            state="attached"
+        )
         self.page.locator("#jupyterlab-splash").wait_for(state="detached")
 
     def close(self):

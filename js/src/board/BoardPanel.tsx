@@ -151,7 +151,12 @@ export function BoardPanel({ frame }: { frame: BoardFrame }) {
         )}
       </div>
       <Messages location={frame.location} />
-      <Footer live label={frame.label} shortcuts={frame.writable ? SHORTCUTS : []}>
+      <Footer
+        live
+        label={frame.label}
+        title={frame.location ?? undefined}
+        shortcuts={frame.writable ? SHORTCUTS : []}
+      >
         {query.view !== "board" && (
           <Pager
             offset={query.offset}

@@ -37,7 +37,7 @@ export function Tags({ row }: { row: Row }) {
   return (
     <>
       {waiting && (
-        <span class="nbt-tag nbt-sent" data-state="paused">
+        <span class="nbt-tag" data-state="paused">
           {UNDER_WAY[waiting.command.type]}
         </span>
       )}

@@ -31,7 +31,7 @@ export function TaskColumns(props: { page: Page; onShowAll(status: Status): void
       <Remarks row={row} />
       <TaskProgress row={row} />
       <div class="nbt-meta">
-        <span class="nbt-id">{row.id}</span>
+        <span class="nbt-id">#{row.id}</span>
         <Tags row={row} />
         <Elapsed row={row} />
       </div>

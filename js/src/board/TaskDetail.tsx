@@ -24,7 +24,7 @@ export function TaskDetail({ id, listed }: { id: string; listed?: Row }) {
 
   if (!row || !full) {
     return (
-      <Pane itemKey={id} head={<span class="nbt-id">{id}</span>}>
+      <Pane itemKey={id} head={<span class="nbt-id">#{id}</span>}>
         <p class="nbt-muted">{error ?? "Loading…"}</p>
       </Pane>
     );
@@ -33,7 +33,7 @@ export function TaskDetail({ id, listed }: { id: string; listed?: Row }) {
   const head = (
     <>
       <StatusMark state={stateOf(row)} />
-      <span class="nbt-id">{row.id}</span>
+      <span class="nbt-id">#{row.id}</span>
       <Elapsed row={row} />
       <Tags row={{ ...row, owner: undefined, job: undefined }} />
     </>
@@ -160,8 +160,8 @@ function Jobs({ jobs, log }: { jobs: Job[]; log: string }) {
   ];
   return (
     <Part title={jobs.length > 1 ? "Jobs" : "Job"}>
-      {jobs.map((job) => (
-        <div key={job.session}>
+      {jobs.map((job, index) => (
+        <div key={index}>
           <code>{job.command}</code>
           <p class="nbt-muted">{about(job).filter(Boolean).join(" · ")}</p>
         </div>
@@ -179,7 +179,8 @@ function History({ history }: { history: Detail["history"] }) {
           <li key={index}>
             <time>{at && moment(at)}</time>
             <span>
-              {what} <span class="nbt-muted">{[actor, via].filter(Boolean).join(" · ")}</span>
+              {what}{" "}
+              <span class="nbt-muted">{actor && `by ${actor}${via ? ` (${via})` : ""}`}</span>
             </span>
           </li>
         ))}

@@ -27,7 +27,7 @@ export function TaskTimeline({ rows }: { rows: Row[] }) {
   ]);
 
   return (
-    <div class="nbt-timeline nbt-brief">
+    <div class="nbt-timeline nbt-brief" aria-busy={rows.some((row) => !row.changes)}>
       {scale && <Scrubber scale={scale} at={at} moments={moments} endWord="Now" onChange={setAt} />}
       <ul aria-label="Timeline">
         {rows.map((row) => {

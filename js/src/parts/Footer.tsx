@@ -17,11 +17,13 @@ interface Props {
   /** Whether the source is being watched. */
   live: boolean;
   label: string;
+  /** The label in full. */
+  title?: string;
   shortcuts?: Shortcuts;
   children?: ComponentChildren;
 }
 
-export function Footer({ live, label, shortcuts = [], children }: Props) {
+export function Footer({ live, label, title = label, shortcuts = [], children }: Props) {
   const { lost, slow, transport, frame } = useConnection();
   const [helping, setHelping] = useState(false);
   let [tone, word] = live ? ["completed", "Live"] : ["pending", "Read-only"];
@@ -43,11 +45,11 @@ export function Footer({ live, label, shortcuts = [], children }: Props) {
         <span class="nbt-pulse" data-state={tone}>
           {word}
         </span>
-        <span class="nbt-clip" title={label}>
+        <span class="nbt-clip" title={title}>
           {label}
         </span>
         {children}
-        <IconButton icon="keys" label="Keyboard shortcuts" onClick={() => setHelping(!helping)} />
+        <IconButton icon="keys" label="Shortcuts" onClick={() => setHelping(!helping)} />
       </div>
     </>
   );

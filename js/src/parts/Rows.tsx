@@ -19,9 +19,18 @@ const STEPS: Record<string, number> = { ArrowDown: 1, j: 1, ArrowUp: -1, k: -1 }
 /** The scrolling area of any view: one tab stop, and arrow keys between its rows. */
 export function Rows({ keys, topic, children }: Props) {
   const area = useRef<HTMLDivElement>(null);
+  const { selected } = useConnection().selection;
   const [focused, setFocused] = useState<string>();
 
   useLayoutEffect(() => area.current?.scrollTo(0, 0), [topic]);
+
+  // Opening the details reflows the rows. Not scrollIntoView, which would move the notebook too.
+  useLayoutEffect(() => {
+    const row = area.current?.querySelector("[aria-current]")?.getBoundingClientRect();
+    const box = area.current?.getBoundingClientRect();
+    if (!row || !box) return;
+    area.current?.scrollBy(0, Math.min(row.top - box.top, Math.max(0, row.bottom - box.bottom)));
+  }, [selected]);
 
   function onKeyDown(event: KeyboardEvent) {
     if (!area.current || isTyping(event) || event.altKey || event.ctrlKey || event.metaKey) return;

@@ -2,7 +2,7 @@ import type { Row, State } from "../protocol";
 
 export const WORDS: Record<State, string> = {
   pending: "Pending",
-  in_progress: "Running",
+  in_progress: "In progress",
   interrupted: "Interrupted",
   paused: "Paused",
   completed: "Completed",

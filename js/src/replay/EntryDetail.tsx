@@ -26,7 +26,7 @@ export function EntryDetail({ share, at, by, agents }: Context & { share: Share 
   const head = (
     <>
       <Mark share={share} by={by} />
-      {unit && by === "task" && <span class="nbt-id">{unit.id}</span>}
+      {unit && by === "task" && <span class="nbt-id">#{unit.id}</span>}
     </>
   );
 
@@ -76,7 +76,7 @@ export function EntryDetail({ share, at, by, agents }: Context & { share: Share 
                 <time>{change.at && clock(change.at)}</time>
                 <span>
                   {change.state === all[index - 1]?.state ? "Renamed" : WORDS[change.state]}{" "}
-                  <span class="nbt-muted">{change.actor}</span>
+                  <span class="nbt-muted">{change.actor && `by ${change.actor}`}</span>
                 </span>
               </li>
             ))}

@@ -4,7 +4,7 @@ import { duration, plural, roughly } from "../format";
 import { Icon } from "../parts/Icon";
 import { Remark } from "../parts/Remark";
 import { Handle, Item } from "../parts/Rows";
-import { StatusMark, WORDS } from "../parts/StatusMark";
+import { StatusMark } from "../parts/StatusMark";
 import { lengthOf, type Span } from "../timeline/changes";
 import type { Scale } from "../timeline/scale";
 import { Track } from "../timeline/Track";
@@ -23,7 +23,7 @@ export const asEntry = (share: Share) => ("unit" in share ? (share as Entry) : u
 export function Mark({ share, by }: { share: Share; by: Grouping }) {
   const entry = asEntry(share);
   if (!entry) return <span class="nbt-status" />;
-  // A log says that a prompt was worked on, not that it was fulfilled; and nothing in one runs.
+  // A log says that a prompt was worked on, not that it was fulfilled.
   if (by === "prompt") {
     return (
       <span class="nbt-status">
@@ -32,8 +32,7 @@ export function Mark({ share, by }: { share: Share; by: Grouping }) {
       </span>
     );
   }
-  const word = entry.state === "in_progress" ? "In progress" : WORDS[entry.state];
-  return <StatusMark state={entry.state} word={word} />;
+  return <StatusMark state={entry.state} />;
 }
 
 /** Findings are drawn from the whole log, so they would give away the future of a replay. */
@@ -133,7 +132,7 @@ export function EntryCard({ entry, at }: Context & { entry: Entry }) {
       {entry.unit.description && <div class="nbt-description">{entry.unit.description}</div>}
       <Findings entry={entry} at={at} />
       <div class="nbt-meta">
-        <span class="nbt-id">{entry.unit.id}</span>
+        <span class="nbt-id">#{entry.unit.id}</span>
         <Figures share={entry} spans={entry.spans} />
       </div>
     </Item>

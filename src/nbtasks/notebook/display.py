@@ -17,9 +17,7 @@ _panels: dict[Hashable, TaskPanel] = {}
 
 def show(source: Any, *, follow: bool = False) -> None:
     """Display the live panel with its static table, or text where there is no kernel."""
-    from IPython.core.getipython import get_ipython
-
-    if getattr(get_ipython(), "kernel", None) is not None:
+    if _has_kernel():
         panel_for(source, follow=follow)._ipython_display_()
         return
     from nbtasks.views.static_table import table_of
@@ -34,9 +32,11 @@ def panel_for(source: Any, *, follow: bool = False) -> TaskPanel:
     from nbtasks.notebook.panel import TaskPanel, open_panels
     from nbtasks.notebook.publisher import identity
 
+    if not _has_kernel():  # In marimo a widget belongs to one run of one cell.
+        return TaskPanel(source, follow=follow)
     key = identity(source, follow)
     panel = _panels.pop(key, None)
-    if panel is None or panel not in open_panels:
+    if panel is None or panel not in open_panels or getattr(panel.comm, "_closed", False):
         panel = TaskPanel(source, follow=follow)
     _panels[key] = panel
     if len(_panels) > _MOST_PANELS:
@@ -50,3 +50,9 @@ def close_all() -> None:
     if module := sys.modules.get("nbtasks.notebook.panel"):
         for panel in list(module.open_panels):
             panel.close()
+
+
+def _has_kernel() -> bool:
+    from IPython.core.getipython import get_ipython
+
+    return getattr(get_ipython(), "kernel", None) is not None

@@ -56,6 +56,7 @@ class TaskPanel(anywidget.AnyWidget):
     def __init__(
         self, source: Board | PlanTools | Logs, *, follow: bool = False, **traits: Any
     ) -> None:
+        _close_abandoned()
         publisher = Publisher.of(source, follow)
         self._responder = publisher.responder
         self._shown = self._responder.frame()
@@ -64,6 +65,7 @@ class TaskPanel(anywidget.AnyWidget):
         self._shell: Any = None
         super().__init__(_frame=dumps(self._shown), _snapshot_class=self._snapshot.name, **traits)
         self._comm_id = self.model_id
+        self._own_layout = None if "layout" in traits else self.layout
         self.on_msg(lambda _, content, __: self._receive(content))
         shell_tap.listen(self._comm_id, self._receive)
         self._publisher = publisher
@@ -78,14 +80,15 @@ class TaskPanel(anywidget.AnyWidget):
     def close(self) -> None:
         """Remove the panel's views and stop watching. The static tables stay."""
         publisher, self._publisher = self._publisher, None
-        if publisher:
+        if publisher:  # ipywidgets also closes a widget twice, or one that was never made.
             open_panels.discard(self)
             publisher.unsubscribe(self)
             shell_tap.ignore(self._comm_id)
             if self._shell:
                 self._shell.events.unregister("post_run_cell", self._after_cell)
-        if hasattr(self, "_comm_id"):  # ipywidgets also closes a widget that was never made.
             super().close()
+            if self._own_layout:
+                self._own_layout.close()
 
     def __repr__(self) -> str:
         return f"TaskPanel(selected={self.selected!r})"
@@ -123,3 +126,10 @@ class TaskPanel(anywidget.AnyWidget):
         # A notebook that is run and saved in one go must not end on an earlier state.
         self._take(self._responder.frame())
         self._snapshot.refresh(self._shown)
+
+
+def _close_abandoned() -> None:
+    # marimo closes a widget's comm, but not the widget, when its cell runs again.
+    for panel in list(open_panels):
+        if getattr(panel.comm, "_closed", False):
+            panel.close()

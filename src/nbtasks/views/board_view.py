@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections import defaultdict
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
@@ -34,6 +35,8 @@ class BoardView:
         self.commands: tuple[str, ...] = COMMANDS if writable else ()
         self._plan = board.plan
         self._feed = Feed(board)
+        label = self._feed.label
+        self._label = (os.path.basename(label) if os.path.isabs(label) else None) or label
         self._changes: dict[str, tuple[object, list[Json]]] = {}
 
     def version(self) -> str:
@@ -53,7 +56,7 @@ class BoardView:
             running, _ = self._find(plans, [Status.IN_PROGRESS], "", 0, _SHOWN_RUNNING)
         return {
             "kind": "board",
-            "label": line(self._feed.notice() or self._feed.label, 400),
+            "label": line(self._feed.notice() or self._label, 400),
             "location": self._feed.location_argument if self.commands else None,
             "plan": self._plan,
             "plans": [{"name": p.name, "counts": p.counts, "mirrored": p.mirrored} for p in plans],

@@ -66,7 +66,8 @@ class Replays:
         used = {_key(row) for row in rows} & self._tasks.keys()
         order = sorted(used, key=lambda key: self._tasks[key][0])
         # The session's own list has the first claim to a plain id.
-        owners = {key[1]: key for key in sorted(order[::-1], key=lambda key: key[0] == session)}
+        owners = {key[1]: key for key in reversed(order)}
+        owners.update((key[1], key) for key in order if key[0] == session)
         return {key: key[1] if owners[key[1]] == key else f"{key[1]}@{key[0]}" for key in order}
 
     def session(self, session: str) -> Json:

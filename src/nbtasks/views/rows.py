@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Mapping, Sequence
 
 from nbtasks.board.feed import Feed, Record
@@ -43,7 +42,6 @@ def _row(record: Record, blockers: list[Json] | None) -> Json:
     task = record.task
     subject = line(task.subject, 300)
     jobs = [job.state for job in task.jobs]
-    measurable = task.progress and all(math.isfinite(number or 0) for number in task.progress)
     return {
         "id": task.id,
         "plan": task.plan,
@@ -57,7 +55,7 @@ def _row(record: Record, blockers: list[Json] | None) -> Json:
             note=line(task.notes[-1]) if task.notes else None,
             owner=line(task.owner),
             blockers=blockers,
-            progress=task.progress if measurable else None,
+            progress=task.progress,
             started=stamp(task.started_at),
             finished=stamp(task.finished_at),
             attempts=task.attempts if task.attempts > 1 else None,

@@ -1,0 +1,151 @@
+"""What the panel is sent and may ask, with no browser."""
+
+import json
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from nbtasks import Board, NbtasksError, PlanTools
+from nbtasks.views.dashboard import Dashboard
+from nbtasks.views.responder import Responder
+from nbtasks.views.view import view_of
+from nbtasks.views.wire import dumps
+from tests.support.panel import add_all, ask, statuses
+
+PAGE = {"view": "list", "plan": None, "status": None, "search": "", "offset": 0}
+
+
+def responder_of(board):
+    return Responder(view_of(board, writable=True))
+
+
+def subjects(page):
+    return [row["subject"] for row in page["rows"]]
+
+
+def filled(size, board=None):
+    board = board or Board(":memory:")
+    PlanTools(board).add_tasks([f"{board.plan} {n}" for n in range(size)])
+    return board
+
+
+def test_a_frame_does_not_grow_with_the_board_or_its_texts():
+    small, large = (len(dumps(responder_of(filled(n)).frame())) for n in (101, 3_000))
+    assert large - small < 20
+
+    board = Board(":memory:")
+    board.add("Load", description="d" * 500_000)
+    board.complete("Load", "r" * 500_000)
+    assert len(dumps(responder_of(board).frame())) < 1_500
+
+
+def test_sync_sends_a_frame_only_if_the_view_is_behind(board):
+    responder = responder_of(board)
+    version = responder.frame()["version"]
+    assert "frame" not in ask(responder, "sync", version=version)
+    board.add("Load")
+    assert subjects(ask(responder, "sync", version=version)["frame"]["page"]) == ["Load"]
+
+
+def test_pages_run_through_all_plans_with_our_own_first(project):
+    for plan, size in [("alpha", 130), ("zeta", 60), ("beta", 25)]:
+        filled(size, Board(project, plan=plan))
+    responder = responder_of(Board(project, plan="zeta"))
+    for search, keep in [("", lambda _: True), ("A 1", lambda subject: "1" in subject)]:
+        pages = [
+            ask(responder, "page", **{**PAGE, "search": search, "offset": offset})["value"]
+            for offset in (0, 100, 200)
+        ]
+        sizes = [("zeta", 60), ("alpha", 130), ("beta", 25)]
+        everything = [f"{plan} {n}" for plan, size in sizes for n in range(size)]
+        ids = {task.subject: task.id for plan, _ in sizes for task in Board(project, plan=plan)}
+        wanted = [subject for subject in everything if keep(f"{ids[subject]} {subject}")]
+        assert [subject for page in pages for subject in subjects(page)] == wanted
+        assert {page["total"] for page in pages} == {len(wanted)}
+        assert pages[0]["following"]["subject"] == wanted[100]
+
+
+def test_a_repeated_command_is_carried_out_once(board):
+    add_all(board, "Load", "Fit")
+    responder = responder_of(board)
+    move = {"rid": "a-1", "type": "move", "plan": "main", "task": "2", "before": "1"}
+    first = json.loads(responder.respond(move))
+    board.move("Fit")
+    again = json.loads(responder.respond(move))
+    assert first["value"] == again["value"]
+    assert subjects(again["frame"]["page"]) == ["Load", "Fit"]
+
+
+def test_a_click_is_the_persons_even_on_an_agents_board(board, monkeypatch):
+    monkeypatch.setenv("NBTASKS_ACTOR", "ada")
+    board.add("Load")
+    responder = responder_of(board)
+    ask(responder, "delete", plan="main", task="1", seen="pending")
+    ask(responder, "undelete", plan="main", task="1")
+    history = ask(responder, "task", task="1")["value"]["history"]
+    assert [(step["what"], step["actor"], step["via"]) for step in history] == [
+        ("Reopened", "ada", "panel"),
+        ("Deleted", "ada", "panel"),
+        ("Added", "agent", "python"),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("kind", "fields", "cause"),
+    [
+        ("launch", {"text": "touch x"}, "'type' must be one of"),
+        ("__class__", {}, "'type' must be one of"),
+        ("add", {"plan": "main", "text": 5}, "'text' must be text"),
+        ("add", {"plan": "main", "text": "  "}, "subject is empty"),
+        ("add", {"plan": "a\nb", "text": "x"}, "plain text on one line"),
+        ("pause", {"plan": "main", "task": "1"}, "'seen' must be one of"),
+        ("pause", {"plan": "main", "task": "1", "seen": "failed"}, "has changed"),
+        ("pause", {"plan": "main", "task": "9", "seen": "pending"}, "No task"),
+        ("edit", {"plan": "main", "task": "1", "field": "status", "text": "x"}, "'field' must"),
+        ("page", {**PAGE, "offset": -1}, "'offset' must"),
+        ("page", {**PAGE, "offset": True}, "'offset' must"),
+        ("page", {**PAGE, "status": "deleted"}, "'status' must"),
+        ("page", {**PAGE, "search": "x" * 2_000}, "at most 1,000"),
+    ],
+)
+def test_a_bad_request_gets_one_line_and_changes_nothing(board, kind, fields, cause):
+    task = board.add("Load")
+    error = ask(responder_of(board), kind, **fields)["error"]
+    assert cause in error
+    assert "\n" not in error
+    assert list(board) == [task]
+
+
+JUNK = st.recursive(
+    st.none() | st.booleans() | st.integers() | st.text(st.characters(), max_size=5),
+    lambda inner: (
+        st.lists(inner, max_size=2) | st.dictionaries(st.text(max_size=2), inner, max_size=2)
+    ),
+    max_leaves=3,
+)
+VALID = {**PAGE, "rid": "r", "plan": "main", "task": "1", "seen": "pending", "text": "x"}
+VALID |= {"field": "owner", "before": None, "version": ""}
+
+
+@given(
+    st.sampled_from(["sync", "page", "task", "add", "edit", "note", "move", "pause", "undelete"]),
+    st.dictionaries(st.sampled_from(sorted(VALID)), JUNK, max_size=3),
+)
+def test_junk_in_any_field_is_answered_in_our_own_words(kind, junk):
+    answer = json.loads(responder_of(filled(2)).respond({**VALID, "type": kind, **junk}))
+    assert "Error:" not in answer.get("error", "")
+
+
+def test_the_dashboard_only_reads(board):
+    board.add("Load")
+    dashboard = Dashboard(PlanTools(board))
+    delete = {"rid": "1", "type": "delete", "plan": "main", "task": "1", "seen": "pending"}
+    for query in (json.dumps(delete), "", "[", "[" * 100_000, "null"):
+        assert "Reload the page" in json.loads(dashboard.answer(query))["error"]
+    assert statuses(board) == {"Load": "pending"}
+
+
+def test_only_boards_and_logs_can_be_shown():
+    with pytest.raises(NbtasksError, match="A list cannot be shown"):
+        view_of(["Load"])

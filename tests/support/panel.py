@@ -1,0 +1,91 @@
+"""The panel as a person sees it, and the Python end of its protocol."""
+
+import itertools
+import json
+
+from tests.support.needs import need_module
+
+# A cell that blocks its kernel until the test creates the file `go`.
+BLOCK = "while not os.path.exists('go'): time.sleep(0.02)"
+
+HOSTILE = (
+    "<img src=x onerror=window.pwned=1></script><script>window.pwned=1</script><!-- "
+    "[a](javascript:window.pwned=1) \x1b[31m\x1b]0;title\x07 $1 and $2 \u202e"
+)
+HOSTILE_AS_SHOWN = HOSTILE.replace("\x1b", "␛").replace("\x07", "␇").replace("\u202e", "\ufffd")
+
+_ids = itertools.count()
+
+
+def expect(locator):
+    return need_module("playwright.sync_api").expect(locator)
+
+
+def ask(responder, kind, **fields):
+    return json.loads(responder.respond({"rid": f"r{next(_ids)}", "type": kind, **fields}))
+
+
+def add_all(board, *subjects):
+    return [board.add(subject) for subject in subjects]
+
+
+def statuses(board):
+    return {task.subject: task.status for task in board}
+
+
+class Panel:
+    def __init__(self, within, index=0):
+        self.root = within.locator(".nbt").nth(index)
+        self.root.wait_for()
+        self.page = self.root.page
+        self.subjects = self.root.locator("[data-handle]")
+        self.details = self.root.get_by_role("region", name="Details")
+        self.scroller = self.root.locator(".nbt-rows")
+
+    def button(self, name):
+        return self.root.get_by_role("button", name=name, exact=True)
+
+    def box(self, name):
+        return self.root.get_by_role("textbox", name=name, exact=True)
+
+    def row(self, subject):
+        handle = self.page.get_by_role("button", name=subject, exact=True)
+        return self.root.locator(".nbt-item").filter(has=handle)
+
+    def add(self, subject):
+        self.box("Add a task").fill(subject)
+        self.box("Add a task").press("Enter")
+
+    def act(self, verb, subject):
+        self.row(subject).hover()
+        self.button(f"{verb} {subject}").click()
+
+    def search(self, text):
+        self.root.get_by_role("searchbox").fill(text)
+
+    def shows(self, *subjects):
+        expect(self.subjects).to_have_text(list(subjects))
+
+    def says(self, text):
+        expect(self.root).to_contain_text(text)
+
+    def has_status(self, subject, word):
+        expect(self.row(subject).locator(".nbt-status")).to_have_text(word)
+
+    def is_inert(self):
+        active = self.root.locator("img, script, a, iframe, mjx-container")
+        return active.count() == 0 and self.page.evaluate("window.pwned") is None
+
+    def fits(self, width):
+        """Whether nothing sticks out, or scrolls sideways, at this width."""
+        return self.root.evaluate(
+            """(root, width) => {
+                root.style.width = `${width}px`;
+                const edge = root.getBoundingClientRect().right + 1;
+                const controls = [...root.querySelectorAll("button, input, select")];
+                const areas = [root, ...root.querySelectorAll(".nbt-rows, .nbt-pane-body")];
+                return controls.every((e) => e.getBoundingClientRect().right <= edge)
+                    && areas.every((e) => e.scrollWidth <= e.clientWidth + 1);
+            }""",
+            width,
+        )
