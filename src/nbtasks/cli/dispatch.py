@@ -6,13 +6,12 @@ import io
 import os
 import sys
 import warnings
-from typing import Any
 
 from nbtasks import __version__
 from nbtasks.cli.commands import help_text, load
 from nbtasks.core.errors import NbtasksError, NbtasksWarning
-from nbtasks.core.text import one_line
 from nbtasks.verbs.spec import Misuse, command_first
+from nbtasks.verbs.terminal import plain_warnings, say
 
 _BROKEN_PIPE = 141
 
@@ -22,20 +21,19 @@ def dispatch(arguments: list[str]) -> int:
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
     try:
-        with warnings.catch_warnings():
-            _show_our_warnings_plainly()
+        with warnings.catch_warnings(action="default", category=NbtasksWarning), plain_warnings():
             code = _run(arguments)
         if sys.stdout:
             sys.stdout.flush()
     except NbtasksError as error:
-        _say(str(error))
+        say(str(error))
         return 2 if isinstance(error, Misuse) else 1
     except BrokenPipeError:
         # Python flushes once more as it exits, and would report that.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return _BROKEN_PIPE
     except OSError as error:
-        _say(str(error))
+        say(str(error))
         return 1
     return code
 
@@ -57,20 +55,3 @@ def _run(arguments: list[str]) -> int:
         return 0
     code: int = module.run(args)
     return code
-
-
-def _show_our_warnings_plainly() -> None:
-    show_others = warnings.showwarning
-
-    def show(message: Warning | str, category: type[Warning], *place: Any, **more: Any) -> None:
-        if issubclass(category, NbtasksWarning):
-            _say(f"warning: {message}")
-        else:
-            show_others(message, category, *place, **more)
-
-    warnings.showwarning = show
-    warnings.simplefilter("default", NbtasksWarning)
-
-
-def _say(message: str) -> None:
-    print(f"nbtasks: {one_line(message)}", file=sys.stderr)

@@ -22,7 +22,7 @@ def write_logs(folder: str | os.PathLike[str] = "sample-logs") -> Path:
 
     Six are transcripts and one is a hook log. Every session's id starts with a word that you can
     give to `Logs.session`: `sample-a` and `sample-b` are two runs of one job, then come
-    `sample-import`, `sample-backfill`, `sample-todos`, `sample-no-tasks` and `sample-hooks`.
+    `sample-import`, `sample-job`, `sample-todos`, `sample-prompts` and `sample-hooks`.
     """
     root = Path(folder).expanduser()
     texts = {"README.md": _LABEL}

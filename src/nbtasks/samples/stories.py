@@ -146,7 +146,7 @@ def slow_import() -> Session:
 
 
 def backfill() -> Session:
-    session = Session("sample-backfill", "ledger", "backfill currencies", "2026-09-16T15:40")
+    session = Session("sample-job", "ledger", "backfill currencies", "2026-09-16T15:40")
     agent = begin(session, _SONNET, "Old payments have no currency. Backfill it from the account.")
     agent.read("ledger/models.py")
     agent.plan(
@@ -189,7 +189,7 @@ def todos() -> Session:
 
 
 def no_tasks() -> Session:
-    session = Session("sample-no-tasks", "ledger", "a flaky test", "2026-09-17T14:15")
+    session = Session("sample-prompts", "ledger", "a flaky test", "2026-09-17T14:15")
     agent = begin(session, _OPUS_WITHOUT_TASK_TOOLS, "Why does test_month_end fail now and then?")
     agent.read("tests/test_reports.py", "ledger/reports.py")
     agent.shell("TZ=Pacific/Auckland pytest -k month_end", "1 failed in 0.84s", fails=True)

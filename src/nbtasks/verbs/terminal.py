@@ -1,13 +1,39 @@
-"""Text for a terminal: columns, counts, JSON and logs."""
+"""Text for a terminal: messages, columns, counts, JSON and logs."""
 
 from __future__ import annotations
 
 import json
 import re
 import sys
-from collections.abc import Container, Sequence
+import warnings
+from collections.abc import Container, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
 
-from nbtasks.core.text import inert
+from nbtasks.core.errors import NbtasksWarning
+from nbtasks.core.text import inert, one_line
+
+
+def say(message: str) -> None:
+    print(f"nbtasks: {one_line(message)}", file=sys.stderr)
+
+
+@contextmanager
+def plain_warnings() -> Iterator[None]:
+    """Show our warnings without a source line, which would not be the user's."""
+    show_others = warnings.showwarning
+
+    def show(message: Warning | str, category: type[Warning], *place: Any, **more: Any) -> None:
+        if issubclass(category, NbtasksWarning):
+            say(f"warning: {message}")
+        else:
+            show_others(message, category, *place, **more)
+
+    try:
+        warnings.showwarning = show
+        yield
+    finally:
+        warnings.showwarning = show_others
 
 
 def counted(count: int, noun: str) -> str:

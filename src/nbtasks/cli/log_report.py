@@ -1,0 +1,209 @@
+"""What agents did, as a page of text."""
+
+from __future__ import annotations
+
+import os
+import textwrap
+from collections.abc import Iterable, Iterator, Mapping
+
+import pandas as pd
+
+from nbtasks.cli.frame_text import dollars, table
+from nbtasks.core.text import one_line
+from nbtasks.logs.logs import Logs
+from nbtasks.verbs.terminal import counted
+
+_KEY = ["list_id", "task_id"]
+_WORK = {"active_time": "Time", "n_tool_calls": "Calls", "n_tool_errors": "Errors"}
+_COSTS = {"cost_usd": "Cost", "fresh_cost": "w/o reads"}
+_ABANDONED = ("left_in_progress", "never_started", "dropped")
+_REPLANNED = ("reopened", "added_late")
+
+
+def report(logs: Logs, top: int) -> str:
+    if logs.sessions.empty:
+        return "No sessions. Widen the filters, or give the folder that holds your logs."
+    return "\n\n".join(_Report(logs, top).parts())
+
+
+def spend_by_phase(logs: Logs) -> pd.DataFrame:
+    phases = logs.usage.groupby("phase", observed=True)["cost_usd"]
+    return pd.DataFrame(
+        {"n_replies": phases.size(), "cost_usd": phases.sum(min_count=1)}
+    ).reset_index()
+
+
+class _Report:
+    def __init__(self, logs: Logs, top: int) -> None:
+        self._logs, self._top = logs, top
+        self._usage = logs.usage.assign(fresh_cost=logs._cost_without_cache_reads())
+        self._short = _short_ids(logs.sessions["session_id"])
+        self._is_one = len(logs.sessions) == 1
+        self._session = {} if self._is_one else {"session": "Session"}
+
+    def parts(self) -> Iterator[str]:
+        logs = self._logs
+        yield self._heading()
+        yield self._sessions()
+        if len(logs.tasks):
+            yield self._tasks()
+        if self._is_one or logs.tasks.empty:
+            yield from self._prompts(logs.prompts)
+        else:
+            without = logs.sessions.loc[logs.sessions["n_tasks"] == 0, "session_id"]
+            prompts = logs.prompts[logs.prompts["session_id"].isin(without)]
+            yield from self._prompts(prompts, " of sessions without tasks")
+        yield from self._why_no_tasks()
+        if len(logs.all_tasks) and self._usage["cost_usd"].sum() > 0:
+            yield self._spend()
+        yield from self._findings()
+        if self._is_one and len(logs.events):
+            headings = {"timestamp": "When", "task_id": "Id", "change": "Change", "subject": "Task"}
+            events = logs.events
+            change = (
+                events["kind"]
+                .astype(str)
+                .mask(events["kind"] == "status", events["status"].astype(str))
+            )
+            yield self._part(
+                "How the plan changed", events.assign(change=change), headings, cut=False
+            )
+        if len(logs.problems):
+            headings = {"line": "Line", "path": "File", "reason": "Why"}
+            yield self._part("Not used", logs.problems, headings, width=200)
+        yield (
+            "Times are UTC. Costs are estimates at list prices; 'w/o reads' leaves out cache reads."
+            "\nMore: --session ID, --compare A B, --frame NAME, --top N, --json"
+        )
+
+    def _part(
+        self,
+        title: str,
+        frame: pd.DataFrame,
+        headings: Mapping[str, str],
+        *,
+        cut: bool = True,
+        width: int = 70,
+    ) -> str:
+        shown = frame.head(self._top) if cut else frame
+        if "session" in headings:
+            shown = shown.assign(session=[self._short.get(s, s) for s in shown["session_id"]])
+        count = f" ({len(shown):,} of {len(frame):,})" if len(shown) < len(frame) else ""
+        return _indented(title + count, table(shown, headings, width))
+
+    def _heading(self) -> str:
+        logs, usage = self._logs, self._usage
+        done = (logs.tasks["status"] == "completed").sum()
+        facts = [
+            counted(len(logs.sessions), "session"),
+            f"{counted(len(logs.tasks), 'task')} ({done:,} completed)",
+            counted(len(logs.tool_calls), "tool call"),
+        ]
+        if usage["cost_usd"].notna().any():
+            facts.append(f"about {dollars(usage['cost_usd'].sum())}")
+        if models := sorted(set(usage.loc[usage["cost_usd"].isna(), "model"].fillna("unnamed"))):
+            facts.append(f"no price for {one_line(', '.join(models), 100)}")
+        return ", ".join(facts)
+
+    def _sessions(self) -> str:
+        sessions = self._logs.sessions.iloc[::-1]
+        done = sessions["n_completed"].astype(str) + "/" + sessions["n_tasks"].astype(str)
+        headings = {
+            "session": "Session",
+            "started_at": "Started",
+            "project": "Project",
+            "done": "Done",
+            "n_tool_calls": "Calls",
+            "cost_usd": "Cost",
+            "title": "Title",
+        }
+        frame = sessions.assign(done=done.mask(sessions["n_tasks"] == 0))
+        return self._part("Sessions, latest first", frame, headings, width=50)
+
+    def _ranked(self, frame: pd.DataFrame, key: list[str]) -> pd.DataFrame:
+        fresh = self._usage.groupby(key)["fresh_cost"].sum(min_count=1)
+        frame = frame.join(fresh, on=key)
+        frame.loc[frame["cost_usd"] == 0, "fresh_cost"] = 0.0
+        if self._is_one:
+            return frame
+        return frame.sort_values(["cost_usd", "n_tool_calls"], ascending=False, kind="stable")
+
+    def _tasks(self) -> str:
+        names = {"task_id": "Id", "status": "Status", "subject": "Task"}
+        headings = {**_COSTS, **_WORK, **self._session, **names}
+        title = "Tasks" if self._is_one else "Costliest tasks"
+        tasks = self._ranked(self._logs.all_tasks, _KEY)
+        return self._part(title, tasks, headings, cut=not self._is_one)
+
+    def _prompts(self, prompts: pd.DataFrame, whose: str = "") -> Iterator[str]:
+        if len(prompts):
+            headings = {**_COSTS, **_WORK, **self._session, "text": "Prompt"}
+            title = "Prompts" if self._is_one else f"Costliest prompts{whose}"
+            ranked = self._ranked(prompts, ["session_id", "prompt_id"])
+            yield self._part(title, ranked, headings, cut=not self._is_one)
+
+    def _why_no_tasks(self) -> Iterator[str]:
+        logs = self._logs
+        bare = logs.sessions.loc[logs.sessions["n_tasks"] == 0, "session_id"].tolist()
+        if why := bare and logs._why_no_tasks(None if logs.tasks.empty else bare[-1]):
+            which = "" if logs.tasks.empty else f"Session {one_line(self._short[bare[-1]])}: "
+            yield textwrap.fill(f"{which}{why}", 98, break_on_hyphens=False)
+
+    def _spend(self) -> str:
+        spend = spend_by_phase(self._logs)
+        total = spend["cost_usd"].sum()
+        outside = spend.loc[spend["phase"] != "in_task", "cost_usd"].sum()
+        title = f"Spend outside any task: {dollars(outside)} ({outside / total:.0%})"
+        headings = {"phase": "Phase", "n_replies": "Replies", "cost_usd": "Cost"}
+        return self._part(title, spend, headings, cut=False)
+
+    def _findings(self) -> Iterator[str]:
+        findings = self._logs.findings.sort_values("timestamp", ascending=False, kind="stable")
+        rule = findings["finding"]
+        headings = {**self._session, "task_id": "Id", "finding": "Finding", "subject": "Task"}
+        for title, found, more in (
+            (
+                "Called done with a test failing or a job running",
+                ~rule.isin(_ABANDONED + _REPLANNED),
+                {"evidence": "Evidence"},
+            ),
+            ("Abandoned", rule.isin(_ABANDONED), {}),
+            ("Changes of plan", rule.isin(_REPLANNED), {}),
+        ):
+            if found.any():
+                yield self._part(title, findings[found], {**headings, **more}, width=120)
+
+
+def compared(frame: pd.DataFrame, a: Logs, b: Logs) -> str:
+    def side(letter: str, logs: Logs) -> str:
+        session = logs.sessions.iloc[0].dropna()
+        cost = dollars(session["cost_usd"]) if "cost_usd" in session else "cost unknown"
+        facts = f"{counted(session['n_tool_calls'], 'tool call')}, {cost} in all"
+        return one_line(
+            f"{letter}: {session['session_id']} {session.get('title', '')[:60]} ({facts})"
+        )
+
+    differs = (frame["subject_a"] != frame["subject_b"]).fillna(False)
+    subject = frame["subject_a"].fillna(frame["subject_b"])
+    subject = subject.mask(differs, frame["subject_a"] + " | " + frame["subject_b"])
+    paired = {"status": "Status", "cost_usd": "Cost", "active_time": "Time"}
+    headings = {f"{name}_{s}": f"{word} {s.upper()}" for name, word in paired.items() for s in "ab"}
+    rows = table(
+        frame.assign(subject=subject), {"match": "Match", **headings, "subject": "Task"}, 120
+    )
+    return "\n".join([side("A", a), side("B", b), "", *rows])
+
+
+def _indented(title: str, lines: Iterable[str]) -> str:
+    return "\n".join([title, *(f"  {line}" for line in lines)])
+
+
+def _short_ids(ids: Iterable[str]) -> dict[str, str]:
+    """Each id up to its first dash that leaves eight characters and sets it apart."""
+    ordered = ["", *sorted(ids), ""]
+    short = {}
+    for before, name, after in zip(ordered, ordered[1:], ordered[2:], strict=False):
+        shared = max(len(os.path.commonprefix([name, other])) for other in (before, after))  # noqa: RUF071
+        dash = name.find("-", max(8, shared + 1))
+        short[name] = name[:dash] if dash > 0 else name
+    return short

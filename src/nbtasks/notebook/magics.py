@@ -1,0 +1,244 @@
+"""The magics. Their docstrings are their `?` help."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Any, TypeVar, cast
+
+from IPython.core import magic
+from IPython.core.magic import Magics, magics_class, no_var_expand
+
+from nbtasks.board.board import Board, board_for, scope_of
+from nbtasks.board.limits import checked_name
+from nbtasks.board.worker import add_listed
+from nbtasks.core.text import one_line
+from nbtasks.notebook import display
+from nbtasks.notebook.line import read, words_of
+from nbtasks.notebook.messages import in_one_line
+from nbtasks.notebook.plan_list import read_plan
+from nbtasks.verbs.perform import perform
+from nbtasks.verbs.spec import BOARD, COMMON, PLAN, Misuse, Option, command_first, unknown
+from nbtasks.verbs.table import NAMED, overview
+from nbtasks.verbs.terminal import columns, counted
+
+if TYPE_CHECKING:
+    from nbtasks.board.work import Work
+    from nbtasks.logs.logs import Logs
+
+_Method = TypeVar("_Method")
+
+# IPython's annotations do not allow for giving these a name.
+line_magic: Callable[[str], Callable[[_Method], _Method]] = cast(Any, magic.line_magic)
+cell_magic: Callable[[str], Callable[[_Method], _Method]] = cast(Any, magic.cell_magic)
+
+FOLLOW = Option("--follow", None, "Keep reading logs as they grow")
+LOG_FILTERS = (
+    Option("--since", "TIME", "Sessions active since then", prose=True),
+    Option("--until", "TIME", "Sessions begun before then", prose=True),
+    Option("--project", "NAME", "Sessions of this project", prose=True),
+)
+
+
+@magics_class
+class TaskMagics(Magics):
+    shell: Any
+    _chosen: Board | None = None
+
+    def current(self) -> Board:
+        """The notebook's board, without fixing the choice."""
+        return self._chosen or Board()
+
+    def _board(self, options: Mapping[str, Any]) -> Board:
+        """The notebook's board, or the one that a line's options name."""
+        if "board" in options:
+            return Board(self._location(options["board"]), plan=options.get("plan", "main"))
+        board = self._chosen = self.current()
+        plan = checked_name(options.get("plan", board.plan), "plan name")
+        return board if plan == board.plan else board_for(scope_of(board)._replace(plan=plan))
+
+    def _location(self, typed: str) -> str:
+        # A location is no task text, and nobody wants a folder called "$project".
+        if not typed.startswith(("$", "{")):
+            return typed
+        expanded: str = self.shell.var_expand(typed)
+        if expanded == typed:
+            raise Misuse(f"--board {typed} names no variable of this notebook.")
+        return expanded
+
+    def track(self, line: str) -> Work:
+        said = read(line, (BOARD, PLAN))
+        if not said.text.strip():
+            raise Misuse("The subject is empty. Usage: %%task SUBJECT")
+        scope = scope_of(self._board(said.options))._replace(via="magic")
+        return board_for(scope).track(said.text)
+
+    @line_magic("task")
+    @no_var_expand
+    def task_line(self, line: str) -> Board | None:
+        """Change or read the notebook's tasks: `%task VERB ...`, with the command line's verbs.
+
+        Text needs no quotes, and `$x` and `{x}` stay as they are. Options go before or after the
+        text. Enclose a whole text in quotes if a part of it reads as an option.
+        `%task` alone lists the verbs, and `%task VERB --help` explains one.
+
+        `%task use PLAN [--board LOCATION]` chooses the notebook's plan and board, and returns the
+        `Board`. Until then the magics work on `Board()`.
+
+        Examples::
+
+            %task add Load prices
+            %task add Why is Q3 $40 off? --owner ada --blocked-by 1
+            %task done Load prices 250 rows
+            %task launch Train model -- python train.py --epochs 5
+            %task list
+            board = %task use experiments
+        """
+        words = words_of(line)
+        name, others = command_first(words)
+        at = next((at for at, word in enumerate(others) if word != words[at]), len(others))
+        rest = " ".join([*words[:at], _after_words(line, words[: at + 1])])
+        with in_one_line():
+            if name == "use":
+                return self._use(rest)
+            if name in ("", "help", "-h", "--help"):
+                print(_help(rest.strip()))
+            elif name.endswith("?") and name.rstrip("?") in NAMED:
+                print(_help(name.rstrip("?")))
+            elif name not in NAMED:
+                raise Misuse(f"{unknown('verb', name, [*NAMED, 'use'])} %task lists the verbs.")
+            elif rest.strip() in ("-h", "--help"):
+                print(_help(name))
+            else:
+                verb = NAMED[name]
+                said = read(rest, (*verb.options, *COMMON), takes_command=verb.takes_command)
+                if text := perform(verb, said, self._board(said.options), "magic"):
+                    print(text)
+        return None
+
+    def _use(self, line: str) -> Board:
+        said = read(line, (BOARD, PLAN))
+        if said.text.startswith("-") or " --" in said.text:
+            raise Misuse(f"Cannot read {said.text!r}. Usage: %task use PLAN [--board LOCATION]")
+        self._chosen = self._board({**said.options, **({"plan": said.text} if said.text else {})})
+        return self._chosen
+
+    @cell_magic("task")
+    @no_var_expand
+    def task_cell(self, line: str, cell: str) -> None:
+        """Run a cell as a task: `%%task SUBJECT`.
+
+        The cell runs like any other. Its task is added if need be, and is in progress meanwhile.
+        It completes when the cell ends, fails with the cell's error, and pauses if you interrupt.
+        A last value that is a number or a string becomes the result. Running the cell again is a
+        new attempt at the same task. It takes `--plan` and `--board`.
+
+        Example::
+
+            %%task Add up the prices
+            total = sum([19.99, 5.00])
+            f"{total:.2f} in all"
+        """
+        # A cell never gets here; `run_cell_magic` does, as in a notebook exported to a script.
+        with in_one_line():
+            work = self.track(line)
+        with work:
+            self.shell.ex(self.shell.transform_cell(cell))
+
+    @line_magic("tasks")
+    @no_var_expand
+    def tasks_line(self, line: str) -> None:
+        """Show the live panel: `%tasks [VARIABLE] [--follow]`.
+
+        It shows the notebook's board, or the `Board`, `PlanTools` or `Logs` that you name.
+        `--follow` keeps reading logs as they grow. A terminal gets a table.
+
+        Examples::
+
+            %tasks
+            %tasks tools
+            %tasks logs.session("3f2a") --follow
+        """
+        with in_one_line():
+            said = read(line, (BOARD, PLAN, FOLLOW))
+            source = self._evaluate(said.text) if said.text else self._board(said.options)
+            display.show(source, follow="follow" in said.options)
+
+    def _evaluate(self, expression: str) -> object:
+        try:
+            return self.shell.ev(expression)
+        except (NameError, SyntaxError, AttributeError):
+            if expression.split()[0] in (*NAMED, "use"):
+                raise Misuse(f"Did you mean: %task {expression}") from None
+            raise Misuse(
+                f"{one_line(expression, 60)!r} is not a variable here. Give a Board, PlanTools or "
+                "Logs, or nothing for the notebook's board."
+            ) from None
+
+    @cell_magic("tasks")
+    @no_var_expand
+    def tasks_cell(self, line: str, cell: str) -> None:
+        """Add a task for each line: `%%tasks [--plan PLAN] [--board LOCATION]`.
+
+        Markdown bullets, numbers and checkboxes are understood, and headings are skipped. Text
+        that is indented under a list item is its description. Running the cell again adds only
+        what is new: tasks that were finished, renamed or deleted stay so.
+
+        Example::
+
+            %%tasks
+            - [x] Load prices
+            - [ ] Fit model
+                  Ridge first, then a tree
+            - [ ] Write it up
+        """
+        with in_one_line():
+            said = read(line, (BOARD, PLAN))
+            if said.text:
+                raise Misuse(
+                    "Tasks go on the lines under %%tasks; its own line takes only --plan and "
+                    "--board. To run code as a task, use %%task SUBJECT."
+                )
+            items = read_plan(cell)
+            if not items:
+                raise Misuse("The cell has no tasks. Put one on each line under %%tasks.")
+            added = add_listed(scope_of(self._board(said.options))._replace(via="magic"), items)
+        known = len({item.subject for item in items}) - len(added)
+        had = f" The plan already had {known:,} of these." if known else ""
+        print(f"Added {counted(len(added), 'task')}.{had}")
+
+    @line_magic("task_logs")
+    def task_logs(self, line: str) -> Logs:
+        """Read agent logs: `%task_logs [SOURCE] [--since TIME] [--until TIME] [--project NAME]`.
+
+        It returns `read_logs(...)`. SOURCE is a file, a folder or a glob; the default is Claude
+        Code's own folder. Unlike task text, it may hold `$variable`.
+
+        Examples::
+
+            logs = %task_logs --since 7d
+            logs = %task_logs ~/runs/*.jsonl
+        """
+        from nbtasks.logs.read import read_logs
+
+        with in_one_line():
+            said = read(line, LOG_FILTERS)
+            return read_logs(said.text or None, **said.options)
+
+
+def _after_words(line: str, words: list[str]) -> str:
+    for word in words:
+        line = line.lstrip().removeprefix(word)
+    return line
+
+
+def _help(name: str) -> str:
+    if name not in NAMED:
+        return (
+            f"%task VERB ...  (TASK is an id or a subject)\n{overview()}\n"
+            f"  {'use PLAN':<28}Choose the notebook's plan, and with --board its board\n"
+            "More: %task VERB --help, %tasks?, %%tasks?, %%task?, %task_logs?"
+        )
+    verb = NAMED[name]
+    options = [(f"  {o.flag} {o.value or ''}", o.help) for o in (*verb.options, *COMMON)]
+    head = [f"%task {verb.name} {verb.takes}".rstrip(), f"{verb.summary}."]
+    return "\n".join([*head, *columns(options), f"Example: %task {verb.name} {verb.example}"])

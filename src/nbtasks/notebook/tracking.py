@@ -1,0 +1,89 @@
+"""`%%task`: hold a task from the start of a plain cell to its end.
+
+Running the body from inside a magic would break top-level await, tracebacks and Run All. So the
+header becomes a comment, and the cell's own events open and close the work.
+"""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Callable
+from numbers import Number
+from typing import TYPE_CHECKING, Any
+
+from IPython.core.error import UsageError
+
+from nbtasks.core.text import one_line
+from nbtasks.notebook.messages import in_one_line
+from nbtasks.notebook.transformers import tracked_header
+
+if TYPE_CHECKING:
+    from IPython.core.interactiveshell import ExecutionInfo, ExecutionResult
+
+    from nbtasks.board.work import Work
+
+_LONGEST_RESULT = 2_000
+
+
+class _Refusal(ast.NodeTransformer):
+    """Stands in for a cell's code. An error in an event would be printed, and the cell run."""
+
+    def __init__(self, message: str) -> None:
+        self._source = f"raise __import__('IPython').core.error.UsageError({message!r})"
+
+    def visit_Module(self, node: ast.Module) -> ast.Module:
+        return ast.parse(self._source)
+
+
+class Tracker:
+    def __init__(self, shell: Any, track: Callable[[str], Work]) -> None:
+        self._shell, self._track = shell, track
+        # A stack, since `%%capture` and `%run` run cells inside a cell.
+        self._open: list[tuple[ExecutionInfo, Work | _Refusal]] = []
+        self._swallowed: BaseException | None = None
+
+    def before_cell(self, info: ExecutionInfo) -> None:
+        header = tracked_header(info.raw_cell or "")
+        if header is None:
+            return
+        self._swallowed = None
+        try:
+            with in_one_line():
+                self._open.append((info, self._track(header).__enter__()))
+        except (UsageError, KeyboardInterrupt) as error:
+            refusal = _Refusal(f"{str(error) or 'Interrupted.'} The cell was not run.")
+            self._open.append((info, refusal))
+            self._shell.ast_transformers.append(refusal)
+
+    def after_cell(self, result: ExecutionResult | None) -> None:
+        if not self._open:
+            return
+        info, held = self._open[-1]
+        # There is no result when a cell that awaits is cancelled before its code begins.
+        error = (
+            (result.error_before_exec or result.error_in_exec) if result else KeyboardInterrupt()
+        )
+        if result and result.info is not info:
+            # `%%capture` shows its body's error, and then reports success.
+            if "\n%%capture" in (info.raw_cell or ""):
+                self._swallowed = error
+            return
+        self._open.pop()
+        if isinstance(held, _Refusal):
+            self._shell.ast_transformers.remove(held)
+            return
+        error, self._swallowed = error or self._swallowed, None
+        if result and isinstance(result.result, str | Number):
+            held.result = one_line(str(result.result), _LONGEST_RESULT) or None
+        try:
+            with in_one_line():
+                held.__exit__(error and type(error), error, None)  # type: ignore[arg-type]
+        except UsageError as unsaved:
+            self._shell.show_usage_error(unsaved)
+            if result and result.success:
+                result.error_in_exec = unsaved  # Stops Run All.
+
+    def close(self) -> None:
+        """Pause what is open, as the end of its cell will not be seen."""
+        while self._open:
+            self.after_cell(None)
