@@ -1,6 +1,6 @@
 /** Numbers and times as short text, and the one rule for searching text. */
 
-const compact = new Intl.NumberFormat("en", { notation: "compact", maximumFractionDigits: 1 });
+const compact = new Intl.NumberFormat("en", { notation: "compact", maximumSignificantDigits: 3 });
 const whole = new Intl.NumberFormat("en", { maximumFractionDigits: 2 });
 const hours = { hour: "2-digit", minute: "2-digit", hourCycle: "h23" } as const;
 const toMinute = new Intl.DateTimeFormat("en", hours);

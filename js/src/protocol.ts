@@ -90,8 +90,8 @@ export interface BoardFrame {
   plan: string;
   plans: Plan[];
   page: Page;
-  /** Work in progress that the first page does not reach. */
-  running: Row[];
+  /** The first tasks in progress, if the board has more than one page. */
+  running: Row[] | null;
   pageSize: number;
   columnSize: number;
   writable: boolean;

@@ -85,7 +85,7 @@ def test_search_filters_and_plans(show, board, project):
     other.add("Copy prices")
     panel = show()
     panel.shows("Load prices", "Fit model", "Copy prices")
-    panel.button("Pending: 2").click()
+    panel.button("Pending 2").click()
     panel.shows("Fit model", "Copy prices")
     panel.search("first prices")
     panel.shows("Fit model")
@@ -102,7 +102,7 @@ def test_a_large_board_is_paged_and_keeps_running_work_in_sight(show, board):
     board.start("Step 240")
     panel = show()
     expect(panel.subjects).to_have_count(100)
-    expect(panel.root.locator(".nbt-elsewhere")).to_contain_text("Step 240")
+    panel.button("In progress: Step 240").wait_for()
     panel.button("Next page").click()
     expect(panel.subjects.first).to_have_text("Step 101")
     board.complete("Step 101")
@@ -114,6 +114,8 @@ def test_a_large_board_is_paged_and_keeps_running_work_in_sight(show, board):
     panel.button("List all 248").click()
     panel.search("249")
     panel.shows("Step 249")
+    panel.add("Wrap up")
+    panel.says("Added as task 251.")
 
 
 def test_an_update_takes_away_neither_focus_nor_scroll_nor_typed_text(lab, show, board):
@@ -133,16 +135,16 @@ def test_an_update_takes_away_neither_focus_nor_scroll_nor_typed_text(lab, show,
     expect(panel.button("Step 22")).to_be_focused()
 
     # The row that is being edited leaves the filter.
-    panel.button("Pending: 59").click()
+    panel.button("Pending 59").click()
     panel.act("Edit", "Step 2")
     lab.page.keyboard.type(" and a ha")
     board.complete("Step 2")
-    panel.button("Pending: 58").wait_for()
+    panel.button("Pending 58").wait_for()
     lab.page.keyboard.type("lf\n")
     expect(panel.box("Subject")).to_have_count(0)
     assert board["2"].subject == "Step 2 and a half"
 
-    panel.button("All: 60").click()
+    panel.button("All 60").click()
     panel.button("Board").click()
     panel.button("Step 3").focus()
     board.start("Step 3")

@@ -119,7 +119,11 @@ def serious_violations(page, selector):
         lacking("axe-core is not installed; run `npm ci` in js/")
     if not page.evaluate("!!window.axe"):
         page.evaluate(AXE.read_text(encoding="utf-8"))
-    found = page.evaluate("s => axe.run(s, {resultTypes: ['violations']})", selector)["violations"]
+    # JupyterLab's body has no height, from which axe concludes that no text is on screen.
+    page.evaluate("document.body.style.minHeight = '100vh'")
+    results = page.evaluate("s => axe.run(s, {resultTypes: ['violations']})", selector)
+    assert "color-contrast" in [rule["id"] for rule in results["passes"]], "axe saw no text"
+    found = results["violations"]
     return [
         (rule["id"], node["html"][:120], node["failureSummary"])
         for rule in found
@@ -212,22 +216,29 @@ class Notebook:
             "?.kernel; return k?.status === 'idle' && k.connectionStatus === 'connected'; }"
         )
 
-    def run(self, index, wait=True):
-        """Run a cell. It does not raise if the cell does, nor wait for a widget to draw."""
+    def select(self, index):
         self.page.evaluate(
             f"i => {{ const c = {_NOTEBOOK}.content; c.deselectAll(); c.activeCellIndex = i; }}",
             index,
         )
+
+    def run(self, index, wait=True):
+        """Run a cell. It does not raise if the cell does, nor wait for a widget to draw."""
+        self.select(index)
         self.command("notebook:run-cell", wait=wait)
 
-    def add(self, code, wait=True):
-        """Append a cell and run it. Returns its index."""
-        index = self.page.evaluate(
+    def append(self, code):
+        """Add a cell at the end. Returns its index."""
+        return self.page.evaluate(
             f"source => {{ const shared = {_NOTEBOOK}.content.model.sharedModel;"
             " shared.addCell({cell_type: 'code', source, metadata: {trusted: true}});"
             " return shared.cells.length - 1; }",
             code,
         )
+
+    def add(self, code, wait=True):
+        """Append a cell and run it. Returns its index."""
+        index = self.append(code)
         self.run(index, wait)
         return index
 

@@ -33,6 +33,21 @@ def statuses(board):
     return {task.subject: task.status for task in board}
 
 
+def hook_events(session, subject, description, task_id="1"):
+    """The creation of one task, as hooks report it."""
+    call = {
+        "session_id": session,
+        "tool_name": "TaskCreate",
+        "tool_use_id": f"call-{task_id}",
+        "tool_input": {"subject": subject, "description": description},
+    }
+    result = {"tool_response": {"task": {"id": task_id, "subject": subject}}}
+    return [
+        {**call, "hook_event_name": "PreToolUse"},
+        {**call, "hook_event_name": "PostToolUse", **result},
+    ]
+
+
 class Panel:
     def __init__(self, within, index=0):
         self.root = within.locator(".nbt").nth(index)

@@ -6,13 +6,12 @@ import { Empty } from "../parts/Banner";
 import { byColumn } from "../parts/Columns";
 import { Footer, Pager, type Shortcuts } from "../parts/Footer";
 import { Rows } from "../parts/Rows";
-import { StatusMark, stateOf } from "../parts/StatusMark";
+import { StatusIcon, stateOf } from "../parts/StatusMark";
 import { Choice, Filters, Progress, Search, totalOf, Views } from "../parts/Toolbar";
 import type { BoardFrame, Page, Query, Row } from "../protocol";
 import { actionsFor, change, DELETE } from "./actions";
 import { Messages } from "./Messages";
 import { countsOf, EVERYTHING, isPushed, pageOf } from "./query";
-import { Elapsed, TaskProgress } from "./Summary";
 import { Steer, useCommands } from "./steering";
 import { TaskColumns } from "./TaskColumns";
 import { TaskDetail } from "./TaskDetail";
@@ -20,6 +19,7 @@ import { type Editing, TaskList } from "./TaskList";
 import { TaskTimeline } from "./TaskTimeline";
 import { AddBox } from "./TextEntry";
 
+const ROWS_IN_SIGHT = 10;
 const SHORTCUTS: Shortcuts = [
   ["Alt ↑ ↓", "reorder"],
   ["E", "edit"],
@@ -57,13 +57,17 @@ export function BoardPanel({ frame }: { frame: BoardFrame }) {
   const { selected } = connection.selection;
   const several = frame.plans.length > 1;
   const addTo = query.plan ?? frame.plan;
-  const offPage = [...frame.page.rows, ...frame.running].filter(
-    (row) =>
-      row.status === "in_progress" &&
-      (query.plan ?? row.plan) === row.plan &&
-      page.total > rows.length &&
-      !rows.some(({ id }) => id === row.id),
+  const running = (frame.running ?? frame.page.rows).filter(
+    (row) => stateOf(row) === "in_progress" && (query.plan ?? row.plan) === row.plan,
   );
+
+  async function add(text: string) {
+    const outcome = await steering.run({ type: "add", plan: addTo, text });
+    const outOfSight = query.status || query.search || page.total >= frame.pageSize;
+    if (outcome?.existed) steering.tell(`The plan already has this as task ${outcome.task}.`);
+    else if (outcome && outOfSight) steering.tell(`Added as task ${outcome.task}.`);
+    return outcome;
+  }
 
   function onKeyDown(event: KeyboardEvent) {
     if (!frame.writable || isTyping(event) || event.repeat) return;
@@ -111,6 +115,7 @@ export function BoardPanel({ frame }: { frame: BoardFrame }) {
           <strong class="nbt-name">{frame.plan === "main" ? "Tasks" : frame.plan}</strong>
         )}
         <Progress counts={counts} />
+        {totalOf(counts) > ROWS_IN_SIGHT && running[0] && <Now row={running[0]} />}
         <Views view={query.view} onChange={(view) => refine({ view })} />
       </div>
       <div class="nbt-toolbar">
@@ -134,15 +139,12 @@ export function BoardPanel({ frame }: { frame: BoardFrame }) {
               />
             )}
           </Rows>
-          {offPage.slice(0, 3).map((row) => (
-            <Elsewhere key={row.id} row={row} />
-          ))}
           {frame.writable && (
             <AddBox
               icon="add"
               label="Add a task"
               hint={several ? `Add a task to ${addTo}` : undefined}
-              onAdd={(text) => steering.run({ type: "add", plan: addTo, text })}
+              onAdd={add}
             />
           )}
         </div>
@@ -188,20 +190,14 @@ function Nothing(props: { filtered: boolean; writable: boolean; onClear(): void 
   );
 }
 
-/** Running work stays in sight when it is on another page. */
-function Elsewhere({ row }: { row: Row }) {
+/** In a long plan, running work stays in sight wherever the list is scrolled to. */
+function Now({ row }: { row: Row }) {
   const connection = useConnection();
+  const open = () => connection.select({ selected: row.id });
   return (
-    <button
-      type="button"
-      class="nbt-elsewhere"
-      onClick={() => connection.select({ selected: row.id })}
-    >
-      <StatusMark state={stateOf(row)} />
-      <span class="nbt-id">{row.id}</span>
+    <button type="button" class="nbt-now" aria-label={`In progress: ${row.subject}`} onClick={open}>
+      <StatusIcon state="in_progress" />
       <span class="nbt-clip">{row.subject}</span>
-      <TaskProgress row={row} />
-      <Elapsed row={row} />
     </button>
   );
 }

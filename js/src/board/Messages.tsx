@@ -28,8 +28,8 @@ export function Messages({ location }: { location: string | null }) {
       </Disconnected>
       {late.length > 0 && !lost && (
         <Banner tone="paused">
-          <strong>Waiting for the kernel.</strong> Your change will be made when the running cells
-          end.{byTerminal}
+          <strong>Waiting for the kernel.</strong> Your change has not been made yet: it is behind
+          any running cells.{byTerminal || " Interrupt them to make it now."}
         </Banner>
       )}
       <div role="status">

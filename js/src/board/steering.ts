@@ -23,6 +23,7 @@ export interface Steering {
   /** Resolves when Python has answered: to nothing, if it refused. */
   run(command: Command, subject?: string): Promise<Outcome | undefined>;
   undo(): void;
+  tell(text: string): void;
   dismiss(): void;
 }
 
@@ -53,8 +54,6 @@ export function useCommands(writable: boolean): Steering {
         setUndoable((all) => [...all, { undo, subject }]);
       } else if (command.type === "undelete") {
         setUndoable((all) => all.filter(({ undo }) => !concerns(undo, command.task)));
-      } else if (outcome.existed) {
-        setNotice({ text: `The plan already has this as task ${outcome.task}.` });
       }
       return outcome;
     } catch (error) {
@@ -71,7 +70,8 @@ export function useCommands(writable: boolean): Steering {
   }
 
   const dismiss = () => (notice ? setNotice(null) : setUndoable([]));
-  return { writable, sent, notice, undoable, run, undo, dismiss };
+  const tell = (text: string) => setNotice({ text });
+  return { writable, sent, notice, undoable, run, undo, tell, dismiss };
 }
 
 export const concerns = (command: Command, id: string) => "task" in command && command.task === id;

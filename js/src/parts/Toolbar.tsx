@@ -57,13 +57,11 @@ export function Filters({ counts, status, onChange }: FilterProps) {
       key={word}
       type="button"
       aria-pressed={value === status}
-      aria-label={`${word}: ${count(n)}`}
       title={word}
       onClick={() => onChange(value === status ? null : value)}
     >
       {value && <StatusIcon state={value} />}
-      <span class={value ? "nbt-wide" : undefined}>{word}</span>
-      <b>{count(n)}</b>
+      <span class={value ? "nbt-wide" : undefined}>{word}</span> <b>{count(n)}</b>
     </button>
   );
   return (

@@ -2,9 +2,9 @@ import { useState } from "preact/hooks";
 import { clock, count, duration } from "../format";
 import { Facts, Pane, Part } from "../parts/Pane";
 import { WORDS } from "../parts/StatusMark";
-import type { Call } from "../protocol";
+import type { Call, Change } from "../protocol";
 import { upTo } from "../timeline/changes";
-import { asEntry, type Context, Mark } from "./EntryViews";
+import { asEntry, type Context, Mark, toneOf } from "./EntryViews";
 import type { Share } from "./entries";
 import { costOf, tokensOf } from "./spend";
 
@@ -36,20 +36,27 @@ export function EntryDetail({ share, at, by, agents }: Context & { share: Share 
       {unit?.description && <div class="nbt-field">{unit.description}</div>}
       {at === null && unit?.result && <pre>{unit.result}</pre>}
       {at === null &&
-        unit?.findings?.map(({ name, text, call }) => {
+        unit?.findings?.map((finding) => {
+          const { name, text, call } = finding;
           const shown = calls.find(({ id }) => id === call);
           return (
-            <div key={name} class="nbt-finding" data-state="paused">
+            <div key={name} class="nbt-finding" data-state={toneOf([finding])}>
               {text}
               {shown && <Calls calls={[shown]} agents={agents} />}
             </div>
           );
         })}
-      {!unit && by === "task" && <Facts facts={phases} />}
+      {share.units?.map(({ key, subject, findings }) => (
+        <div key={key} class="nbt-finding" data-state="pending">
+          <b>{subject}</b>
+          {at === null && findings?.map(({ text }) => text).join(" ")}
+        </div>
+      ))}
       <Facts
         facts={[
           ["Owner", unit?.owner],
           ["Blocked by", unit?.blockedBy?.join(", ")],
+          ...(!unit && by === "task" ? phases : []),
           ["Cost", costOf(replies)],
           ["Without cache reads", costOf(replies, false)],
           ["Input tokens", tokens(0)],
@@ -75,7 +82,7 @@ export function EntryDetail({ share, at, by, agents }: Context & { share: Share 
               <li key={index}>
                 <time>{change.at && clock(change.at)}</time>
                 <span>
-                  {change.state === all[index - 1]?.state ? "Renamed" : WORDS[change.state]}{" "}
+                  {wordFor(change, all[index - 1])}{" "}
                   <span class="nbt-muted">{change.actor && `by ${change.actor}`}</span>
                 </span>
               </li>
@@ -85,6 +92,12 @@ export function EntryDetail({ share, at, by, agents }: Context & { share: Share 
       )}
     </Pane>
   );
+}
+
+function wordFor({ state }: Change, previous?: Change): string {
+  if (state === previous?.state) return "Renamed";
+  if (state === "pending") return previous ? "Reopened" : "Added";
+  return state === "in_progress" ? "Started" : WORDS[state];
 }
 
 function Calls({ calls, agents }: { calls: Call[]; agents: string[] }) {

@@ -5,6 +5,7 @@ import { Icon } from "../parts/Icon";
 import { Remark } from "../parts/Remark";
 import { Handle, Item } from "../parts/Rows";
 import { StatusMark } from "../parts/StatusMark";
+import type { Finding } from "../protocol";
 import { lengthOf, type Span } from "../timeline/changes";
 import type { Scale } from "../timeline/scale";
 import { Track } from "../timeline/Track";
@@ -35,12 +36,17 @@ export function Mark({ share, by }: { share: Share; by: Grouping }) {
   return <StatusMark state={entry.state} />;
 }
 
+// The other findings are common in healthy sessions, and should not look like warnings.
+const NOTABLE = ["done_after_failing_test", "done_with_job_running"];
+export const toneOf = (findings: Finding[]) =>
+  findings.some(({ name }) => NOTABLE.includes(name)) ? "paused" : "pending";
+
 /** Findings are drawn from the whole log, so they would give away the future of a replay. */
 function Findings({ entry, at }: { entry?: Entry; at: number | null }) {
-  const names = at === null && entry?.unit.findings?.map(({ name }) => name.replaceAll("_", " "));
-  return names ? (
-    <Remark icon="flag" tone="paused">
-      {names.join(", ")}
+  const findings = at === null && entry?.unit.findings;
+  return findings ? (
+    <Remark icon="flag" tone={toneOf(findings)}>
+      {findings.map(({ name }) => name.replaceAll("_", " ")).join(", ")}
     </Remark>
   ) : null;
 }

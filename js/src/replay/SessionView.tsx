@@ -16,6 +16,9 @@ import { costOf, tokensOf } from "./spend";
 
 const PAGE = 100;
 
+const withCode = (text: string) =>
+  text.split("`").map((part, index) => (index % 2 ? <code key={index}>{part}</code> : part));
+
 export function SessionView({ session, onBack }: { session: Session; onBack?(): void }) {
   const { selected } = useConnection().selection;
   const scale = useMemo(() => sessionScale(session), [session]);
@@ -79,7 +82,7 @@ export function SessionView({ session, onBack }: { session: Session; onBack?(): 
             onChange={(status) => refine({ status })}
           />
         )}
-        {!hasTasks && <span class="nbt-muted nbt-why">{session.whyNoTasks}</span>}
+        {!hasTasks && <span class="nbt-muted nbt-why">{withCode(session.whyNoTasks)}</span>}
         {hasTasks && session.promptUnits.length > 0 && (
           <Choice
             label="Group by"

@@ -1,4 +1,5 @@
 /** A session as it stood at one moment, with its work divided among tasks or prompts. */
+import { plural } from "../format";
 import type { Call, Reply, Session, State, Status, Unit, Work } from "../protocol";
 import { type Span, spansOf, standing, timesOf, upTo } from "../timeline/changes";
 import { type Interval, type Scale, scaleOf } from "../timeline/scale";
@@ -10,6 +11,8 @@ export interface Share {
   subject: string;
   calls: Call[];
   replies: Reply[];
+  /** The tasks behind a share that stands for several. */
+  units?: Unit[];
 }
 
 export interface Entry extends Share {
@@ -29,14 +32,17 @@ export interface Standing {
 export function standingOf(session: Session, by: Grouping, at: number | null): Standing {
   const share = (key: string, subject: string): Share => ({ key, subject, calls: [], replies: [] });
   const outside = share(":outside", `Outside any ${by}`);
-  const deleted = share(":deleted", "Deleted tasks");
+  const deleted = { ...share(":deleted", ""), units: [] as Unit[] };
   const entries: Entry[] = [];
 
   const homes = (by === "task" ? session.taskUnits : session.promptUnits).map((unit): Share => {
     const changes = upTo(unit.changes, at);
     const then = standing(changes);
     if (!then) return outside;
-    if (then.state === "deleted") return deleted;
+    if (then.state === "deleted") {
+      deleted.units.push(unit);
+      return deleted;
+    }
     const entry: Entry = {
       ...share(unit.key, (at !== null && then.subject) || unit.subject),
       unit,
@@ -55,10 +61,9 @@ export function standingOf(session: Session, by: Grouping, at: number | null): S
   for (const call of whole.calls) (homes[call[by] ?? -1] ?? outside).calls.push(call);
   for (const reply of whole.replies) (homes[reply[by] ?? -1] ?? outside).replies.push(reply);
 
-  const used = (some: Share) => some.calls.length + some.replies.length > 0;
-  const rest = [deleted, outside].filter(
-    (some) => used(some) || (some === outside && by === "task"),
-  );
+  deleted.subject = plural(deleted.units.length, "deleted task");
+  const rest: Share[] = deleted.units.length ? [deleted] : [];
+  if (by === "task" || outside.calls.length || outside.replies.length) rest.push(outside);
   return { entries, rest, whole };
 }
 

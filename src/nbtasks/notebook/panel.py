@@ -124,7 +124,8 @@ class TaskPanel(anywidget.AnyWidget):
 
     def _after_cell(self, _: object) -> None:
         # A notebook that is run and saved in one go must not end on an earlier state.
-        self._take(self._responder.frame())
+        if self._shown["kind"] != "logs":  # Rereading those could hold up every cell.
+            self._take(self._responder.frame())
         self._snapshot.refresh(self._shown)
 
 

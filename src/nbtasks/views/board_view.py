@@ -51,9 +51,10 @@ class BoardView:
     def frame(self) -> Json:
         plans = self._plans()
         page = self._page(plans, _LISTED, "", 0)
-        running: list[Record] = []
+        running = None
         if page["total"] > PAGE_SIZE:
-            running, _ = self._find(plans, [Status.IN_PROGRESS], "", 0, _SHOWN_RUNNING)
+            records, _ = self._find(plans, [Status.IN_PROGRESS], "", 0, _SHOWN_RUNNING)
+            running = rows_of(self._feed, records)
         return {
             "kind": "board",
             "label": line(self._feed.notice() or self._label, 400),
@@ -61,7 +62,7 @@ class BoardView:
             "plan": self._plan,
             "plans": [{"name": p.name, "counts": p.counts, "mirrored": p.mirrored} for p in plans],
             "page": page,
-            "running": rows_of(self._feed, running),
+            "running": running,
             "pageSize": PAGE_SIZE,
             "columnSize": _COLUMN_SIZE,
             "writable": bool(self.commands),

@@ -55,12 +55,15 @@ class LogsView:
 
     def frame(self) -> Json:
         with self._lock:
+            began = time.monotonic()
             page = self._page("", 0)
+            only = self._session(page["rows"][0]["id"]) if page["total"] == 1 else None
+            self._next_look += (time.monotonic() - began) * _REST_PER_SECOND
             return {
                 "kind": "logs",
                 "page": page,
                 "pageSize": _PAGE_SIZE,
-                "only": self._session(page["rows"][0]["id"]) if page["total"] == 1 else None,
+                "only": only,
                 "following": self.live,
                 "problems": len(self._logs.problems),
             }

@@ -1,0 +1,208 @@
+"""Logs in the panel, the report and the dashboard."""
+
+import json
+import shutil
+import sys
+from pathlib import Path
+
+import pytest
+
+from nbtasks import NbtasksError, read_logs
+from nbtasks.samples import write_logs
+from nbtasks.views.report import write_report
+from tests.support.browser import (
+    bare_environment,
+    free_port,
+    new_page,
+    serious_violations,
+    serving,
+)
+from tests.support.needs import need_module
+from tests.support.panel import HOSTILE, HOSTILE_AS_SHOWN, Panel, add_all, expect, hook_events
+
+pytestmark = pytest.mark.browser
+
+RUN_A = "Sample: discount codes, run A"
+MODEL, CART, CHECKOUT = (
+    "Add the discount code model",
+    "Apply discounts to the cart total",
+    "Validate codes at checkout",
+)
+
+
+@pytest.fixture(scope="module")
+def samples(tmp_path_factory):
+    return write_logs(tmp_path_factory.mktemp("samples"))
+
+
+@pytest.fixture
+def report(browser, project):
+    """Write a report and open it. It may make no request and log no error."""
+    trouble = []
+    with new_page(browser, offline=True) as page:
+        page.on("request", lambda r: r.url.endswith("report.html") or trouble.append(r.url))
+        page.on("console", lambda message: trouble.append(message.text))
+        page.on("pageerror", lambda error: trouble.append(error.message))
+
+        def run(source):
+            write_report(source, project / "report.html")
+            page.goto((project / "report.html").as_uri())
+            return Panel(page)
+
+        yield run
+    assert trouble == []
+
+
+def test_a_selected_task_shows_its_calls_and_reaches_the_next_cell(lab, show, samples):
+    panel = show(f"import nbtasks; panel = TaskPanel(nbtasks.read_logs({str(samples)!r})); panel")
+    panel.search("validate run a")
+    panel.button(RUN_A).click()
+    panel.button(CART).click()
+    expect(panel.details).to_contain_text("pytest")
+    expect(panel.box("Add a task")).to_have_count(0)
+    printed = lab.value("print(panel.session[:8], panel.selected, *panel.selection.subject)")
+    assert printed == f"sample-a 2 {CART}"
+
+    panel.root.get_by_role("combobox", name="Group by").select_option("prompt")
+    first = panel.subjects.first
+    first.click()
+    assert lab.value("print(*panel.selection.text)") == first.inner_text()
+    panel.button("All sessions").click()
+    expect(panel.root.get_by_role("searchbox")).to_have_value("validate run a")
+    assert lab.value("len(panel.selection)") == "0"
+
+
+def test_follow_tails_a_session_that_is_still_running(show, samples, project):
+    sessions = read_logs(samples).sessions.set_index("title")
+    lines = Path(sessions.loc[RUN_A, "path"]).read_bytes()
+    (project / "logs").mkdir()
+    growing = project / "logs" / Path(sessions.loc[RUN_A, "path"]).name
+    cut = lines.index(b"Write tests for code")  # In the middle of a line.
+    growing.write_bytes(lines[:cut])
+    panel = show("import nbtasks; TaskPanel(nbtasks.read_logs('logs'), follow=True)")
+    panel.has_status(CHECKOUT, "In progress")
+    with growing.open("ab") as file:
+        file.write(lines[cut:])
+    panel.has_status(CHECKOUT, "Completed")
+    shutil.copy(sessions.loc["Sample: a flaky test", "path"], project / "logs")
+    panel.button("All sessions").click()
+    panel.shows("Sample: a flaky test", RUN_A)
+
+
+def test_the_figures_are_those_of_the_frames(report, samples):
+    logs = read_logs(samples).session("sample-a")
+    panel = report(logs)
+    for task in logs.tasks[logs.tasks.n_tool_calls > 0].itertuples():
+        panel.button(task.subject).click()
+        for text in (
+            f"Cost${task.cost_usd:.2f}",
+            f"Cache reads{task.cache_read_tokens:,}",
+            f"Tool calls ({task.n_tool_calls})",
+            *task.files,
+        ):
+            expect(panel.details).to_contain_text(text)
+        assert panel.details.locator(".nbt-part em").count() == task.n_tool_errors
+    outside = logs.usage[logs.usage.task_id.isna()].cost_usd.sum()
+    expect(panel.row("Outside any task")).to_contain_text(f"${outside:.2f}")
+    panel.says(f"tokens · ${logs.sessions.cost_usd[0]:.2f}")
+    expect(panel.row(CART)).to_contain_text("done after failing test")
+    assert "4 errors" in panel.row(CART).get_by_role("img").get_attribute("aria-label")
+    expect(panel.row(CHECKOUT).locator(".nbt-sublane")).to_contain_text("Write tests for code")
+
+
+def test_the_scrubber_shows_the_list_as_it_stood(report, samples):
+    logs = read_logs(samples).session("sample-a")
+    panel = report(logs)
+    slider = panel.root.get_by_role("slider")
+    slider.press("Home")
+    panel.shows("Outside any task")
+    events = logs.events
+    moments = events.timestamp[events.status.astype(str) != events.previous_status.astype(str)]
+    assert moments.nunique() > 10
+    for moment in moments.unique():
+        slider.press("ArrowRight")
+        then = logs.as_of(moment).tasks
+        rows = panel.root.locator(".nbt-item:not([data-status=outside])")
+        expect(rows.locator("[data-handle]")).to_have_text(list(then.subject))
+        words = [status.replace("_", " ").capitalize() for status in then.status]
+        expect(rows.locator(".nbt-status")).to_have_text(words)
+    slider.press("Home")
+    panel.button("Replay").click()
+    panel.button(MODEL).wait_for()
+
+
+def test_a_session_with_no_tasks_has_a_bar_per_prompt_and_says_why(report, samples):
+    logs = read_logs(samples).session("sample-prompts")
+    panel = report(logs)
+    panel.shows(*logs.prompts.text)
+    panel.says("CLAUDE_CODE_ENABLE_TODO_TOOLS=1")
+    expect(panel.root.locator(".nbt-track i")).to_have_count(len(logs.prompts))
+
+
+@pytest.mark.parametrize("scheme", ["light", "dark"])
+def test_the_replay_is_accessible_and_fits(report, samples, scheme):
+    panel = report(read_logs(samples))
+    panel.page.emulate_media(color_scheme=scheme)
+    for name in ("Shortcuts", RUN_A, CART, "List", "Board"):
+        panel.button(name).click()
+        for width in (400, 1100):
+            assert panel.fits(width), (name, width)
+        assert serious_violations(panel.page, "body") == [], name
+
+
+def test_text_in_a_log_with_no_times_stays_text(report):
+    panel = report(read_logs(hook_events(HOSTILE, HOSTILE, HOSTILE)))
+    panel.button(HOSTILE_AS_SHOWN).click()
+    expect(panel.details).to_contain_text(HOSTILE_AS_SHOWN)
+    for view in ("Board", "List", "Timeline"):
+        panel.button(view).click()
+        assert panel.is_inert()
+        assert panel.fits(400)
+    panel.says("This log records no times")
+
+
+def test_a_report_of_a_board_is_interactive_and_inert(report, board):
+    add_all(board, *(f"Step {n}" for n in range(120)))
+    board.fail(board.add(HOSTILE), HOSTILE)
+    panel = report(board)
+    panel.button("Next page").click()
+    panel.button(HOSTILE_AS_SHOWN).click()
+    expect(panel.details).to_contain_text("Added by agent")
+    panel.search("step 119")
+    panel.shows("Step 118", "Step 119")
+    assert panel.is_inert()
+    assert panel.root.get_by_role("textbox").count() == 0
+
+
+def test_a_report_that_cannot_be_written_says_why(board, project):
+    (project / "taken.html").mkdir()
+    for path in ("missing/report.html", "taken.html"):
+        with pytest.raises(NbtasksError, match=f"Cannot write {path}"):
+            write_report(board, path)
+    assert sorted(path.name for path in project.iterdir()) == [".git", "taken.html"]
+
+
+def test_the_dashboard_is_live_and_outlasts_its_server(browser, project, home):
+    need_module("uvicorn")
+    log = project / "events.jsonl"
+
+    def append(subject, task_id):
+        with log.open("a") as file:
+            events = hook_events("run-1", subject, "", task_id)
+            file.writelines(json.dumps(event) + "\n" for event in events)
+
+    append("Load", "1")
+    port = free_port()
+    url = f"http://127.0.0.1:{port}"
+    command = [sys.executable, "-m", "nbtasks", "serve", str(log), f"--port={port}"]
+    with new_page(browser) as page:
+        with serving(command, url, project, bare_environment(home)):
+            page.goto(url)
+            panel = Panel(page)
+            append("Fit", "2")
+            panel.shows("Load", "Fit", "Outside any task")
+        panel.says("Start nbtasks serve again")
+        append("Plot", "3")
+        with serving(command, url, project, bare_environment(home)):
+            panel.shows("Load", "Fit", "Plot", "Outside any task")
+            expect(panel.root.get_by_role("alert")).to_have_count(0)
