@@ -10,7 +10,7 @@ import warnings
 from nbtasks import __version__
 from nbtasks.cli.commands import help_text, load
 from nbtasks.core.errors import NbtasksError, NbtasksWarning
-from nbtasks.verbs.spec import Misuse, command_first
+from nbtasks.verbs.spec import Misuse, command_place
 from nbtasks.verbs.terminal import plain_warnings, say
 
 _BROKEN_PIPE = 141
@@ -44,7 +44,8 @@ def _run(arguments: list[str]) -> int:
         return 0
     if arguments[:1] == ["help"]:
         arguments = [*arguments[1:2], "--help"]
-    name, rest = command_first(arguments)
+    at = command_place(arguments)
+    name, rest = "".join(arguments[at : at + 1]), arguments[:at] + arguments[at + 1 :]
     if name in ("", "-h", "--help"):
         print(help_text())
         return 0

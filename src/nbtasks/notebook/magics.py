@@ -17,7 +17,7 @@ from nbtasks.notebook.line import read, words_of
 from nbtasks.notebook.messages import in_one_line
 from nbtasks.notebook.plan_list import read_plan
 from nbtasks.verbs.perform import perform
-from nbtasks.verbs.spec import BOARD, COMMON, PLAN, Misuse, Option, command_first, unknown
+from nbtasks.verbs.spec import BOARD, COMMON, PLAN, Misuse, Option, command_place, unknown
 from nbtasks.verbs.table import NAMED, overview
 from nbtasks.verbs.terminal import columns, counted
 
@@ -93,11 +93,8 @@ class TaskMagics(Magics):
             %task list
             board = %task use experiments
         """
-        words = words_of(line)
-        name, others = command_first(words)
-        at = next((at for at, word in enumerate(others) if word != words[at]), len(others))
-        rest = " ".join([*words[:at], _after_words(line, words[: at + 1])])
         with in_one_line():
+            name, rest = _verb_first(line)
             if name == "use":
                 return self._use(rest)
             if name in ("", "help", "-h", "--help"):
@@ -225,10 +222,13 @@ class TaskMagics(Magics):
             return read_logs(said.text or None, **said.options)
 
 
-def _after_words(line: str, words: list[str]) -> str:
-    for word in words:
+def _verb_first(line: str) -> tuple[str, str]:
+    """The verb, and the rest of the line as it was typed."""
+    words = words_of(line)
+    at = command_place(words)
+    for word in words[: at + 1]:
         line = line.lstrip().removeprefix(word)
-    return line
+    return "".join(words[at : at + 1]), " ".join([*words[:at], line])
 
 
 def _help(name: str) -> str:

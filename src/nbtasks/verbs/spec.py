@@ -77,13 +77,15 @@ class Verb(NamedTuple):
         return self.takes.endswith("COMMAND")
 
 
-def command_first(arguments: list[str]) -> tuple[str, list[str]]:
-    """The command's name and its arguments, with any common options from before it."""
+def command_place(arguments: list[str]) -> int:
+    """Where the command's name is: common options may come before it."""
     takes_value = {option.flag: option.value is not None for option in COMMON}
     at = 0
     while at < len(arguments) and arguments[at].partition("=")[0] in takes_value:
         at += 1 + takes_value.get(arguments[at], False)
-    return "".join(arguments[at : at + 1]), arguments[:at] + arguments[at + 1 :]
+    if at > len(arguments):
+        raise Misuse(f"{arguments[-1]} needs a value.")
+    return at
 
 
 # What people bring from other trackers.

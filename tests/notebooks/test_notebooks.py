@@ -1,0 +1,69 @@
+from pathlib import Path
+
+import pytest
+
+from nbtasks import Board
+from tests.support.kernel import Kernel
+from tests.support.needs import need_module
+from tests.support.processes import wait_for
+
+FOLDER = Path(__file__).parents[2] / "notebooks"
+NAMES = sorted(path.stem for path in FOLDER.glob("*.ipynb"))
+HURRY = "import time; time.sleep = lambda seconds, sleep=time.sleep: sleep(min(seconds, 0.05))"
+
+
+def code_cells(name):
+    nbformat = need_module("nbformat")
+    notebook = nbformat.read(FOLDER / f"{name}.ipynb", 4)
+    nbformat.validate(notebook)
+    return [cell for cell in notebook.cells if cell.cell_type == "code"]
+
+
+def run_twice(name, folder):
+    """Run All, in one kernel twice. Returns what the cells gave the second time."""
+    sources = [cell.source for cell in code_cells(name)]
+    if "matplotlib" in "".join(sources):
+        need_module("matplotlib")
+    with Kernel(folder) as kernel:
+        kernel.run(HURRY)
+        for _ in range(2):
+            outcomes = kernel.run_all(*sources)
+            for source, ran in zip(sources, outcomes, strict=True):
+                assert ran.status == "ok", (source, ran)
+                assert "Warning" not in ran.stderr, (source, ran)
+    return outcomes
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_it_is_stored_without_outputs(name):
+    cells = code_cells(name)
+    assert [(cell.outputs, cell.execution_count) for cell in cells] == [([], None)] * len(cells)
+
+
+@pytest.mark.parametrize("name", [name for name in NAMES if name not in ("tour", "analysis")])
+def test_it_runs_twice(name, project):
+    assert run_twice(name, project)
+
+
+def test_the_tour(project):
+    folder = project / "notebooks"
+    folder.mkdir()
+    printed = "".join(ran.stdout for ran in run_twice("tour", folder))
+    board = Board(folder)
+    wait_for(lambda: board["Export the clean prices"].status == "completed")
+    assert "interrupted  Backtest the model" in printed
+    assert "# Active Tasks" in printed
+    assert [task.subject for task in board if task.status != "completed"] == [
+        "Fetch exchange rates",
+        "Why is Q3's total $40 off?",
+    ]
+    assert len(board) == 9
+    assert sorted(path.name for path in project.iterdir()) == [".git", "notebooks"]
+
+
+def test_the_analysis(project):
+    outcomes = run_twice("analysis", project)
+    assert sum("image/png" in shown for ran in outcomes for shown in ran.displays) == 4
+    tables = "".join(ran.value or "" for ran in outcomes)
+    for answer in ("done_after_failing_test", "dropped", "reopened", "only_b", "test_month_end"):
+        assert answer in tables
