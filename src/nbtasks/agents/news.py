@@ -30,20 +30,20 @@ def quote(text: str, width: int = 600) -> str:
     return json.dumps(one_line(text, width), ensure_ascii=False)
 
 
-def describe(store: Store, events: Iterable[Event], name: Namer, room: int) -> str:
-    """A line for each task, in at most about `room` characters. Empty if there is no news."""
+def describe(store: Store, events: Iterable[Event], untold: int, name: Namer, room: int) -> str:
+    """A line for each task while there is `room`, then a count. Empty if there is no news."""
     by_task: dict[str, list[Event]] = {}
     for event in events:
         by_task.setdefault(event.task_id, []).append(event)
     lines: list[str] = []
-    for place, changes in enumerate(by_task.values()):
-        line = _line(store, changes, name)
-        room -= len(line) + 1
+    for line in filter(None, (_line(store, changes, name) for changes in by_task.values())):
+        room -= len(line.encode("utf-16")) // 2  # As JavaScript counts.
         if room < 0:
-            lines.append(f"- and {len(by_task) - place} more tasks: list the tasks to see them")
-            break
-        if line:
+            untold += 1
+        else:
             lines.append(line)
+    if untold:
+        lines.append(f"- and changes to {untold} more: list all tasks to see them")
     return "\n".join([HEADING, *lines]) if lines else ""
 
 

@@ -178,8 +178,10 @@ class TeamTools:
 
     def _news(self) -> str:
         def query(store: Store) -> tuple[str, int]:
-            events = steering_since(store, self._told, [self._scope.plan])
-            text = news.describe(store, events, lambda t: news.quote(t.subject), _ROOM_FOR_NEWS)
+            events, untold = steering_since(store, self._told, [self._scope.plan])
+            text = news.describe(
+                store, events, untold, lambda t: news.quote(t.subject), _ROOM_FOR_NEWS
+            )
             return text, read_head(store)["seq"]
 
         with self._telling:

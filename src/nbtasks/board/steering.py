@@ -10,23 +10,25 @@ from nbtasks.core.events import Event
 CLAUDE_CODE = "claude-code"
 
 _AGENT_DOORS = ("tools", "hook", "engine")
+_MOST_TASKS = 200
 
 
-def steering_since(store: Store, seq: int, plans: Sequence[str]) -> list[Event]:
-    """What people did to these plans after event `seq`, in order."""
+def steering_since(store: Store, seq: int, plans: Sequence[str]) -> tuple[list[Event], int]:
+    """What people did to these plans after event `seq`, and how many more tasks they changed."""
     # Found in SQL first, since agents may have written a great many events meanwhile.
     tasks = store.sql(
-        f"SELECT DISTINCT task_id FROM nbtasks_events WHERE seq > ? AND actor <> ? "
-        f"AND plan IN ({placeholders(plans)}) AND via NOT IN ({placeholders(_AGENT_DOORS)})",
+        "SELECT task_id FROM nbtasks_events WHERE seq > ? AND actor <> ? "
+        f"AND plan IN ({placeholders(plans)}) AND via NOT IN ({placeholders(_AGENT_DOORS)}) "
+        "GROUP BY task_id ORDER BY min(seq)",
         (seq, CLAUDE_CODE, *plans, *_AGENT_DOORS),
     )
     events = [
         event
-        for (task_id,) in tasks
+        for (task_id,) in tasks[:_MOST_TASKS]
         for event in _without_work(store.events(task_id=task_id))
         if event.seq > seq and event.via not in _AGENT_DOORS and event.actor != CLAUDE_CODE
     ]
-    return sorted(events, key=lambda event: event.seq)
+    return sorted(events, key=lambda event: event.seq), max(0, len(tasks) - _MOST_TASKS)
 
 
 def _without_work(history: list[Event]) -> list[Event]:

@@ -1,1 +1,12 @@
-"""The read-only HTTP routes and dashboard."""
+"""A read-only HTTP API and dashboard. Needs the `server` extra."""
+
+from nbtasks.core.errors import missing_extra
+
+try:
+    import starlette  # noqa: F401
+except ImportError:
+    raise missing_extra("nbtasks.server", "server", "starlette uvicorn") from None
+
+from nbtasks.server.app import create_app
+
+__all__ = ["create_app"]

@@ -1,0 +1,51 @@
+"""The client's process, so that its tasks are interrupted even if it is killed outright."""
+
+from __future__ import annotations
+
+import os
+import sys
+
+from nbtasks.board.store.base import Store
+from nbtasks.board.system import native
+
+# Nothing renews this lease. It only bounds the wait on machines that cannot see the process.
+_LEASE_SECONDS = 24 * 3600
+
+
+def find_client() -> str | None:
+    """The process that ran this hook, named as the board names a holder. None if unsure."""
+    named = os.environ.get("CLAUDE_PID", "")
+    pid = int(named) if named.isascii() and named.isdigit() else None
+    if sys.platform == "linux":
+        pid = _among_ancestors(pid)
+    start = native.process_start(pid) if pid else None
+    return f"{native.machine()}|{pid}|{start}" if start else None
+
+
+def _among_ancestors(named: int | None) -> int | None:
+    # Older clients set no variable, and one that is set may be an outer client's.
+    pid = os.getppid()
+    for _ in ("the shell", "the client"):
+        try:
+            with open(f"/proc/{pid}/stat", "rb", buffering=0) as file:
+                head, _, fields = file.read(1024).decode(errors="replace").rpartition(")")
+        except OSError:
+            break
+        if pid == named or head.endswith("(claude"):
+            return pid
+        pid = int(fields.split()[1])
+    return None
+
+
+def vouch_for(store: Store, client: str) -> None:
+    """Have the engine watch the process, as it does every holder."""
+    store.sql(
+        "INSERT INTO nbtasks_leases VALUES (?, ?) "
+        "ON CONFLICT (holder) DO UPDATE SET expires = excluded.expires",
+        (client, store.now().timestamp() + _LEASE_SECONDS),
+    )
+
+
+def is_watched(store: Store, client: str) -> bool:
+    """False once the engine has seen the process gone."""
+    return bool(store.sql("SELECT 1 FROM nbtasks_leases WHERE holder = ?", (client,)))

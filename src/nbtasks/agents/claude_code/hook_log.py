@@ -1,0 +1,111 @@
+"""A session's hook log: the record that `read_logs` reads, and the queue that feeds the mirror."""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+import zlib
+from contextlib import suppress
+from datetime import UTC, datetime
+from typing import Any
+
+from nbtasks.agents.claude_code.payloads import can_be_dismissed
+from nbtasks.board.location import Location
+
+FORMAT_VERSION = 1
+FOLDER = "hooks"
+
+_BEHIND = "hooks-behind"
+_OPENING_BYTES = 80  # Enough to hold the first record's time, which tells one file from another.
+
+
+def plain_name(text: str, length: int) -> str:
+    """The text itself if it is short and safe as a file's name, else a likeness of it."""
+    plain = re.sub(r"[^A-Za-z0-9_-]", "-", text)
+    if plain == text and 0 < len(text) <= length:
+        return text
+    return f"{plain[: length - 9]}-{zlib.crc32(text.encode(errors='replace')):08x}"
+
+
+def append_private(path: str, data: bytes) -> None:
+    """One write, so that parallel hooks cannot interleave."""
+    flags = os.O_WRONLY | os.O_APPEND | os.O_CREAT | getattr(os, "O_BINARY", 0)
+    os.makedirs(os.path.dirname(path), mode=0o700, exist_ok=True)
+    descriptor = os.open(path, flags, 0o600)
+    try:
+        if os.write(descriptor, data) < len(data):
+            raise OSError(f"{path} took only part of a record. The disk may be full.")
+    finally:
+        os.close(descriptor)
+
+
+class HookLog:
+    def __init__(self, location: Location, session_id: str) -> None:
+        self._location, self._session_id = location, session_id
+        name = plain_name(session_id, 80)
+        self.path = location.state(FOLDER, f"{name}.jsonl")
+        self._flag = location.state(_BEHIND, name)
+
+    def exists(self) -> bool:
+        return os.path.exists(self.path)
+
+    def append(self, payload: dict[str, Any], list_id: str | None) -> None:
+        record = {
+            "nbtasks_hook_log": FORMAT_VERSION,
+            "timestamp": datetime.now(UTC).isoformat(),
+            "list_id": list_id,
+            "payload": payload,
+        }
+        # The first newline ends whatever a killed writer left; the last shows that we were not.
+        line = f"\n{json.dumps(record, ensure_ascii=False)}\n"
+        self._location.make_state_folder()
+        append_private(self.path, line.encode(errors="backslashreplace"))
+
+    def read_after(self, mark: list[int]) -> tuple[list[dict[str, Any]], list[int]]:
+        """The whole records since `mark`, and the mark to go on from. `[]` is the start."""
+        try:
+            with open(self.path, "rb") as file:
+                identity = zlib.crc32(file.read(_OPENING_BYTES))
+                is_same = mark and mark[0] == identity and mark[1] <= file.seek(0, os.SEEK_END)
+                offset = file.seek(mark[1] if is_same else 0)
+                records = []
+                for line in file:
+                    if not line.endswith(b"\n"):
+                        break
+                    offset += len(line)
+                    if record := _parsed(line):
+                        records.append(record)
+        except FileNotFoundError:
+            return [], mark
+        return records, [identity, offset]
+
+    def flag_as_behind(self) -> None:
+        """Ask the next hook of any session to mirror what this one could not."""
+        if self.exists() and not os.path.exists(self._flag):
+            append_private(self._flag, self._session_id.encode())
+
+    def clear_flag(self) -> None:
+        with suppress(OSError):
+            os.remove(self._flag)
+
+
+def sessions_behind(location: Location) -> list[str]:
+    found = []
+    with suppress(OSError):
+        for name in sorted(os.listdir(location.state(_BEHIND))):
+            with open(location.state(_BEHIND, name), encoding="utf-8", errors="replace") as file:
+                found.append(file.read())
+    return found
+
+
+def _parsed(line: bytes) -> dict[str, Any] | None:
+    if line.isspace() or can_be_dismissed(line):
+        return None
+    try:
+        record = json.loads(line)
+        record["timestamp"] = datetime.fromisoformat(record["timestamp"])
+        is_known = record["nbtasks_hook_log"] == FORMAT_VERSION and type(record["payload"]) is dict
+    except (ValueError, TypeError, KeyError, RecursionError):
+        return None  # What a killed writer left. `read_logs` lists it among its problems.
+    return record if is_known else None

@@ -1,0 +1,48 @@
+"""`nbtasks hook`: take one Claude Code hook payload from stdin, and never fail.
+
+The client waits for this process at every matching tool call, so each step imports only what it
+needs, and most calls are dismissed before they are even parsed.
+"""
+
+from __future__ import annotations
+
+import gc
+import sys
+
+from nbtasks.agents.claude_code.payloads import can_be_dismissed
+
+ALL_TOOLS = "--all-tools"
+# Does nothing here. It tells `uninstall` that the task tools setting was the user's own.
+KEEP_TASK_TOOLS = "--keep-task-tools"
+_FLAGS = (ALL_TOOLS, KEEP_TASK_TOOLS)
+
+
+def main(argv: list[str]) -> int:
+    """Always 0: any other exit code would show an error in the session, or block the call."""
+    faults = [f"Unknown argument {word!r} was ignored." for word in argv if word not in _FLAGS]
+    folder = None
+    was_collecting = gc.isenabled()
+    gc.disable()  # Collecting during imports costs milliseconds and frees nothing.
+    try:
+        if sys.stdin.isatty():
+            print("Claude Code runs this command. See `nbtasks install --help`.", file=sys.stderr)
+            return 0
+        raw = sys.stdin.buffer.read()
+        if faults or ALL_TOOLS in argv or not can_be_dismissed(raw):
+            from nbtasks.agents.claude_code.call import Call
+
+            call = Call(raw, all_tools=ALL_TOOLS in argv)
+            folder = call.cwd
+            if answer := call.handle(faults):
+                print(answer, flush=True)
+    except BaseException as error:
+        faults.append(f"{type(error).__name__}: {error}")
+    finally:
+        gc.freeze()  # Or the first collection, at exit, would walk all that was imported.
+        if was_collecting:
+            gc.enable()
+    if faults:
+        from nbtasks.agents.claude_code.faults import report
+
+        report(faults, folder)
+    return 0

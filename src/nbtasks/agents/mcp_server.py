@@ -1,0 +1,85 @@
+"""The plan tools as an MCP server, with the brief as a resource."""
+
+from __future__ import annotations
+
+import functools
+import json
+from contextlib import suppress
+from typing import Any
+
+from mcp.server import MCPServer
+from mcp.server.mcpserver.exceptions import ResourceError, ToolError
+from mcp.types import ToolAnnotations
+
+import nbtasks
+from nbtasks.agents.plan_tools import PlanTools, Tool
+from nbtasks.board import holds
+from nbtasks.board.board import scope_of
+from nbtasks.board.transaction import Transaction
+from nbtasks.core.errors import NbtasksError
+
+BRIEF = "nbtasks://brief"
+
+
+def create_server(plan: PlanTools, *, basic: bool = False) -> MCPServer:
+    server = MCPServer(
+        "nbtasks",
+        version=nbtasks.__version__,
+        instructions=plan.instructions if basic else plan.all_instructions,
+        log_level="WARNING",
+    )
+    for tool in plan.tools if basic else plan.all_tools:
+        server.add_tool(
+            _answering_in_text(tool),
+            description=(tool.__doc__ or "").partition("\n")[0],
+            annotations=ToolAnnotations(read_only_hint=True) if _only_reads(tool) else None,
+            # Or Claude Code shows the model nothing but the tool's name.
+            meta={"anthropic/alwaysLoad": True},
+            structured_output=False,
+        )
+
+    @server.resource(BRIEF, mime_type="text/markdown")
+    def brief() -> str:
+        """What is under way and what is left, on every plan: enough to resume from."""
+        try:
+            return plan.board.brief()
+        except NbtasksError as error:
+            raise ResourceError(str(error)) from None
+
+    return server
+
+
+def serve(plan: PlanTools, *, basic: bool) -> None:
+    """Until the client hangs up. A task still held is handed out again, with no crash counted."""
+    try:
+        create_server(plan, basic=basic).run("stdio")
+    finally:
+        scope = scope_of(plan.board)._replace(via="tools")
+        with suppress(NbtasksError):  # The board then finds this process gone.
+            if scope.read(lambda store: store.has_holds(holds.this_process())):
+                scope.write(_let_go)
+
+
+def _let_go(tx: Transaction) -> None:
+    for record in tx.store.held_by(holds.this_process()):
+        holds.interrupt(tx, record, "its MCP client disconnected", crashed=False)
+
+
+def _only_reads(tool: Tool) -> bool:
+    return tool.__name__ == "list_all_tasks"
+
+
+def _answering_in_text(tool: Tool) -> Tool:
+    """The SDK would send None as no content at all, and hide the text of our errors."""
+
+    @functools.wraps(tool)
+    def call(**arguments: Any) -> str:
+        try:
+            reply = tool(**arguments)
+        except NbtasksError as error:
+            raise ToolError(str(error)) from None
+        if isinstance(reply, list):
+            return "\n".join(reply)
+        return reply if isinstance(reply, str) else json.dumps(reply, ensure_ascii=False)
+
+    return call

@@ -1,0 +1,64 @@
+"""`nbtasks serve`."""
+
+from __future__ import annotations
+
+import argparse
+import os
+import socket
+from urllib.parse import quote
+
+from nbtasks.core.errors import NbtasksError, missing_extra
+from nbtasks.verbs.spec import Misuse
+
+TOKEN_VARIABLE = "NBTASKS_TOKEN"
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("source", nargs="*", metavar="SOURCE", help="Files, folders or globs; else Claude Code's")
+    add("--board", metavar="LOCATION", help="Serve this board instead of logs, such as: --board .")
+    add("--port", type=int, default=8765, metavar="N", help="8765 unless given; 0 is any free one")
+    add("--host", default="127.0.0.1", metavar="ADDRESS", help="Any but loopback needs a token")
+    add("--token", metavar="SECRET", help=f"Require it of every request; or set {TOKEN_VARIABLE}")
+
+
+def run(args: argparse.Namespace) -> int:
+    try:
+        import uvicorn
+
+        from nbtasks.server.app import create_app
+        from nbtasks.server.guard import is_loopback
+    except ImportError:
+        raise missing_extra("nbtasks serve", "server", "starlette uvicorn") from None
+    from nbtasks.board.board import Board
+
+    token = args.token or os.environ.get(TOKEN_VARIABLE) or None
+    if args.board and args.source:
+        raise Misuse("Give either SOURCE or --board, not both.")
+    if not 0 <= args.port < 2**16:
+        raise Misuse(f"The port is {args.port}. Choose one from 0 to 65535.")
+    if token is None and not is_loopback(args.host):
+        raise Misuse(
+            f"Other machines could read your logs at {args.host!r}, so that needs a token. "
+            f"Set {TOKEN_VARIABLE}, or give --token."
+        )
+    app = create_app(Board(args.board) if args.board else args.source or None, token=token)
+    with _listening(args.host, args.port) as listener:
+        host = f"[{args.host}]" if ":" in args.host else args.host
+        query = f"?token={quote(token, safe='')}" if token else ""
+        url = f"http://{host}:{listener.getsockname()[1]}/{query}"
+        print(f"Serving {url} (read-only). Stop with Ctrl-C.", flush=True)
+        # No access log, which would record the token.
+        uvicorn.Server(uvicorn.Config(app, log_level="warning", access_log=False)).run([listener])
+    return 0
+
+
+def _listening(host: str, port: int) -> socket.socket:
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    try:
+        return socket.create_server((host, port), family=family)
+    except OSError as error:
+        cause = (error.strerror or str(error)).partition(" (while")[0]
+        raise NbtasksError(
+            f"Cannot listen on {host} port {port}: {cause}. Choose another --port or --host."
+        ) from None
