@@ -61,7 +61,7 @@ class TaskList:
                 self.create(*made)
         elif tool == "TaskUpdate":
             if changed := tool_values.read_update(given, result):
-                self._update(*changed)
+                self._update(*changed, is_stale=changed[0] in stale)
         elif tool == "TaskList":
             if (shown := tool_values.read_task_list(result, self.tasks)) is not None:
                 self.observe(shown, whole=True, stale=stale)
@@ -142,12 +142,12 @@ class TaskList:
             )
         self.taken_up = None
 
-    def _update(self, task_id: str, fields: Fields) -> None:
+    def _update(self, task_id: str, fields: Fields, *, is_stale: bool) -> None:
         if self._is_deleted(task_id):  # Its result was logged after that of the delete.
             return
         asked, blocks = fields.pop("asked"), fields.pop("blocks", ())
         known = self.tasks.get(task_id)
-        if known is None and asked:
+        if asked and not is_stale:  # If it is reported as no change, someone unseen had set it.
             fields["status"] = asked
         if "owner" in fields:
             fields["owner"] = fields["owner"] or None

@@ -1,0 +1,109 @@
+"""Collect the rows of one file, session by session."""
+
+from __future__ import annotations
+
+import os
+import re
+from typing import Any
+
+from nbtasks.logs import limits
+from nbtasks.logs.decoding import calls
+from nbtasks.logs.rows import TICK, Call, Mark, Part, Prompt, Reply
+
+# The client writes these in the user's name.
+_NOT_ASKED = (
+    "<local-command-",
+    "<bash-",
+    "<task-notification>",
+    "<teammate-message",
+    "<system-reminder>",
+    "<ide_",
+    "<environment_context>",
+    "<user_instructions>",
+    "<turn_aborted>",
+    "# AGENTS.md instructions",
+    "[Request interrupted",
+    "This session is being continued from a previous conversation",
+)
+REPEAT = "#again"
+
+
+class Draft:
+    """A part that is being filled, with its calls and replies by id."""
+
+    __slots__ = ("calls", "part", "replies")
+
+    def __init__(self, part: Part) -> None:
+        self.part = part
+        self.calls = {call.id.partition(REPEAT)[0]: call for call in part.calls}
+        self.replies = {reply.id: reply for reply in part.replies}
+
+    def add_call(self, call: Call) -> Call:
+        known, self.calls[call.id] = call.id in self.calls, call
+        if known:  # Some providers number their calls anew in each reply.
+            call.id = f"{call.id}{REPEAT}{len(self.part.calls)}"
+        self.part.calls.append(call)
+        return call
+
+    def add_reply(self, reply: Reply) -> Reply:
+        self.replies[reply.id] = reply
+        self.part.replies.append(reply)
+        return reply
+
+    def conclude(self, call: Call, structured: Any, text: str) -> None:
+        if job := calls.conclude(call, structured, text):
+            self.end_job(job, call.end_at or call.at, call.end_time)
+
+    def end_job(self, job: str, at: float, time: float | None) -> None:
+        self.part.marks.append(Mark(f"end of {job}", "job_end", at, time, job))
+
+    def hear(self, prompt_id: str | None, at: float, time: float | None, texts: list[str]) -> None:
+        """Take what came in the user's name: a prompt, a job's end, or the client's own text."""
+        for text in texts:
+            for job in calls.ended_jobs(text):
+                self.end_job(job, at, time)
+        text = "\n".join(text for text in texts if not text.lstrip().startswith(_NOT_ASKED))
+        if not text.strip():
+            return
+        if text.startswith("<command-"):
+            pieces = re.findall(r"<command-(?:name|args)>([^<]*)", text)
+            text = " ".join(pieces).strip() or text
+        prompts = self.part.prompts
+        prompt_id = (
+            prompt_id or f"{self.part.session}-{round(time * 1000) if time else len(prompts) + 1}"
+        )
+        is_command = text.startswith("/")
+        prompts.append(Prompt(prompt_id, at, time, text[: limits.PROMPT_CHARACTERS], is_command))
+
+
+class Recorder:
+    def __init__(self, path: str) -> None:
+        self.path = path
+        self.clock = 0.0
+        self.session = ""  # The latest one named, for records that name none.
+        self.drafts: dict[tuple[int, str], Draft] = {}
+
+    def tick(self, time: float | None) -> float:
+        """The place in the order for the next row."""
+        at = self.clock + TICK
+        self.clock = at = time if time is not None and time > at else at
+        return at
+
+    def draft(self, source: int, session: str | None) -> Draft:
+        session = self.session = session or self.session
+        draft = self.drafts.get((source, session))
+        if draft is None:
+            # Rows from before the first session id belong to that session.
+            draft = self.drafts.pop((source, ""), None) or Draft(Part("", source, self.path))
+            draft.part.session = session
+            self.drafts[source, session] = draft
+        return draft
+
+    def has_unnamed_session(self) -> bool:
+        return any(not session for _, session in self.drafts)
+
+    def parts(self) -> list[Part]:
+        parts = [draft.part for draft in self.drafts.values()]
+        for part in parts:
+            part.session = part.session or os.path.basename(self.path).partition(".")[0].strip("<>")
+        return parts

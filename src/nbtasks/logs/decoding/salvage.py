@@ -1,0 +1,81 @@
+"""Find the whole JSON objects in text that is not one object on one line.
+
+That covers arrays, pretty-printed objects, records glued together, and what follows a cut.
+"""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from nbtasks.core.text import storable
+
+_BETWEEN = re.compile(r"[\s,\[\]\x00\x1a\x1e\ufeff]*")
+_OBJECT_START = re.compile(r'\{\s*"')
+_SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
+# Each failed attempt costs up to the length of the text, so they share a budget of characters.
+_ATTEMPT_BUDGET = 1 << 30
+_LENIENT = json.JSONDecoder(strict=False)
+
+
+class Found(NamedTuple):
+    """An object, or with `value` None the reason why some text holds none."""
+
+    line: int
+    value: dict[str, Any] | None
+    reason: str = ""
+    # After damage an object may be a piece of the broken record.
+    is_suspect: bool = False
+
+
+def objects(text: str, line: int) -> Iterator[Found]:
+    place, counted, budget, damaged = 0, 0, _ATTEMPT_BUDGET, False
+    has_surrogates = _SURROGATE.search(text) is not None
+    while (place := _skip_between(text, place)) < len(text):
+        line += text.count("\n", counted, place)
+        counted = place
+        try:
+            value, end = _LENIENT.raw_decode(text, place)
+            if not isinstance(value, dict):
+                raise ValueError
+            value = scrubbed(value) if has_surrogates else value
+        except RecursionError:
+            yield Found(line, None, "The JSON is nested too deeply.")
+            end = text.find("\n", place) % (len(text) + 1)
+            budget -= end - place
+        except ValueError as error:
+            if not damaged:
+                yield Found(line, None, _reason(error, text, place))
+            damaged, budget = True, budget - getattr(error, "pos", 0)
+            following = _OBJECT_START.search(text, place + 1)
+            end = following.start() if following else len(text)
+        else:
+            yield Found(line, value, is_suspect=damaged)
+        if budget < 0:
+            yield Found(line, None, "The text from here on is too damaged to search for records.")
+            return
+        place = end
+
+
+def scrubbed(value: Any) -> Any:
+    """The value with lone surrogates replaced, which Arrow and UTF-8 refuse."""
+    if isinstance(value, str):
+        return value if value.isascii() else storable(value)
+    if isinstance(value, dict):
+        return {scrubbed(key): scrubbed(item) for key, item in value.items()}
+    return [scrubbed(item) for item in value] if isinstance(value, list) else value
+
+
+def _skip_between(text: str, place: int) -> int:
+    found = _BETWEEN.match(text, place)
+    return found.end() if found else place
+
+
+def _reason(error: ValueError, text: str, place: int) -> str:
+    if text[place] != "{" or not isinstance(error, json.JSONDecodeError):
+        return "This is not a JSON object."
+    if error.msg.startswith("Unterminated") or not text[error.pos : error.pos + 8].strip():
+        return "The record is cut short, perhaps by an unfinished write."
+    return f"The JSON is broken: {error.msg.removesuffix(' at')}."

@@ -1,0 +1,174 @@
+"""The fields of a transcript or stream record that we use. The decoder skips all others."""
+
+from __future__ import annotations
+
+import json
+from datetime import UTC, datetime
+from functools import cache
+from typing import Annotated, Any
+
+import msgspec
+from msgspec import Meta, Raw, Struct, inspect
+
+from nbtasks.logs import limits
+from nbtasks.logs.decoding.salvage import scrubbed
+
+Count = Annotated[int, Meta(ge=0, le=limits.TOKENS_PER_REPLY)]
+NOTHING = Raw()
+
+
+class CacheWrites(Struct, gc=False):
+    ephemeral_1h_input_tokens: Count | None = 0
+
+
+class Usage(Struct, gc=False):
+    input_tokens: Count | None = 0
+    cache_creation_input_tokens: Count | None = 0
+    cache_read_input_tokens: Count | None = 0
+    output_tokens: Count | None = 0
+    cache_creation: CacheWrites | None = None
+
+
+class Input(Struct, gc=False):
+    """The arguments that say what a call was about."""
+
+    command: Any = None
+    file_path: Any = None
+    pattern: Any = None
+    run_in_background: Any = None
+
+
+class Block(Struct, gc=False):
+    type: str = ""
+    id: str = ""
+    name: str = ""
+    input: Input | None = None
+    tool_use_id: str = ""
+    content: Raw = NOTHING
+    is_error: bool | None = None
+    text: Raw = NOTHING
+
+
+class Message(Struct, gc=False):
+    id: str | None = None
+    model: str | None = None
+    content: list[Block] | str | None = None
+    usage: Usage | None = None
+
+
+class Attachment(Struct, gc=False):
+    type: str = ""
+    content: Raw = NOTHING
+    prompt: Raw = NOTHING
+
+
+class Nested(Struct, gc=False):
+    type: str = ""
+    message: Message | None = None
+    uuid: str | None = None
+    tool_use_result: Raw = msgspec.field(default=NOTHING, name="toolUseResult")
+
+
+class Progress(Struct, gc=False, rename="camel"):
+    message: Nested | str | None = None
+    agent_id: str | None = None
+
+
+class Record(Struct, gc=False, rename="camel"):
+    is_sidechain: bool | None = False
+    cwd: str | None = None
+    session_id: str | None = None
+    agent_id: str | None = None
+    type: str = ""
+    message: Message | None = None
+    data: Progress | None = None
+    attachment: Attachment | None = None
+    launch_id: str | None = msgspec.field(default=None, name="parentToolUseID")
+    uuid: str | None = None
+    timestamp: Annotated[datetime, Meta(tz=True)] | None = None
+    tool_use_result: Raw = NOTHING
+    request_session_id: str | None = None
+    forked_from: Raw = NOTHING
+
+
+decode_record = msgspec.json.Decoder(Record).decode
+FAST_PATH_ERRORS = (msgspec.MsgspecError, UnicodeError, RecursionError)
+
+
+def to_record(value: dict[str, Any]) -> Record:
+    """The record with each wrongly typed field repaired or left out."""
+    try:
+        return decode_record(msgspec.json.encode(value))
+    except msgspec.ValidationError:
+        return decode_record(msgspec.json.encode(_fit(value, _record_type())))
+
+
+def loaded(raw: Raw | bytes) -> Any:
+    """The value of JSON that the typed decoder stepped over, or None."""
+    try:
+        return msgspec.json.decode(raw) if len(raw) else None
+    except FAST_PATH_ERRORS:
+        try:
+            return scrubbed(json.loads(bytes(raw).decode("utf-8", "replace")))
+        except (ValueError, RecursionError):
+            return None
+
+
+def seconds(value: Any) -> float | None:
+    """Seconds since 1970 from ISO text, or from a number of any common unit. No zone means UTC."""
+    try:
+        if isinstance(value, str) and not value.replace(".", "", 1).isdecimal():
+            moment = datetime.fromisoformat(value.strip().removesuffix(" UTC"))
+            return plausible(moment.replace(tzinfo=moment.tzinfo or UTC).timestamp())
+        number = float(value)
+    except (TypeError, ValueError, OverflowError):
+        return None
+    return next(filter(None, (plausible(number / unit) for unit in (1, 1e3, 1e6, 1e9))), None)
+
+
+def plausible(time: float) -> float | None:
+    """From 1973 to 2223, which leaves out placeholders and all that pandas cannot hold."""
+    return time if 1e8 < time < 8e9 else None
+
+
+def count(value: Any) -> int:
+    try:
+        number = int(value)
+    except (TypeError, ValueError, OverflowError):
+        return 0
+    return number if 0 <= number <= limits.TOKENS_PER_REPLY else 0
+
+
+_MISFIT = object()
+
+
+@cache
+def _record_type() -> inspect.Type:
+    return inspect.type_info(Record)
+
+
+def _fit(value: Any, wanted: inspect.Type) -> Any:
+    if isinstance(wanted, inspect.UnionType):
+        fits = (_fit(value, member) for member in wanted.types)
+        return next((fit for fit in fits if fit is not _MISFIT), _MISFIT)
+    if isinstance(wanted, inspect.StructType) and isinstance(value, dict):
+        types = {field.encode_name: field.type for field in wanted.fields}
+        fields = {name: _fit(value[name], types[name]) for name in types if name in value}
+        return {name: fit for name, fit in fields.items() if fit is not _MISFIT}
+    if isinstance(wanted, inspect.ListType) and isinstance(value, list | dict):
+        items = (_fit(item, wanted.item_type) for item in _listed(value))
+        return [item for item in items if item is not _MISFIT]
+    if isinstance(wanted, inspect.DateTimeType) and (time := seconds(value)):
+        return datetime.fromtimestamp(time, UTC)
+    if isinstance(wanted, inspect.IntType):
+        return count(value)
+    if isinstance(wanted, inspect.StrType) and type(value) in (str, int):
+        return str(value)
+    if isinstance(wanted, inspect.BoolType):
+        return value in (True, "true")
+    return value if isinstance(wanted, inspect.AnyType | inspect.RawType) else _MISFIT
+
+
+def _listed(value: Any) -> list[Any]:
+    items = value if isinstance(value, list) else [value]
+    return [{"type": "text", "text": item} if isinstance(item, str) else item for item in items]

@@ -1,0 +1,1 @@
+"""Find log files, skip those that a filter rules out, and decode each only once."""

@@ -1,0 +1,164 @@
+"""Turn what a user gives as `source` into files to decode."""
+
+from __future__ import annotations
+
+import glob
+import itertools
+import os
+import stat
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any, NamedTuple
+
+from nbtasks.core.errors import InvalidInput
+from nbtasks.logs.decoding.decode import decode_events, decode_open_file
+from nbtasks.logs.formats import archive
+from nbtasks.logs.rows import Decoded
+
+# Size, times of change and inode: while these stay, so does the content.
+Stamp = tuple[int, int, int, int]
+
+_HIDDEN_BUT_READ = frozenset((".claude", ".codex", ".nbtasks"))
+# Copies of tool output and of the user's files, which may themselves look like logs.
+_NEVER_READ = frozenset(("node_modules", "tool-results", "file-history", "shell-snapshots"))
+
+
+class Sources(NamedTuple):
+    """Paths and patterns, which can be looked at again, and what could be read only once."""
+
+    paths: tuple[str, ...]
+    consumed: tuple[Decoded, ...] = ()
+    is_default: bool = False
+
+    def describe(self) -> str:
+        names = [*self.paths, *(decoded.path for decoded in self.consumed)] or ["the source"]
+        return names[0] + (f" and {len(names) - 1} more" if len(names) > 1 else "")
+
+
+def client_folder() -> str:
+    return os.path.abspath(os.path.expanduser(os.environ.get("CLAUDE_CONFIG_DIR") or "~/.claude"))
+
+
+def resolve(source: Any) -> Sources:
+    if source is None:
+        folders = tuple(os.path.join(client_folder(), name) for name in ("projects", "tasks"))
+        if not any(map(os.path.isdir, folders)):
+            raise InvalidInput(
+                f"Claude Code has no logs in {client_folder()}. Give a file or folder as the "
+                "source, or set CLAUDE_CONFIG_DIR."
+            )
+        return Sources(folders, is_default=True)
+    is_one = isinstance(source, str | bytes | os.PathLike | Mapping) or hasattr(source, "read")
+    if not is_one and not isinstance(source, Iterable):
+        raise InvalidInput(
+            f"A {type(source).__name__} is not a log source. Give a path, an open file, a list of "
+            "those, or event dicts."
+        )
+    paths: list[str] = []
+    consumed: list[Decoded] = []
+
+    def events(items: Iterable[Any]) -> Iterator[Any]:
+        for item in items:
+            if isinstance(item, str | bytes) and item.lstrip()[:2] in ('{"', b'{"'):
+                yield item
+            elif isinstance(item, str | bytes | os.PathLike):
+                _add_path(item, paths, consumed)
+            elif hasattr(item, "read"):
+                name = getattr(item, "name", None)
+                consumed.append(decode_open_file(name if type(name) is str else "<file>", item))
+            elif isinstance(item, list | tuple):
+                yield from events(item)
+            else:
+                yield item
+
+    found = events([source] if is_one else source)
+    for first in itertools.islice(found, 1):
+        consumed.append(decode_events(itertools.chain([first], found)))
+    return Sources(tuple(paths), tuple(consumed))
+
+
+def find_files(sources: Sources) -> dict[str, Stamp]:
+    """Every file that may be a log, in a steady order."""
+    found: dict[str, Stamp] = {}
+    for pattern in sources.paths:
+        for path in _matches(pattern):
+            if os.path.isdir(path):
+                _walk(path, found, set())
+            elif stamp := _stamp(path):
+                found[path] = stamp
+    return found
+
+
+def is_named_like_a_log(path: str) -> bool:
+    suffixes = os.path.basename(path).lower().split(".")[1:]
+    return any(suffix in ("json", "jsonl", "ndjson") for suffix in suffixes)
+
+
+def _add_path(given: Any, paths: list[str], consumed: list[Decoded]) -> None:
+    spelled = os.fsdecode(given)
+    if not spelled or "\0" in spelled:
+        raise InvalidInput(f"{spelled!r:.80} is not a path. Give a log file or a folder.")
+    path = os.path.abspath(os.path.expanduser(spelled))
+    if not _matches(path):
+        what = "No file matches" if glob.has_magic(spelled) else "There is no file or folder"
+        raise InvalidInput(f"{what} {spelled!r:.300}. Check the path.")
+    if os.path.exists(path) and not (os.path.isdir(path) or os.path.isfile(path)):
+        try:
+            with open(path, "rb") as pipe:
+                consumed.append(decode_open_file(path, pipe))
+        except OSError as error:
+            raise InvalidInput(f"{spelled!r} cannot be read: {error.strerror}.") from error
+    else:
+        paths.append(path)
+
+
+def _matches(pattern: str) -> list[str]:
+    if os.path.exists(pattern):
+        return [pattern]
+    # The folders that exist are taken as they are spelled, brackets and all.
+    base = os.path.dirname(pattern)
+    while base != os.path.dirname(base) and not os.path.isdir(base):
+        base = os.path.dirname(base)
+    return sorted(glob.glob(glob.escape(base) + pattern[len(base) :], recursive=True))
+
+
+def _walk(folder: str, found: dict[str, Stamp], above: set[tuple[int, int]]) -> None:
+    try:
+        status = os.stat(folder)
+        with os.scandir(folder) as listing:
+            entries = sorted(listing, key=lambda entry: entry.name)
+    except FileNotFoundError:
+        return
+    except OSError:
+        found[folder] = (0, 0, 0, 0)  # Decoding it reports why it cannot be read.
+        return
+    if (status.st_dev, status.st_ino) in above:  # A link back up the tree.
+        return
+    above = above | {(status.st_dev, status.st_ino)}
+    names = {entry.name for entry in entries}
+    if archive.MARKER in names:
+        archive.check_version(folder)
+        entries = [entry for entry in entries if entry.name == archive.ROWS]
+    elif "projects" in names and ("statsig" in names or "history.jsonl" in names):
+        # The client's own folder, most of which is settings, plugins and caches.
+        entries = [entry for entry in entries if entry.name in ("projects", "tasks")]
+    elif os.path.basename(folder) == ".nbtasks":
+        entries = [entry for entry in entries if entry.name == "hooks"]
+    for entry in entries:
+        name = entry.name
+        if name[0] == "." and name not in _HIDDEN_BUT_READ:
+            continue
+        if entry.is_dir():
+            if name not in _NEVER_READ:
+                _walk(entry.path, found, above)
+        elif not name.endswith((".meta.json", ".md")) and (stamp := _stamp(entry.path)):
+            found[entry.path] = stamp
+
+
+def _stamp(path: str) -> Stamp | None:
+    try:
+        status = os.stat(path)
+    except OSError:
+        return None
+    if not stat.S_ISREG(status.st_mode):
+        return None
+    return status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino % (1 << 63)

@@ -1,0 +1,82 @@
+"""The rows kept in a Parquet archive, from which its frames can be made again."""
+
+from __future__ import annotations
+
+import json
+import os
+
+import msgspec
+
+from nbtasks.core.errors import InvalidInput
+from nbtasks.core.text import storable
+from nbtasks.logs.rows import Decoded, Part, Problem, pack, unpack
+
+VERSION = 1
+MARKER = "nbtasks-archive.json"
+ROWS = "_rows"
+_KEY = b"nbtasks_archive"
+
+
+def check_version(folder: str) -> None:
+    try:
+        with open(os.path.join(folder, MARKER), "rb") as file:
+            version = int(json.load(file)["version"])
+    except (OSError, ValueError, TypeError, KeyError):
+        return  # Each file of rows names its version too.
+    if version > VERSION:
+        raise InvalidInput(f"{folder}: {_too_new(version)}")
+
+
+def write_marker(folder: str) -> None:
+    with open(os.path.join(folder, MARKER), "w", encoding="utf-8") as file:
+        json.dump({"format": "nbtasks archive", "version": VERSION}, file)
+        file.write("\n")
+
+
+def write_rows(path: str, sessions: list[Part]) -> None:
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    packed = []
+    for session in sessions:
+        memo = {"archived": True, "prompts": session.memo.get("prompts", session.source)}
+        packed.append(pack([msgspec.structs.replace(session, memo=memo)]))
+    table = pa.table(
+        {
+            "session_id": pa.array([session.session for session in sessions], pa.string()),
+            "rows": pa.array(packed, pa.large_binary()),
+        },
+        metadata={_KEY: str(VERSION)},
+    )
+    with open(path, "wb") as file:
+        pq.write_table(table, file, compression="zstd", write_page_checksum=True)
+        file.flush()
+        os.fsync(file.fileno())
+
+
+def read_rows(path: str) -> Decoded:
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    try:
+        with pq.ParquetFile(path, page_checksum_verification=True) as file:
+            version = int((file.schema_arrow.metadata or {}).get(_KEY, 0))
+            if not 0 < version <= VERSION:
+                hint = "This Parquet file is not an agent log. Give the archive's whole folder."
+                return _unused(path, _too_new(version) if version else hint)
+            packed = file.read(["rows"])["rows"].to_pylist()
+        parts = [part for rows in packed for part in unpack(rows)]
+    except (pa.ArrowException, OSError, ValueError, KeyError, msgspec.MsgspecError) as error:
+        return _unused(path, f"The Parquet file cannot be read: {' '.join(str(error).split())}")
+    return Decoded(storable(path), pack(parts), [part.session for part in parts], [], True)
+
+
+def _unused(path: str, reason: str) -> Decoded:
+    return Decoded(storable(path), pack([]), [], [Problem(None, reason)], False)
+
+
+def _too_new(version: int) -> str:
+    return (
+        f"This archive has version {version}, and this nbtasks reads up to version {VERSION}. "
+        "Upgrade nbtasks."
+    )

@@ -1,0 +1,194 @@
+"""Logs of Claude Code's hook input: bare, in a logger's envelope, or written by `nbtasks hook`."""
+
+from __future__ import annotations
+
+import json
+import zlib
+from typing import Any
+
+from nbtasks.core.errors import InvalidInput
+from nbtasks.core.tool_values import Fields, as_id, as_list, as_object, first_text, result_text
+from nbtasks.logs.decoding import calls
+from nbtasks.logs.decoding.recorder import Draft, Recorder
+from nbtasks.logs.decoding.salvage import scrubbed
+from nbtasks.logs.decoding.shapes import seconds
+from nbtasks.logs.rows import HOOKS, Call
+
+HOOK_LOG_VERSION = 1
+# Ids that we make up for clients that logged none.
+UNNUMBERED = "unnumbered-"
+
+_TIME_KEYS = ("timestamp", "ts", "time", "created_at", "logged_at", "received_at", "_timestamp")
+_EVENT_KEYS = ("hook_event_name", "hook_event_type", "hook_type", "hook", "event", "event_type")
+_RESULT_KEYS = ("tool_response", "tool_result", "tool_output")
+# How far back the call that a result answers can be, when no id pairs them.
+_OPEN_CALLS = 100
+
+
+def read(recorder: Recorder, value: Fields) -> bool:
+    version = value.get("nbtasks_hook_log", HOOK_LOG_VERSION)
+    if version != HOOK_LOG_VERSION:
+        raise InvalidInput(
+            f"This hook log has version {version!r:.20}, and this nbtasks reads version "
+            f"{HOOK_LOG_VERSION}. Upgrade nbtasks."
+        )
+    payload = _payload(value)
+    if payload is None:
+        return False
+    session = payload.get("session_id") or value.get("session_id") or value.get("sessionId")
+    draft = recorder.draft(HOOKS, as_id(session))
+    part, time = draft.part, time_of(value, payload)
+    at = recorder.tick(time)
+    part.cwd = part.cwd or first_text(payload, "cwd")
+    if "nbtasks_hook_log" in value:
+        part.list_name = first_text(value, "list_id") or part.list_name
+    event = _event(value, payload)
+    if event == "PreToolUse":
+        start(draft, payload, at, time)
+    elif event in ("PostToolUse", "PostToolUseFailure"):
+        finish(draft, payload, at, time, is_error=event != "PostToolUse")
+    elif event == "PostToolBatch":
+        _read_batch(draft, payload, at, time)
+    elif event == "SubagentStart":
+        _enter_subagent(draft, payload)
+    elif event in ("UserPromptSubmit", "SessionStart", "Stop"):
+        part.memo.pop("inside", None)
+        if text := first_text(payload, "prompt"):
+            draft.hear(first_text(payload, "prompt_id"), at, time, [text])
+    return True
+
+
+def time_of(*records: Fields) -> float | None:
+    times = (seconds(record[key]) for record in records for key in _TIME_KEYS if key in record)
+    return next(filter(None, times), None)
+
+
+def start(draft: Draft, payload: Fields, at: float, time: float | None) -> Call:
+    call_id = _call_id(draft, payload, "pre")
+    # Asynchronous hooks can log the result first.
+    return draft.calls.get(call_id) or _add_call(draft, call_id, payload, at, time)
+
+
+def finish(draft: Draft, payload: Fields, at: float, time: float | None, *, is_error: bool) -> Call:
+    draft.part.has_results = True
+    call_id = _call_id(draft, payload, "post")
+    call = draft.calls.get(call_id)
+    result = next((payload[key] for key in _RESULT_KEYS if key in payload), None)
+    if call is None and not _has_id(payload):
+        call = _unanswered(draft, payload, result)
+    if call is None:
+        call = _add_call(draft, call_id, payload, at, time)
+    elif call.is_error is False:
+        return call
+    elif given := as_object(payload.get("tool_input")):
+        calls.describe(call, given)  # What really ran, after repairs and other hooks.
+    call.end_at, call.end_time, call.is_error = at, time, is_error
+    if calls.result_matters(call):
+        text = result_text(result) or first_text(payload, "error") or ""
+        draft.conclude(call, result, text)
+    if call.tool in calls.AGENT_TOOLS:
+        _leave_subagent(draft, call)
+    return call
+
+
+def _payload(value: Fields, depth: int = 2) -> Fields | None:
+    """The hook's own input, which a logger may have put under any key, or into a string."""
+    if "tool_name" in value and ("tool_input" in value or any(k in value for k in _RESULT_KEYS)):
+        return value
+    if "hook_event_name" in value and "transcript_path" in value:
+        return value
+    for item in value.values() if depth else ():
+        is_candidate = isinstance(item, dict) or (isinstance(item, str) and "session_id" in item)
+        if is_candidate:
+            found = _payload(
+                scrubbed(as_object(item)) if isinstance(item, str) else item, depth - 1
+            )
+            if found is not None and ("session_id" in found or "session_id" in value):
+                return found
+    is_hook = "hook_event_name" in value or ("transcript_path" in value and "session_id" in value)
+    return value if is_hook else None
+
+
+def _event(value: Fields, payload: Fields) -> str:
+    named = first_text(payload, "hook_event_name") or first_text(value, *_EVENT_KEYS) or ""
+    named = named if named[:1].isupper() else named.title().replace("_", "").replace("-", "")
+    if "tool_name" not in payload:
+        return named or ("UserPromptSubmit" if "prompt" in payload else "")
+    if "hook_event_name" in payload or "ToolUse" in named or "Permission" in named:
+        return named
+    return "PostToolUse" if any(key in payload for key in _RESULT_KEYS) else "PreToolUse"
+
+
+def _tool(payload: Fields) -> str | None:
+    return first_text(payload, "tool_name")
+
+
+def _has_id(payload: Fields) -> bool:
+    return as_id(payload.get("tool_use_id")) is not None
+
+
+def _call_id(draft: Draft, payload: Fields, side: str) -> str:
+    """With no id, the n-th call with some input pairs with the n-th result, in any file."""
+    if call_id := as_id(payload.get("tool_use_id")):
+        return call_id
+    spelled = json.dumps([_tool(payload), payload.get("tool_input")], sort_keys=True)
+    key = f"{zlib.crc32(spelled.encode()):08x}"
+    seen = draft.part.memo.setdefault(side, {})
+    seen[key] = seen.get(key, 0) + 1
+    return f"{UNNUMBERED}{key}-{seen[key]}"
+
+
+def _unanswered(draft: Draft, payload: Fields, result: Any) -> Call | None:
+    tool = _tool(payload) or calls.guess_task_tool(result)
+    recent = draft.part.calls[-_OPEN_CALLS:]
+    waiting = [call for call in recent if call.end_at is None and tool in (None, call.tool)]
+    subject = as_object(as_object(result).get("task")).get("subject")
+    named = [call for call in waiting if subject and (call.given or {}).get("subject") == subject]
+    # With no tool name, only the latest call can be meant; otherwise results come in order.
+    return next(iter(named or (waiting if tool else waiting[-1:])), None)
+
+
+def _add_call(draft: Draft, call_id: str, payload: Fields, at: float, time: float | None) -> Call:
+    memo, tool = draft.part.memo, _tool(payload) or "unknown"
+    agent = first_text(payload, "agent_id") or None
+    if agent or "prompt_id" in payload:
+        memo["marks_agents"] = True
+    elif memo.get("inside") and "marks_agents" not in memo and tool not in calls.AGENT_TOOLS:
+        agent = memo["inside"][-1]
+    call = draft.add_call(Call(call_id, agent, tool, None, at, at, time))
+    calls.describe(call, as_object(payload.get("tool_input")))
+    return call
+
+
+def _read_batch(draft: Draft, payload: Fields, at: float, time: float | None) -> None:
+    """A batch repeats its calls, and is the only trace of those that were invalid."""
+    logs_each_call = "logs_batches_only" not in draft.part.memo and bool(draft.calls)
+    for item in map(as_object, as_list(payload.get("tool_calls"))):
+        call = draft.calls.get(as_id(item.get("tool_use_id")) or "")
+        if _has_id(item) and (call is None or call.end_at is None):
+            refused = result_text(item.get("tool_response")).startswith("<tool_use_error>")
+            if not logs_each_call and not refused:
+                draft.part.memo["logs_batches_only"] = True
+            finish(draft, {**payload, **item}, at, time, is_error=refused or logs_each_call)
+
+
+def _enter_subagent(draft: Draft, payload: Fields) -> None:
+    """Old clients do not mark a subagent's calls. While one runs, its parent makes none."""
+    agent = first_text(payload, "agent_id")
+    for call in reversed(draft.part.calls[-_OPEN_CALLS:]):
+        if agent and call.tool in calls.AGENT_TOOLS and call.end_at is None and not call.link:
+            call.link = agent
+            draft.part.memo.setdefault("inside", []).append(agent)
+            return
+
+
+def _leave_subagent(draft: Draft, launch: Call) -> None:
+    memo = draft.part.memo
+    if inside := memo.get("inside"):
+        inside.remove(launch.link if launch.link in inside else inside[-1])
+    elif "marks_agents" not in memo and not launch.is_error and launch.job is None:
+        for call in reversed(draft.part.calls):
+            if call.at <= launch.at:
+                break
+            if call.agent is None and call.tool not in calls.AGENT_TOOLS:
+                call.agent = launch.link = launch.link or launch.id

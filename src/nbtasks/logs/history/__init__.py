@@ -1,0 +1,1 @@
+"""From rows to what happened: sessions, lists, attribution and findings."""

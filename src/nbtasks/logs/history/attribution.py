@@ -1,0 +1,89 @@
+"""Give each reply and tool call to one prompt, and to one task or to none."""
+
+from __future__ import annotations
+
+from bisect import bisect_left, bisect_right
+from typing import NamedTuple
+
+from nbtasks.logs.decoding.calls import AGENT_TOOLS
+from nbtasks.logs.history.ledger import Entry
+from nbtasks.logs.history.replay import Replay
+from nbtasks.logs.rows import Call, Part
+
+_DEEPEST_SUBAGENT = 20
+
+
+class Shares(NamedTuple):
+    """For each row: its task, its prompt's place in the session (-1 for none), and its phase."""
+
+    entries: list[Entry | None]
+    prompts: list[int]
+    phases: list[str]
+
+
+class Attribution:
+    def __init__(self, session: Part, replay: Replay) -> None:
+        self.calls = [call for call in session.calls if call.tool]
+        self._session, self._replay = session, replay
+        self._prompts = [prompt.at for prompt in session.prompts]
+        self._launches = launches(session)
+        replies = session.replies
+        self.of_calls = self._share([c.reply_at for c in self.calls], [c.agent for c in self.calls])
+        self.of_replies = self._share([r.at for r in replies], [r.agent for r in replies])
+        for place in [place for place, reply in enumerate(replies) if reply.is_rest]:
+            # These tokens belong to the whole prompt, and are not spread over its tasks.
+            self.of_replies.entries[place] = None
+            self.of_replies.phases[place] = replay.phase.before(replies[place].at)
+
+    def _share(self, places: list[float], agents: list[str | None]) -> Shares:
+        asked, phase = self._prompts, self._replay.phase
+        prompts = [bisect_right(asked, at) - 1 for at in places]
+        entries: list[Entry | None] = [None] * len(places)
+        if main := self._replay.focus.get((self._session.session, None)):
+            entries = [main.values[bisect_left(main.places, at)] for at in places]
+        if any(agents):
+            for row, agent in enumerate(agents):
+                if agent:
+                    entries[row], prompts[row] = self._inherit(agent, places[row])
+        if not phase.places and not self._replay.focus:
+            return Shares(entries, prompts, [phase.values[0]] * len(places))
+        phases = [
+            "in_task" if entry else phase.values[bisect_left(phase.places, at)]
+            for entry, at in zip(entries, places, strict=True)
+        ]
+        return Shares(entries, prompts, phases)
+
+    def _inherit(self, agent: str | None, at: float) -> tuple[Entry | None, int]:
+        entry = None
+        for _ in range(_DEEPEST_SUBAGENT):
+            if entry is None and (focus := self._replay.focus.get((self._session.session, agent))):
+                entry = focus.before(at)
+            calls = self._launches.get(agent) if agent else None
+            if not calls:
+                break
+            launch = calls[0]
+            for later in calls[1:]:  # A subagent can be resumed by another call.
+                launch = later if later.at <= at else launch
+            agent, at = launch.agent, launch.reply_at
+        return entry, bisect_right(self._prompts, at) - 1
+
+
+def launches(session: Part) -> dict[str, list[Call]]:
+    """The calls that launched each subagent."""
+    calls = [call for call in session.calls if call.tool in AGENT_TOOLS]
+    found: dict[str, list[Call]] = {}
+    if not calls:
+        return found
+    for call in calls:
+        found.setdefault(call.link or call.id, []).append(call)
+    first = {row.agent: row.at for row in reversed(session.calls)}
+    first.update({row.agent: row.at for row in reversed(session.replies)})
+    # With no id in a result, as while it still runs, the open call is the launch.
+    unclaimed = [call for call in calls if (call.link or call.id) not in first]
+    for agent, at in first.items():
+        if agent == "sidechain":  # The oldest clients give all their subagents no id.
+            found[agent] = unclaimed
+        elif agent and agent not in found:
+            running = [call for call in unclaimed if call.at <= at <= (call.end_at or at)]
+            found[agent] = running[-1:]
+    return found

@@ -1,0 +1,90 @@
+"""The record that a replay leaves: lists, their tasks, and every change with its evidence."""
+
+from __future__ import annotations
+
+from bisect import bisect_left
+from dataclasses import dataclass, field
+from typing import Generic, NamedTuple, TypeVar
+
+from nbtasks.core.events import Event
+from nbtasks.core.task import Status, Task
+from nbtasks.core.task_list import TaskList, number
+
+T = TypeVar("T")
+
+
+class Timeline(Generic[T]):
+    """A value that changes along the order of a log."""
+
+    def __init__(self, first: T) -> None:
+        self.places: list[float] = []
+        self.values = [first]
+
+    def set(self, at: float, value: T) -> None:
+        if value is not self.values[-1]:
+            self.places.append(at)
+            self.values.append(value)
+
+    def before(self, at: float) -> T:
+        return self.values[bisect_left(self.places, at)]
+
+
+class Change(NamedTuple):
+    entry: Entry
+    session: str
+    event: Event
+    previous: Status | None
+    task: Task  # After the change.
+    call_id: str | None
+    at: float
+    time: float | None
+
+
+@dataclass(eq=False, slots=True)
+class Entry:
+    """One task through its life. Its id can differ from the client's, which may be used again."""
+
+    ledger: Ledger
+    id: str
+    changes: list[Change] = field(default_factory=list)
+    was_created_here: bool = False
+    is_retired: bool = False
+
+    @property
+    def task(self) -> Task:
+        return self.changes[-1].task
+
+    @property
+    def session(self) -> str:
+        return self.changes[0].session
+
+    @property
+    def is_listed(self) -> bool:
+        if self.task.status != Status.COMPLETED:
+            return True
+        return not (self.is_retired or self.ledger.is_over or self.id in self.ledger.list.unlisted)
+
+    def value(self) -> Task:
+        return self.task._replace(id=self.id, plan=self.ledger.name)
+
+
+@dataclass(eq=False, slots=True)
+class Ledger:
+    """One list. `agent` is set for a subagent's own; `is_over` once its ids have restarted."""
+
+    list: TaskList
+    kind: str
+    owner: str
+    agent: str | None = None
+    name: str = ""
+    is_over: bool = False
+    current: dict[str, Entry] = field(default_factory=dict)
+    retired: dict[str, Entry] = field(default_factory=dict)
+    users: set[str] = field(default_factory=set)
+
+    def entries(self) -> tuple[Entry, ...]:
+        """In order of creation, which ids tell better than the results of racing calls."""
+        entries = (*self.retired.values(), *self.current.values())
+        if all(number(entry.task.id) for entry in entries):
+            return tuple(sorted(entries, key=lambda entry: number(entry.task.id)))
+        return entries

@@ -1,0 +1,257 @@
+"""Join all that the files say about each session, counting nothing twice."""
+
+from __future__ import annotations
+
+from bisect import bisect_right
+from collections.abc import Callable, Iterable, Iterator
+from operator import attrgetter
+
+from nbtasks.logs.formats.hooks import UNNUMBERED
+from nbtasks.logs.rows import (
+    ABBADO,
+    HOOKS,
+    STREAM,
+    TASK_FILES,
+    TICK,
+    TRANSCRIPT,
+    UNTIMED,
+    Call,
+    Mark,
+    Part,
+    Prompt,
+    Reply,
+)
+
+# Ids this long are random. Shorter ones may be counters, and need an equal time to be the same.
+_UNIQUE_ID_LENGTH = 20
+# Files with no times follow one another in the order given, this far apart.
+_UNTIMED_FILE_GAP = 100.0
+_AT = attrgetter("at")
+
+Row = Call | Reply | Prompt | Mark
+
+
+def merge_sessions(files: Iterable[list[Part]]) -> tuple[list[Part], list[Part]]:
+    """One part for each session, and the task folders. The parts given are used up."""
+    found: dict[str, list[Part]] = {}
+    folders: list[Part] = []
+    untimed_files = 0
+    for parts in files:
+        untimed = [part for part in parts if part.source != TASK_FILES and _is_untimed(part)]
+        for part in untimed if untimed_files else ():
+            _move(part, (untimed_files * _UNTIMED_FILE_GAP).__add__)
+        untimed_files += bool(untimed)
+        for part in parts:
+            if part.source == TASK_FILES and not _is_archived(part):
+                folders.append(part)
+            else:
+                found.setdefault(part.session, []).append(part)
+    for name, parts in list(found.items()):
+        client = parts[0].memo.get("client_session")
+        if client in found and client != name:  # An Abbado run whose own logs are here too.
+            found[client] += found.pop(name)
+    sessions = [_merge(name, parts) for name, parts in found.items()]
+    _drop_copies([session for session in sessions if session.source == TRANSCRIPT])
+    return [session for session in sessions if _settle(session)], folders
+
+
+def rows_of(part: Part) -> Iterator[Row]:
+    yield from part.prompts
+    yield from part.replies
+    yield from part.calls
+    yield from part.marks
+
+
+def last_at(part: Part) -> float:
+    ends = [call.end_at for call in part.calls if call.end_at]
+    return max([*ends, *map(_AT, rows_of(part))], default=0.0)
+
+
+def _is_untimed(part: Part) -> bool:
+    lists = (part.calls, part.replies, part.prompts, part.marks)
+    return any(lists) and all(rows[-1].at < UNTIMED for rows in lists if rows)
+
+
+def _merge(name: str, parts: list[Part]) -> Part:
+    # A log of results orders tasks better than one of calls. A main file's path is the shortest.
+    parts.sort(key=lambda p: (p.source, not p.has_results, _is_archived(p), not _is_main(name, p)))
+    session = parts[0]
+    session.session = name
+    if len(parts) > 1:
+        calls = {call.id: call for call in session.calls}
+        replies = {reply.id: reply for reply in session.replies}
+        for part in parts[1:]:
+            _absorb(session, part, calls, replies)
+        for rows in (session.calls, session.replies, session.prompts, session.marks):
+            rows.sort(key=_AT)
+    return session
+
+
+def _is_archived(part: Part) -> bool:
+    return "archived" in part.memo
+
+
+def _is_main(name: str, part: Part) -> bool:
+    return name in part.path[-len(name) - 12 :] or (
+        bool(part.prompts) and "agent-" not in part.path
+    )
+
+
+def _absorb(session: Part, part: Part, calls: dict[str, Call], replies: dict[str, Reply]) -> None:
+    if part.source >= HOOKS and session.source < HOOKS and session.calls:
+        part.calls = [call for call in part.calls if not call.id.startswith(UNNUMBERED)]
+    if _is_untimed(part) or _is_untimed(session):
+        _move(part, _aligned(session, part, calls))
+    if part.source == STREAM:
+        _name_agents(part, calls)
+    for call in part.calls:
+        known = calls.setdefault(call.id, call)
+        if known is call:
+            session.calls.append(call)
+        else:
+            _complete(known, call, part.source)
+    # A prompt's remainder would count again what the transcript has reply by reply.
+    has_whole_replies = session.source < STREAM and bool(session.replies)
+    for reply in part.replies:
+        if reply.is_rest and has_whole_replies:
+            continue
+        same = replies.setdefault(reply.id, reply)
+        if same is reply:
+            session.replies.append(reply)
+        else:
+            _keep_largest(same, reply)
+    _absorb_prompts(session, part)
+    marks = {mark.id for mark in session.marks} if part.marks else ()
+    session.marks += [mark for mark in part.marks if mark.id not in marks]
+    session.cwd, session.title = session.cwd or part.cwd, session.title or part.title
+    session.list_name = session.list_name or part.list_name
+    session.has_results |= part.has_results
+
+
+def _absorb_prompts(session: Part, part: Part) -> None:
+    if not part.prompts:
+        return
+    # Each kind of source names prompts in its own way, so only one kind supplies them.
+    source, offered = session.memo.get("prompts", session.source), part.memo.get("prompts")
+    offered = part.source if offered is None else offered
+    if source == offered:
+        known = {prompt.id for prompt in session.prompts}
+        session.prompts += [prompt for prompt in part.prompts if prompt.id not in known]
+    elif not session.prompts or (
+        not any(p.text for p in session.prompts) and any(p.text for p in part.prompts)
+    ):
+        session.prompts, session.memo["prompts"] = part.prompts, offered
+
+
+def _complete(known: Call, other: Call, source: int) -> None:
+    if not known.tool:
+        known.tool, known.summary, known.given = other.tool, other.summary, other.given
+        known.reply_at, known.at, known.time = other.reply_at, other.at, other.time
+        known.files, known.trusted = other.files, other.trusted
+    if other.end_at is not None:
+        # A hook sees what really ran, and sees it even if the client dies before writing it down.
+        is_witness = source == HOOKS and other.is_error is False and other.given is not None
+        if known.end_at is None or (is_witness and known.is_error):
+            known.end_at, known.is_error = max(other.end_at, known.at + TICK), other.is_error
+            known.result, known.test, known.job = other.result, other.test, other.job
+        if is_witness and (isinstance(other.result, dict) or known.result is None):
+            known.given, known.result = other.given or known.given, other.result
+        known.end_time = known.end_time or other.end_time
+    known.time, known.link = known.time or other.time, known.link or other.link
+
+
+def _keep_largest(reply: Reply, other: Reply) -> None:
+    for name in ("input", "output", "cache_read", "cache_write", "cache_write_1h"):
+        if (tokens := getattr(other, name)) > getattr(reply, name):
+            setattr(reply, name, tokens)
+
+
+def _aligned(session: Part, part: Part, calls: dict[str, Call]) -> Callable[[float], float]:
+    """Map a part's order onto the session's, by the calls that both have."""
+    pairs = []
+    for call in part.calls:
+        if known := calls.get(call.id):
+            if call.end_at and known.end_at:
+                pairs.append((call.end_at, known.end_at))
+            if call.at != call.end_at:
+                pairs.append((call.at, known.at))
+    if not pairs:
+        shift = last_at(session) + TICK - min(map(_AT, rows_of(part)), default=0.0)
+        return shift.__add__
+    pairs.sort()
+    theirs, ours = [pair[0] for pair in pairs], [pair[1] for pair in pairs]
+    for place in range(1, len(ours)):
+        ours[place] = max(ours[place], ours[place - 1])
+
+    def convert(at: float) -> float:
+        place = bisect_right(theirs, at)
+        if place in (0, len(theirs)):
+            nearest = min(place, len(theirs) - 1)
+            return ours[nearest] + at - theirs[nearest]
+        share = (at - theirs[place - 1]) / (theirs[place] - theirs[place - 1])
+        return ours[place - 1] + share * (ours[place] - ours[place - 1])
+
+    return convert
+
+
+def _move(part: Part, convert: Callable[[float], float]) -> None:
+    for row in rows_of(part):
+        row.at = convert(row.at)
+    for call in part.calls:
+        call.reply_at = convert(call.reply_at)
+        call.end_at = call.end_at and convert(call.end_at)
+
+
+def _name_agents(part: Part, known: dict[str, Call]) -> None:
+    """A stream knows a subagent by the call that launched it. That call's result has its id."""
+    names = {call.id: call.link for call in (*part.calls, *known.values()) if call.link}
+    rows: list[Call | Reply] = [*part.calls, *part.replies]
+    for row in rows if names else ():
+        row.agent = names.get(row.agent or "", row.agent)
+
+
+def _drop_copies(sessions: list[Part]) -> None:
+    """A fork that does not say so shares ids with its parent, which is the older session."""
+    if len(sessions) < 2:
+        return
+    replies: dict[str, Reply] = {}
+    others: dict[str, Call | Prompt | Mark] = {}
+    ranked = sorted(
+        sessions, key=lambda s: (s.opened or 0, s.replies[-1].at if s.replies else 0, s.session)
+    )
+    for session in ranked:
+        own_replies = {reply.id: reply for reply in session.replies}
+        if not replies.keys().isdisjoint(own_replies):
+            for reply_id in replies.keys() & own_replies.keys():
+                if _is_copy(own_replies[reply_id], replies[reply_id]):
+                    _keep_largest(replies[reply_id], own_replies.pop(reply_id))
+            session.replies = list(own_replies.values())
+        replies.update(own_replies)
+        for rows in (session.calls, session.prompts, session.marks):
+            own: dict[str, Call | Prompt | Mark] = {row.id: row for row in rows}
+            if not others.keys().isdisjoint(own):
+                own = {key: row for key, row in own.items() if not _is_copy(row, others.get(key))}
+            if len(own) < len(rows):
+                rows[:] = [row for row in rows if own.pop(row.id, None)]  # type: ignore[misc]
+                own = {row.id: row for row in rows}
+            others.update(own)
+
+
+def _is_copy(row: Row, known: Row | None) -> bool:
+    return known is not None and (len(row.id) >= _UNIQUE_ID_LENGTH or row.time == known.time)
+
+
+def _settle(session: Part) -> bool:
+    """Finish a merged session. False if nothing happened in it."""
+    if session.source == STREAM:
+        _name_agents(session, {})
+    prompts = list({prompt.id: prompt for prompt in reversed(session.prompts)}.values())
+    prompts.sort(key=_AT)
+    if any(prompt.is_command for prompt in prompts):
+        work = sorted(map(_AT, (*session.replies, *session.calls)))
+        done = [bisect_right(work, prompt.at) for prompt in prompts] + [len(work)]
+        prompts = [p for n, p in enumerate(prompts) if not p.is_command or done[n + 1] > done[n]]
+    session.prompts = prompts
+    return bool(prompts or session.replies or session.calls or session.marks) or (
+        session.source == ABBADO
+    )

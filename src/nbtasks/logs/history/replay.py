@@ -1,0 +1,222 @@
+"""Replay the task calls of the sessions that share a list, in the order of their results."""
+
+from __future__ import annotations
+
+from datetime import UTC, datetime
+
+from nbtasks.core import tool_values
+from nbtasks.core.events import Event, apply
+from nbtasks.core.plan_calls import PlanList, plan_tool
+from nbtasks.core.task import UNFINISHED, Status
+from nbtasks.core.task_list import TASK_TOOLS, TODO_TOOLS, TaskList, number
+from nbtasks.logs.decoding.calls import guess_task_tool
+from nbtasks.logs.history.ledger import Change, Entry, Ledger, Timeline
+from nbtasks.logs.history.sharing import folder_name
+from nbtasks.logs.rows import HOOKS, Call, Mark, Part
+
+Worker = tuple[str, str | None]  # A session, and a subagent or None.
+_KINDS = ("tasks", "todos", "plan")
+
+
+class Replay:
+    """`focus` says which task each agent was on, and `phase` where the plan stood otherwise."""
+
+    def __init__(self, sessions: list[Part]) -> None:
+        self.ledgers: list[Ledger] = []
+        self.changes: list[Change] = []
+        self.focus: dict[Worker, Timeline[Entry | None]] = {}
+        self.phase = Timeline("before_plan")
+        self._scope = sessions[0].list_name or sessions[0].session
+        self._open: dict[tuple[str, str, str | None], Ledger] = {}
+        self._teams: dict[str, Ledger] = {}
+        self._team_of: dict[str, Ledger] = {}
+        self._taken: dict[Worker, list[tuple[Entry, int]]] = {}
+        self._workers: dict[Entry, set[Worker]] = {}
+        self._unfinished = 0
+        steps = [step for session in sessions for step in _steps(session)]
+        for at, session, step in sorted(steps, key=lambda step: step[0]):
+            if isinstance(step, Mark):
+                self._observe(session, step)
+            else:
+                self._call(session, step, at)
+        self._name_lists()
+
+    def _call(self, session: str, call: Call, at: float) -> None:
+        tool = call.tool or guess_task_tool(call.result) or ""
+        given, result = call.given or {}, call.result
+        time = call.time if at == call.at else call.end_time
+        stamp = (_moment(time), call.agent or "main", "log")
+        if tool == "TeamCreate":
+            team = tool_values.first_text(tool_values.as_object(result), "team_name") or call.id
+            ledger = self._team_of[session] = self._new_ledger("tasks", self._scope, None)
+            self._teams[folder_name(team)] = ledger
+        elif tool == "TeamDelete":
+            if tool_values.as_object(result).get("success") is not False:
+                self._team_of.pop(session, None)
+        elif tool in TASK_TOOLS or tool in TODO_TOOLS:
+            is_todo = tool in TODO_TOOLS
+            ledger = self._ledger("todos", session, call.agent) if is_todo else self._tasks(session)
+            made = None
+            if tool == "TaskCreate":
+                result = result if call.end_at else {"id": ledger.list.next_id()}
+                if made := tool_values.read_create(given, result):
+                    ledger = self._make_room(session, ledger, *made, call.at)
+            if made:
+                events = ledger.list.begin(*stamp)
+                ledger.list.create(made[0], {**made[1], **_status_on_create(call)})
+            else:
+                events = ledger.list.record(tool, given, result, *stamp, stale=_Newer(ledger, call))
+            self._note(ledger, session, call, events, at, time)
+        elif name := plan_tool(tool):
+            ledger = self._ledger("plan", session, None)
+            assert isinstance(ledger.list, PlanList)
+            events = ledger.list.begin(*stamp)
+            ledger.list.record_plan_call(name, given, result)
+            self._note(ledger, session, call, events, at, time)
+
+    def _observe(self, session: str, mark: Mark) -> None:
+        ledger, shown = self._tasks(session), mark.data
+        if mark.kind == "files":
+            own = self._ledger("tasks", self._scope, None)
+            ledger, shown = self._teams.get(shown["name"], own), shown["tasks"]
+        events = ledger.list.begin(_moment(mark.time), "client", "log")
+        ledger.list.observe(shown, whole=True, exact=True)
+        self._note(ledger, session, None, events, mark.at, mark.time)
+
+    def _tasks(self, session: str) -> Ledger:
+        return self._team_of.get(session) or self._ledger("tasks", self._scope, None)
+
+    def _ledger(self, kind: str, owner: str, agent: str | None) -> Ledger:
+        if (kind, owner, agent) not in self._open:
+            self._open[kind, owner, agent] = self._new_ledger(kind, owner, agent)
+        return self._open[kind, owner, agent]
+
+    def _new_ledger(self, kind: str, owner: str, agent: str | None) -> Ledger:
+        ledger = Ledger(PlanList(owner) if kind == "plan" else TaskList(owner), kind, owner, agent)
+        self.ledgers.append(ledger)
+        return ledger
+
+    def _make_room(
+        self, session: str, ledger: Ledger, task_id: str, fields: tool_values.Fields, called: float
+    ) -> Ledger:
+        """The list for a new task. Its id may be in use, if the client has forgotten that task."""
+        known = ledger.current.get(task_id)
+        if known is None:
+            return ledger
+        is_deleted = known.task.status == Status.DELETED
+        is_same = known.changes[0].at > called or known.task.subject == fields["subject"]
+        if is_same and not known.was_created_here and not is_deleted:
+            return ledger
+        others = (e for e in ledger.current.values() if e.task.status != Status.DELETED)
+        if not is_deleted and number(task_id) == min(number(entry.id) for entry in others):
+            ledger.is_over, fresh = True, self._new_ledger("tasks", self._scope, None)
+            if session in self._team_of:
+                self._team_of[session] = fresh
+            else:
+                self._open["tasks", self._scope, None] = fresh
+            return fresh
+        known.id, known.is_retired = f"{task_id}~{len(ledger.retired) + 1}", True
+        ledger.retired[known.id] = ledger.current.pop(task_id)
+        del ledger.list.tasks[task_id]
+        return ledger
+
+    def _note(
+        self,
+        ledger: Ledger,
+        session: str,
+        call: Call | None,
+        events: list[Event],
+        at: float,
+        time: float | None,
+    ) -> None:
+        ledger.users.add(session)
+        worker, call_id = (session, (call and call.agent) or None), call.id if call else None
+        is_work = call is not None and call.tool not in ("TaskList", "TaskGet")
+        for event in events:
+            entry = ledger.current.get(event.task_id)
+            if entry is None:
+                entry = ledger.current[event.task_id] = Entry(ledger, event.task_id)
+            before = entry.task if entry.changes else None
+            task = ledger.list.tasks[entry.id] if event is events[-1] else apply(before, event)
+            previous = before.status if before else None
+            change = Change(entry, session, event, previous, task, call_id, at, time)
+            entry.changes.append(change)
+            self.changes.append(change)
+            entry.was_created_here |= event.kind == "created" and is_work
+            if task.status == previous:
+                continue
+            if ledger.agent is None:
+                self._unfinished += (task.status in UNFINISHED) - (previous in UNFINISHED)
+            if previous == Status.IN_PROGRESS:
+                for other in self._workers.pop(entry, ()):
+                    self._refocus(other, at)
+            elif task.status == Status.IN_PROGRESS and is_work:
+                self._take(worker, entry, at)
+        if ledger.list.taken_up:
+            self._take(worker, ledger.current[ledger.list.taken_up], at)
+        if events and ledger.agent is None:
+            self.phase.set(at, "between_tasks" if self._unfinished else "after_plan")
+
+    def _take(self, worker: Worker, entry: Entry, at: float) -> None:
+        self._taken.setdefault(worker, []).append((entry, entry.task.attempts))
+        self._workers.setdefault(entry, set()).add(worker)
+        self._refocus(worker, at)
+
+    def _refocus(self, worker: Worker, at: float) -> None:
+        taken = self._taken[worker]
+        while taken:
+            entry, attempt = taken[-1]
+            if entry.task.status == Status.IN_PROGRESS and entry.task.attempts == attempt:
+                break
+            taken.pop()
+        if worker not in self.focus:
+            self.focus[worker] = Timeline(None)
+        self.focus[worker].set(at, taken[-1][0] if taken else None)
+
+    def _name_lists(self) -> None:
+        self.ledgers = [ledger for ledger in self.ledgers if ledger.current]
+        uses: dict[str, int] = {}
+        for ledger in sorted(self.ledgers, key=lambda ledger: _KINDS.index(ledger.kind)):
+            name = ledger.owner
+            if ledger.agent is not None:
+                name = f"{name}/{ledger.agent}"
+            elif name in uses and ledger.kind != "tasks":
+                name = f"{name}/{ledger.kind}"
+            uses[name] = uses.get(name, 0) + 1
+            ledger.name = name if uses[name] == 1 else f"{name}/{uses[name]}"
+
+
+class _Newer:
+    """The tasks that changed while a call ran, of which its snapshot may be out of date."""
+
+    def __init__(self, ledger: Ledger, call: Call) -> None:
+        self._entries, self._since = ledger.current, call.reply_at
+
+    def __contains__(self, task_id: object) -> bool:
+        entry = self._entries.get(task_id) if isinstance(task_id, str) else None
+        return entry is not None and entry.changes[-1].at > self._since
+
+
+def _steps(session: Part) -> list[tuple[float, str, Call | Mark]]:
+    name = session.session
+    steps: list[tuple[float, str, Call | Mark]] = []
+    calls_only = session.source == HOOKS and not session.has_results
+    for call in [c for c in session.calls if c.given is not None or c.result is not None]:
+        if call.is_error:
+            continue
+        if call.trusted or calls_only:
+            steps.append((call.at, name, call))
+        elif call.end_at is not None:
+            steps.append((call.end_at, name, call))
+    steps += [(mark.at, name, mark) for mark in session.marks if mark.kind != "job_end"]
+    return steps
+
+
+def _status_on_create(call: Call) -> tool_values.Fields:
+    """The client ignores a status on a create. Abbado keeps it."""
+    status = (call.given or {}).get("first_status")
+    return {"status": status} if status in tool_values.CLIENT_STATUSES else {}
+
+
+def _moment(time: float | None) -> datetime | None:
+    return None if time is None else datetime.fromtimestamp(time, UTC)

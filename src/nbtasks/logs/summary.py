@@ -1,0 +1,70 @@
+"""A few lines of plain text that say what a read found."""
+
+from __future__ import annotations
+
+from collections import Counter
+from typing import TYPE_CHECKING
+
+from nbtasks.core.task_list import TASK_TOOLS, TODO_TOOLS
+from nbtasks.core.text import one_line
+from nbtasks.frames.schema import LOG_FRAMES
+from nbtasks.logs.rows import Part
+
+if TYPE_CHECKING:
+    from nbtasks.logs.logs import Logs
+
+_TURN_ON = (
+    "Claude Code gives its newer models no task tools unless CLAUDE_CODE_ENABLE_TODO_TOOLS=1 is "
+    "set; `nbtasks install claude-code` sets it."
+)
+_INSTEAD = "`prompts` shows the work by what was asked."
+
+
+def describe(logs: Logs) -> str:
+    table = logs._tables.table
+    sessions, statuses = table("sessions"), Counter(table("tasks")["status"].to_pylist())
+    counted = (("sessions", "session"), ("prompts", "prompt"), ("tool_calls", "tool call"))
+    lines = ["Logs: " + ", ".join(_count(len(table(name)), word) for name, word in counted)]
+    starts, ends = (sessions[name].drop_null().to_pylist() for name in ("started_at", "ended_at"))
+    if starts:
+        lines[0] += f", {min(starts):%Y-%m-%d %H:%M} to {max(ends):%Y-%m-%d %H:%M} UTC"
+    if statuses:
+        parts = ", ".join(f"{n:,} {status.replace('_', ' ')}" for status, n in statuses.items())
+        lines.append(f"{_count(statuses.total(), 'task')}: {parts}")
+    elif why := logs._why_no_tasks():
+        lines.append(why)
+    if len(table("usage")):
+        lines.append(_spend(logs))
+    if findings := Counter(table("findings")["finding"].to_pylist()):
+        lines.append("Findings: " + ", ".join(f"{n:,} {name}" for name, n in findings.items()))
+    if problems := logs._snapshot.problems():
+        lines.append(f"{_count(len(problems), 'problem')}: see `problems`")
+    return "\n  ".join([*lines, "Frames: " + ", ".join(LOG_FRAMES)])
+
+
+def why_no_tasks(sessions: list[Part], had_lists: bool) -> str:
+    if had_lists:
+        return f"No tasks are left: they were deleted, or were a subagent's own. {_INSTEAD}"
+    calls = [c for s in sessions for c in s.calls if c.tool in TASK_TOOLS or c.tool in TODO_TOOLS]
+    if not calls and all("model" in session.memo for session in sessions):
+        return f"No tasks: Codex made no plan with update_plan. {_INSTEAD}"
+    if not calls:
+        return f"No tasks: no task tool was called. {_TURN_ON} {_INSTEAD}"
+    if all(call.is_error for call in calls):
+        return f"No tasks: every call to a task tool was refused. {_TURN_ON} {_INSTEAD}"
+    return f"No tasks: the task tools were called, but no result shows a task. {_INSTEAD}"
+
+
+def _spend(logs: Logs) -> str:
+    usage = logs.usage
+    known, outside = usage["cost_usd"].sum(), usage["cost_usd"][usage["task_id"].isna()].sum()
+    unpriced = sorted(usage["model"][usage["cost_usd"].isna()].fillna("unnamed").unique())
+    no_price = f"no price for {one_line(', '.join(unpriced), 100)}"
+    if usage["cost_usd"].isna().all():
+        return f"Cost unknown: {no_price}"
+    text = f"About ${known:,.2f} at list prices, ${outside:,.2f} of it outside any task"
+    return f"{text}; {no_price}" if unpriced else text
+
+
+def _count(number: int, word: str) -> str:
+    return f"{number:,} {word}{'s' * (number != 1)}"

@@ -1,0 +1,1 @@
+"""From what happened to columns: prices, the frames, and comparisons."""
