@@ -34,10 +34,12 @@ def table(board):
     return f"<table class=peer>{''.join(rows)}</table>"
 
 def loop(board, steps):
-    tools, began = PlanTools(board), time.perf_counter()
+    clocks = (time.perf_counter, time.process_time, time.thread_time)
+    tools, began = PlanTools(board), [clock() for clock in clocks]
     for _ in range(steps):
         tools.update_task_status(tools.get_next_pending_task()["name"], "completed", "ok")
-    return time.perf_counter() - began
+    wall, every_thread, own = (clock() - start for clock, start in zip(clocks, began))
+    print(wall, every_thread / own)
 """
 # From running the last cell to the first frame drawn with rows in it.
 PAINT = """async (selector) => {
@@ -92,7 +94,7 @@ class Bench:
                 change = f"boards[{n}].complete('{turn + 1}', 'ok')"
                 found["paint"][n].append(self.show(f"boards[{n}]"))
                 found["size"][n].append(self.update_size(f"{change};") / 1000)
-                if turn < 3:
+                if turn < 2:
                     code = f"peer = ipywidgets.HTML(table(boards[{n}])); peer"
                     found["peer"][n].append(self.show(code, ".peer td"))
                     code = f"boards[{n}].fail('{turn + 1}'); peer.value = table(boards[{n}])"
@@ -109,20 +111,23 @@ class Bench:
 
     def tight_loop(self, label, location, steps):
         self.notebook.value(f"busy = filled({location!r}, {2 * steps * self.rounds})")
-        seconds, messages, done = {False: [], True: []}, [], 0
+        seconds, messages, shares, done = {False: [], True: []}, [], [], 0
         for turn in range(self.rounds):
             for is_open in (turn % 2 == 0, turn % 2 == 1):
                 self.show("busy") if is_open else self.clear()
                 self.sizes.clear()
-                seconds[is_open].append(float(self.notebook.value(f"loop(busy, {steps})")))
+                wall, share = map(float, self.notebook.value(f"loop(busy, {steps})").split())
+                seconds[is_open].append(wall)
                 done += steps
                 if is_open:
                     Panel(self.page).says(f"{done:,} of")
                     messages.append(len(self.sizes))
+                    shares.append(share)
         closed, opened = (statistics.median(seconds[is_open]) for is_open in (False, True))
         ratio = statistics.median(b / a for a, b in zip(seconds[False], seconds[True], strict=True))
         figures = f"{closed:.2f} / {opened:.2f} s, {statistics.median(messages):.0f} updates sent"
         row(f"{2 * steps:,} changes {label}, panel closed / open", figures, ratio, 1.1)
+        row("The same: CPU of the whole kernel / of the loop", "", statistics.median(shares), 1.1)
 
     def delay(self, label, cell, add, goal=None):
         self.notebook.value(f"live = filled({label!r}, 20)")

@@ -24,9 +24,6 @@ export function Panel({ connection, snapshot }: Props) {
   const { frame } = connection;
   if (frame.kind !== "broken") good.current = frame;
 
-  const watched = frame.kind === "board" || (frame.kind === "logs" && frame.following);
-  const live = watched && !connection.lost && connection.transport.kind !== "report";
-
   function onKeyDown(event: KeyboardEvent) {
     const chord = event.ctrlKey || event.metaKey;
     // The notebook must not take our keys for its own (`dd` deletes a cell), but saving stays.
@@ -50,7 +47,6 @@ export function Panel({ connection, snapshot }: Props) {
         ref={root}
         aria-label="Tasks"
         tabIndex={-1}
-        data-live={live || undefined}
         data-lm-suppress-shortcuts
         onKeyDown={onKeyDown}
         onPointerMove={() => connection.attend()}

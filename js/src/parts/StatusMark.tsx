@@ -12,7 +12,7 @@ export const WORDS: Record<State, string> = {
 
 const GLYPHS: Record<State, string> = {
   pending: "",
-  in_progress: "M8 2a6 6 0 0 1 6 6",
+  in_progress: "M8 4a4 4 0 0 1 0 8Z",
   interrupted: "M8 5v3.4M8 11v.01",
   paused: "M6.4 5.8v4.4M9.6 5.8v4.4",
   completed: "M5.3 8.2l1.9 1.9 3.5-3.9",

@@ -1,6 +1,7 @@
 import { useState } from "preact/hooks";
 import { clock, count, duration } from "../format";
 import { Facts, Pane, Part } from "../parts/Pane";
+import { Sentence } from "../parts/Sentence";
 import { WORDS } from "../parts/StatusMark";
 import type { Call, Change } from "../protocol";
 import { upTo } from "../timeline/changes";
@@ -41,7 +42,7 @@ export function EntryDetail({ share, at, by, agents }: Context & { share: Share 
           const shown = calls.find(({ id }) => id === call);
           return (
             <div key={name} class="nbt-finding" data-state={toneOf([finding])}>
-              {text}
+              <Sentence text={text} />
               {shown && <Calls calls={[shown]} agents={agents} />}
             </div>
           );

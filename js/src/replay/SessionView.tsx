@@ -6,6 +6,7 @@ import { byColumn, Columns } from "../parts/Columns";
 import { Pager } from "../parts/Footer";
 import { IconButton } from "../parts/Icon";
 import { Rows } from "../parts/Rows";
+import { Sentence } from "../parts/Sentence";
 import { Choice, Filters, Progress, Search, Views } from "../parts/Toolbar";
 import type { Counts, Session, Status, View } from "../protocol";
 import { Scrubber } from "../timeline/Scrubber";
@@ -15,9 +16,6 @@ import { type Grouping, momentsOf, sessionScale, standingOf } from "./entries";
 import { costOf, tokensOf } from "./spend";
 
 const PAGE = 100;
-
-const withCode = (text: string) =>
-  text.split("`").map((part, index) => (index % 2 ? <code key={index}>{part}</code> : part));
 
 export function SessionView({ session, onBack }: { session: Session; onBack?(): void }) {
   const { selected } = useConnection().selection;
@@ -82,7 +80,11 @@ export function SessionView({ session, onBack }: { session: Session; onBack?(): 
             onChange={(status) => refine({ status })}
           />
         )}
-        {!hasTasks && <span class="nbt-muted nbt-why">{withCode(session.whyNoTasks)}</span>}
+        {!hasTasks && (
+          <span class="nbt-muted nbt-why">
+            <Sentence text={session.whyNoTasks} />
+          </span>
+        )}
         {hasTasks && session.promptUnits.length > 0 && (
           <Choice
             label="Group by"

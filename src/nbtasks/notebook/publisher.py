@@ -16,7 +16,9 @@ from nbtasks.views.wire import Json
 _WAIT_SECONDS = 0.25
 _SHORTEST_REST, _LONGEST_REST = 0.1, 1.0
 # Frames are built under the GIL, at the running cell's expense: keep that near 2% of its time.
+# A few may be built on credit, so that a lone change always shows at once.
 _REST_PER_CPU_SECOND = 50
+_CREDIT_SECONDS = 0.5
 # Jupyter drops messages over its rate limit, the last one too. So say it again, after so long.
 _ECHO_SECONDS = (1.0, 4.0)
 
@@ -61,6 +63,7 @@ class Publisher:
     def _run(self) -> None:
         published: Json | None = None
         echoes: list[float] = []
+        paid_off_at = 0.0
         while not self._stopping.is_set():
             began = time.thread_time()
             frame = self.responder.frame()
@@ -71,7 +74,10 @@ class Publisher:
                         subscriber._take(frame)
                     echoes = [time.monotonic() + s for s in _ECHO_SECONDS] if published else []
                     published = frame
-                    rest = (time.thread_time() - began) * _REST_PER_CPU_SECOND
+                    now = time.monotonic()
+                    cost = (time.thread_time() - began) * _REST_PER_CPU_SECOND
+                    paid_off_at = min(max(paid_off_at, now) + cost, now + 2 * _LONGEST_REST)
+                    rest = paid_off_at - now - _CREDIT_SECONDS
                     self._stopping.wait(min(max(rest, _SHORTEST_REST), _LONGEST_REST))
                 elif echoes and time.monotonic() > echoes[0]:
                     del echoes[0]
