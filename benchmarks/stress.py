@@ -47,7 +47,7 @@ def server_restart(options, folder):
 
 
 def full_disk(options, folder):
-    """Fills a 1 MB file system to every level in turn, so that each step of a write hits the end."""
+    """Fills a 1 MB file system to each level in turn, so that every step of a write fails."""
     if subprocess.run(["mount", "-t", "tmpfs", "-o", "size=1m", "tmpfs", folder]).returncode:
         return "Full disk", {}, "not run: mounting a small file system needs root"
     try:

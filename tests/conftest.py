@@ -1,6 +1,8 @@
 import os
 import shutil
+import sys
 import tempfile
+import threading
 from pathlib import Path
 
 import pytest
@@ -47,6 +49,16 @@ def home(tmp_path_factory, monkeypatch):
     for name, value in home_variables(folder).items():
         monkeypatch.setenv(name, value)
     return folder
+
+
+@pytest.fixture(autouse=True)
+def no_leases_left():
+    """A task that a test leaves held would be renewed for the rest of the run."""
+    yield
+    engines = getattr(sys.modules.get("nbtasks.board.engine"), "_engines", ())
+    for engine in list(engines):
+        if engine.keeper:
+            engine.keeper = threading.main_thread()
 
 
 @pytest.fixture(autouse=True)

@@ -76,6 +76,12 @@ def test_a_backup_saved_by_a_windows_editor(saved):
         (lambda lines: [lines[0], lines[1][:30], *lines[2:]], "line 2 is damaged"),
         (lambda lines: [line.replace(b'"pending"', b'"nope"') for line in lines], "is damaged"),
         (lambda lines: [lines[0].replace(b": 1,", b": 2,", 1)], "format version 2"),
+        (
+            lambda lines: [
+                line.replace(b"2.0}", b"NaN}").replace(b"2.0,", b"NaN,") for line in lines
+            ],
+            "position",
+        ),
         (lambda lines: [b"hello"], "not a backup"),
     ],
 )

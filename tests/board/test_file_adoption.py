@@ -36,6 +36,7 @@ SPELLINGS = {
     "utf-16": CLEAN.replace("\n", "\r\n").encode("utf-16"),
     "utf-16 without bom": CLEAN.encode("utf-16-be"),
     "gb18030": CLEAN.encode("gb18030"),
+    "pasted": CLEAN.replace(" ", "\xa0").replace("\n", "\x1b[0m\n"),
     "cr": CLEAN.replace("\n", "\r"),
     "blank lines": CLEAN.replace("\n", "  \n\n"),
     "no blank lines": CLEAN.replace("\n\n", "\n").rstrip(),
@@ -80,8 +81,9 @@ def test_a_file_as_people_save_it_reads_like_a_clean_one(file, spelling):
 @pytest.mark.parametrize(
     "text",
     [
-        "2026-03-14T15:30:00Z", "2026/3/14 15:30 UTC", "2026年3月14日 23:30 +08:00", "14.03.2026 16:30 CET",
-        "3/14/2026 11:30 AM EDT", "Sat, 14th March 2026, 3:30 pm GMT", "Mar 14, 2026 23:30 (UTC+8)",
+        "2026-03-14T15:30:00Z", "2026/3/14 15:30 UTC", "2026年3月14日 23:30 +08:00",
+        "14.03.2026 16:30 CET", "3/14/2026 11:30 AM EDT", "Sat, 14th March 2026, 3:30 pm GMT",
+        "Mar 14, 2026 23:30 (UTC+8)",
     ],
 )  # fmt: skip
 def test_date_spellings(text):
@@ -99,8 +101,10 @@ def test_an_unclear_date_is_kept_as_text(file, text):
 
 def test_a_hundred_kilobytes_by_an_agent(board, file):
     entries = [
-        f"## [job-{n}] Step {n % 100}\n- **Status**: {'✅ 完成 (merged)' if n < 110 else '🔄 进行中'}\n"
-        f"- **Updated**: 2026-01-05 10:00 EDT\n- **Commit**: abc{n}\n- **Notes**: {'detail ' * 100}{n}\n"
+        f"## [job-{n}] Step {n % 100}\n"
+        f"- **Status**: {'✅ 完成 (merged)' if n < 110 else '🔄 进行中'}\n"
+        f"- **Updated**: 2026-01-05 10:00 EDT\n- **Commit**: abc{n}\n"
+        f"- **Notes**: {'detail ' * 100}{n}\n"
         for n in range(130)
     ]
     original = "# Active Tasks\n\n" + "\n".join(entries)
@@ -138,10 +142,11 @@ def test_another_layout_is_left_alone(board, file, text):
 @pytest.mark.parametrize(
     ("content", "cause"),
     [
-        (b"x" * 8_000_001, "over the limit"),
+        (b"x" * 8_000_001, "limit of 8,000,000 bytes"),
+        (b"x\n" * 200_001, "limit of 200,000 lines"),
         (b"# Active Tasks\n<!-- nbtasks v2 x -->\n", "version 2"),
     ],
-    ids=["too big", "newer"],
+    ids=["too big", "too long", "newer"],
 )
 def test_a_file_that_we_cannot_take_is_left_alone(file, content, cause):
     file.save(content)

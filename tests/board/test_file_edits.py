@@ -222,6 +222,17 @@ def test_half_a_save_or_an_emptied_file_changes_nothing(board, file):
     assert "Write report" in file.read()
 
 
+def test_half_a_save_of_a_stale_edit_gives_only_the_edit(board, file):
+    edited = file.read().replace("Fit model", "Fit two models")
+    board.complete("1")
+    file.save(edited[: edited.index("report") + 3])
+    assert statuses(board) == {
+        "Load prices": "completed",
+        "Fit two models": "pending",
+        "Write report": "pending",
+    }
+
+
 def test_a_checkout_of_an_older_version_undoes_nothing(board, file):
     old = file.read()
     board.complete("1")

@@ -118,8 +118,9 @@ def test_running_work_gets_the_room_among_ten_thousand_tasks(file):
 
 
 PIECES = [
-    "\n", "# ", "## [9] x", "- **Status**: ✅ 完成", "<script>", "<!-- nbtasks v1 a.1.1 b -->", "`",
-    "```", "\\", "](", "⏎", "✅ 完成", "⏳", "{plan: x}", "}", " — ", "<<<<<<< HEAD", "\x1b[2J", "\r",
+    "\n", "# ", "## [9] x", "- **Status**: ✅ 完成", "<script>", "<!-- nbtasks v1 a.1.1 b -->",
+    "`", "```",
+    "\\", "](", "⏎", "✅ 完成", "⏳", "{plan: x}", "}", " — ", "<<<<<<< HEAD", "\x1b[2J", "\r",
     "\u2028", "（无）", "word", "界" * 30, " ", "[", "]", "**", ":", "(memory/2026-01-01.md)", "…",
 ]  # fmt: skip
 texts = st.lists(st.sampled_from(PIECES), max_size=6).map(lambda parts: "".join(parts) + "z")

@@ -8,6 +8,7 @@ import pytest
 
 from nbtasks import NbtasksError
 from nbtasks.board.board import scope_of
+from nbtasks.board.jobs import control
 from nbtasks.board.system import native
 from tests.support.processes import python_process, wait_for
 
@@ -33,7 +34,7 @@ def sleeper():
 def test_a_job_outlives_its_launcher_and_finishes_with_nobody_watching(
     board, location, file, project
 ):
-    code = "os.setsid(); Board(sys.argv[1]).launch('Train', sys.argv[2]); print(flush=True); time.sleep(60)"
+    code = "os.setsid(); Board(sys.argv[1]).launch('Train', sys.argv[2]); print(); input()"
     with python_process(code, location, f"{UNTIL_GO}; echo loss 0.1") as child:
         child.stdout.readline()
         assert psutil.Process(child.pid).children(recursive=True) == []
@@ -78,6 +79,17 @@ def test_running_the_cell_again_starts_no_second_copy(board, location, project):
     finished(board, "a")
     assert board.launch("a", UNTIL_GO).status == "completed"
     assert (project / "runs").read_text() == "run\n"
+
+
+def test_a_job_is_alive_from_the_moment_it_is_on_the_board(board, monkeypatch):
+    tell, states = control._Supervisor.tell, []
+
+    def look_first(supervisor, line):
+        states.extend(job.state for task in board for job in task.jobs)
+        return tell(supervisor, line)
+
+    monkeypatch.setattr(control._Supervisor, "tell", look_first)
+    assert (finished(board, board.launch("a", "true")).status, states) == ("completed", ["running"])
 
 
 def test_after_a_failure_there_is_a_new_attempt(board, project):

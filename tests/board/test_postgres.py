@@ -74,6 +74,7 @@ def test_a_commit_in_doubt_counts_exactly_once(server, url, lost):
     assert (board.claim().subject, relay.cut) == ("a", None)
     assert [(task.status, task.attempts) for task in board] == [("in_progress", 1), ("pending", 0)]
     board.complete("a")
+    relay.listener.shutdown(socket.SHUT_RDWR)
     relay.listener.close()
 
 

@@ -4,6 +4,7 @@ import asyncio
 import os
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from itertools import chain
 
 import pytest
 
@@ -36,7 +37,7 @@ def test_threads_and_asyncio_tasks_claim_each_task_once(any_board):
         threads = [asyncio.to_thread(drain, any_board) for _ in range(4)]
         return await asyncio.gather(*threads, worker(), worker())
 
-    assert sorted(sum(asyncio.run(main()), []), key=int) == ids
+    assert sorted(chain(*asyncio.run(main())), key=int) == ids
     assert {task.status for task in any_board} == {"completed"}
 
 

@@ -17,7 +17,7 @@ def wait_for(condition, seconds=60):
 
 def _command(code, arguments):
     prelude = "import os, sys, time\nfrom nbtasks import Board\n"
-    return [sys.executable, "-c", prelude + textwrap.dedent(code), *map(str, arguments)]
+    return [sys.executable, "-u", "-c", prelude + textwrap.dedent(code), *map(str, arguments)]
 
 
 def run_python(code, *arguments, **options):

@@ -9,7 +9,7 @@ class TaskFile:
         self.path = self.folder / "tasks.md"
 
     def read(self):
-        return self.path.read_text("utf-8")
+        return self.path.read_text("utf-8", "replace")
 
     def save(self, content):
         self.folder.mkdir(exist_ok=True)

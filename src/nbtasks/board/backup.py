@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import math
 import os
 from collections import Counter
 from collections.abc import Iterator
@@ -12,7 +13,6 @@ from typing import Any, NamedTuple
 from nbtasks.board.board import Board, scope_of
 from nbtasks.board.record import Record, record_from_json, record_to_json
 from nbtasks.board.store.base import Plan, Store
-from nbtasks.board.taskfile.parse import decode
 from nbtasks.board.transaction import Transaction, read_head
 from nbtasks.core.encoding import event_from_json, event_to_json
 from nbtasks.core.errors import Conflict, InvalidInput, NbtasksError
@@ -59,9 +59,13 @@ def backup(board: Board, path: str | os.PathLike[str]) -> Summary:
 
 def _check_replaceable(path: str) -> None:
     with suppress(FileNotFoundError), open(path, "rb") as file:
-        start = decode(file.read(200))
+        start = _decode(file.read(200))
         if start and _HEADER_KEY not in start:
             raise InvalidInput(f"{path} exists and is not a backup. Choose another path.")
+
+
+def _decode(raw: bytes) -> str:
+    return raw.decode(json.detect_encoding(raw), "replace")
 
 
 def _rows(store: Store) -> Iterator[dict[str, Any]]:
@@ -140,9 +144,9 @@ def _read(path: str) -> _Contents:
     try:
         with open(path, "rb") as file:
             start = file.read(400)
-            if _HEADER_KEY not in decode(start):
+            if _HEADER_KEY not in _decode(start):
                 raise InvalidInput(f"{path} is not a backup. Give a file from `nbtasks backup`.")
-            lines = decode(start + file.read()).split("\n")
+            lines = _decode(start + file.read()).split("\n")
     except OSError as error:
         raise InvalidInput(f"Cannot read {path}: {error.strerror}. Check the path.") from None
     contents, end = _Contents({}, [], [], {}, []), None
@@ -188,6 +192,8 @@ def _take_row(contents: _Contents, row: dict[str, Any], path: str) -> object:
         record = record_from_json(row["record"])
         if not all(isinstance(text, str) for text in (*record.task[:2], record.task.plan)):
             raise TypeError("a task's id, subject and plan must be text")
+        if not math.isfinite(record.position):
+            raise ValueError("a task's position must be a number")
         contents.records.append(record)
     elif "plan" in row:
         plan = row["plan"]

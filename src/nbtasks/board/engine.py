@@ -8,26 +8,22 @@ import threading
 import warnings
 import weakref
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TypeVar
 
 from nbtasks.board import holds
 from nbtasks.board.jobs import watch as jobs
 from nbtasks.board.location import Location
+from nbtasks.board.locks import ThreadLock
 from nbtasks.board.store.base import Store
+from nbtasks.board.store.places import make_state_folder, place_for
 from nbtasks.board.store.sqlite import SqliteStore
 from nbtasks.board.system import native
 from nbtasks.board.taskfile.sync import Draft, TaskFile
 from nbtasks.board.transaction import Transaction
 from nbtasks.core.errors import NbtasksWarning, StoreError
 
-if TYPE_CHECKING:
-    from io import FileIO
-
-    from nbtasks.board.store.postgres import PostgresStore
-
 T = TypeVar("T")
 
-STORE_FILE = "board.sqlite3"
 _MERGES_PER_WRITE = 20
 
 
@@ -41,15 +37,14 @@ class Engine:
     def __init__(self, location: Location) -> None:
         self.location = location
         self.file = TaskFile(location) if location.folder else None
-        # Appended to from finalizers too, so only ever by `append` and without the mutex.
+        # Appended to from finalizers too, so only ever by `append` and without a lock.
         self.releases: list[holds.Release] = []
         self.keeper: threading.Thread | None = None
-        self._mutex: Any = threading.RLock()
-        self._lock_file: FileIO | None = None
-        self._store: SqliteStore | PostgresStore | None = None
+        self._warnings = _Warnings()
+        self._turn = ThreadLock()
+        self._place = place_for(location, self._warnings.add)
         self._stand_in: tuple[str, SqliteStore] | None = None
         self._scratch_folder: str | None = None
-        self._warnings: list[str] = []
         _engines.add(self)
 
     @staticmethod
@@ -64,7 +59,7 @@ class Engine:
 
     def make_jobs_folder(self) -> str:
         if self.file:
-            self._make_state_folder()
+            make_state_folder(self.location)
         elif self._scratch_folder is None:
             import shutil
             import tempfile
@@ -93,7 +88,9 @@ class Engine:
         """Write to the store alone, if there is one, without catching up or publishing."""
 
         def run() -> T | None:
-            store = self._existing_store(shared=False) or (self._create_store() if create else None)
+            store = self._place.existing(to_write=True) or (
+                self._create_store() if create else None
+            )
             return store.transact(lambda: chore(store)) if store else None
 
         return self._alone(run, quiet=True)
@@ -102,11 +99,9 @@ class Engine:
         # No `with` or `finally`: an interrupt can land between either and its clean-up.
         try:
             self._let_go()
-            self._mutex.acquire()
+            self._turn.acquire()
             result = body()
-            heard: list[str] = []
-            if not quiet:
-                heard, self._warnings = self._warnings, []
+            heard = [] if quiet else self._warnings.take()
             self._let_go()
         except BaseException:
             self._let_go()
@@ -116,22 +111,16 @@ class Engine:
         return result
 
     def _let_go(self) -> None:
-        if self._mutex._is_owned():
-            if self._store:
-                self._store.abort()
-            self._unlock()
-            self._mutex.release()
-
-    def _warn(self, message: str) -> None:
-        if message not in self._warnings:
-            self._warnings = [*self._warnings[-4:], message]
+        if self._turn.is_mine():
+            self._place.release()
+        self._turn.release()
 
     def _read(self, query: Callable[[Store], T]) -> T:
-        store = self._existing_store(shared=True) or self._store_from_file()
+        store = self._place.existing(to_write=False) or self._store_from_file()
         answer = store.read(lambda: None if self._is_behind(store) else (query(store),))
         if answer:
             return answer[0]
-        current = self._existing_store(shared=False) or self._store_from_file()
+        current = self._place.existing(to_write=True) or self._store_from_file()
         try:
             self._commit(current, lambda tx: None)
         except StoreError:
@@ -142,7 +131,7 @@ class Engine:
         return current.read(lambda: query(current))
 
     def _write(self, change: Callable[[Transaction], T], language: str | None) -> T:
-        store = self._existing_store(shared=False)
+        store = self._place.existing(to_write=True)
         if store is None:
             # Try it out first: a call that fails or changes nothing must create nothing.
             try:
@@ -154,16 +143,16 @@ class Engine:
             return self._commit(store, change)
 
         def change_and_draft(tx: Transaction) -> tuple[T, Draft | None]:
-            return change(tx), file.draft(tx, language, self._warn)
+            return change(tx), file.draft(tx, language, self._warnings.add)
 
         result, draft = self._commit(store, change_and_draft)
         try:
             for _ in range(_MERGES_PER_WRITE):
                 if draft is None or file.publish(draft):
                     break
-                draft = self._commit(store, lambda tx: file.draft(tx, language, self._warn))
+                draft = self._commit(store, lambda tx: file.draft(tx, language, self._warnings.add))
         except (OSError, StoreError) as error:
-            self._warn(
+            self._warnings.add(
                 f"The change is saved, but the task file could not be written ({error}). "
                 "The next change will write it again."
             )
@@ -192,7 +181,7 @@ class Engine:
 
         result = store.transact(run)
         del self.releases[: len(releases)]
-        if self.file and store is self._store:
+        if self.file and store is self._place.store:
             self.file.committed()
         return result
 
@@ -208,7 +197,7 @@ class Engine:
         tx = Transaction(store)
         if self.file:
             tx.act_as("task file", "file")
-            self.file.absorb(tx, self._warn)
+            self.file.absorb(tx, self._warnings.add)
         tx.act_as("nbtasks", "engine")
         holds.sweep(tx, releases)
         jobs.sweep(tx, self.jobs_folder)
@@ -223,107 +212,36 @@ class Engine:
             self._stand_in = (digest, store)
         return self._stand_in[1]
 
-    def _existing_store(self, *, shared: bool) -> SqliteStore | PostgresStore | None:
-        """The store with the folder's lock taken, or None if nothing was ever written."""
-        if self.file is None:
-            return self._store
-        if self.location.url:
-            if self._store is None:
-                from nbtasks.board.store.postgres import PostgresStore
-
-                self._store = PostgresStore(self.location.url)
-            if self._store.is_blank():
-                return None
-            if not shared:
-                self._make_state_folder()
-        self._lock(shared)
-        if self.location.url:
-            return self._store
-        path = self.location.state(STORE_FILE)
-        if isinstance(self._store, SqliteStore) and self._store.was_removed():
-            self._disconnect()
-            if not os.path.exists(path):
-                self._warn(f"{path} was removed. Carrying on with what the task file shows.")
-        if self._store is None and os.path.exists(path):
-            store = SqliteStore(path)
-            self._store = None if store.is_blank() else store
-        return self._store
-
-    def _create_store(self) -> SqliteStore | PostgresStore:
+    def _create_store(self) -> Store:
         self._stand_in = None
-        if self.file:
-            self._make_state_folder()
-        store = self._existing_store(shared=False) or self._store
-        if store is None:
-            store = SqliteStore(self.location.state(STORE_FILE)) if self.file else SqliteStore()
-            if self.file and native.is_on_network(store.path):
-                self._warn(
-                    f"{store.path} is on a network file system, where SQLite is safe from one "
-                    "machine only. For several, use Board('postgresql://…')."
-                )
+        store = self._place.create()
         store.transact(lambda: Transaction(store).flush())
-        self._store = store
         return store
 
-    def _make_state_folder(self) -> None:
-        try:
-            self.location.make_state_folder()
-        except OSError as error:
-            raise _cannot_write(self.location, error) from None
-
-    def _lock(self, shared: bool) -> None:
-        # Opened anew each time, so that it survives `git clean` and is never shared with a fork.
-        self._unlock()
-        path = self.location.state("lock")
-        try:
-            self._lock_file = open(path, "ab", buffering=0)  # noqa: SIM115
-        except OSError:
-            try:
-                self._lock_file = open(path, "rb", buffering=0)  # noqa: SIM115
-            except OSError:
-                return  # No board yet, or one that nobody can write to.
-        try:
-            native.lock(self._lock_file.fileno(), shared=shared)
-        except OSError as error:
-            raise StoreError(
-                f"Cannot lock {path}: {error.strerror}. Keep the board on a local disk."
-            ) from None
-
-    def _unlock(self) -> None:
-        if self._lock_file:
-            self._lock_file.close()
-            self._lock_file = None
-
-    def _disconnect(self) -> None:
-        store, self._store = self._store, None
-        if store:
-            store.close()
-
     def _before_fork(self) -> None:
-        # Neither SQLite's nor PostgreSQL's connections may cross a fork.
-        self._mutex.acquire()
-        if self.location.url and self._store:
-            self._store.close()
-        elif self.file:
-            self._disconnect()
+        self._turn.acquire()
+        self._place.disconnect()
 
     def _after_fork(self, in_child: bool) -> None:
         if in_child:
-            self._mutex, self.releases, self.keeper = threading.RLock(), [], None
+            self._turn, self.releases, self.keeper = ThreadLock(), [], None
         else:
-            self._mutex.release()
+            self._turn.release()
 
 
-def _cannot_write(location: Location, error: OSError) -> StoreError:
-    import errno
+class _Warnings:
+    """Kept until the locks are free and the caller is one that may print."""
 
-    if error.errno in (errno.ENOSPC, errno.EDQUOT):
-        cause = "the disk is full. Free some space and try again"
-    elif error.errno in (errno.EACCES, errno.EPERM, errno.EROFS):
-        cause = "the folder is read-only. Make it writable, or choose another board"
-    else:
-        cause = f"{error.strerror}. Choose another board"
-    return StoreError(f"Cannot write to {location.folder}: {cause}. Nothing was changed.")
+    def __init__(self) -> None:
+        self._waiting: list[str] = []
+
+    def add(self, message: str) -> None:
+        if message not in self._waiting:
+            self._waiting = [*self._waiting[-4:], message]
+
+    def take(self) -> list[str]:
+        taken, self._waiting = self._waiting, []
+        return taken
 
 
 def _first_outside_frame() -> int:

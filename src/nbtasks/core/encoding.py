@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from datetime import datetime
+from datetime import UTC, datetime
 from typing import Any
 
 from nbtasks.core.events import Event
@@ -27,7 +27,7 @@ def task_to_json(task: Task) -> dict[str, Any]:
 
 def task_from_json(encoded: Mapping[str, Any]) -> Task:
     fields = dict(encoded)
-    fields.update({name: fields[name] and datetime.fromisoformat(fields[name]) for name in _TIMES})
+    fields.update({name: _time(fields[name]) for name in _TIMES})
     fields.update(
         status=Status(fields["status"]),
         notes=tuple(fields["notes"]),
@@ -43,6 +43,9 @@ def event_to_json(event: Event) -> dict[str, Any]:
 
 
 def event_from_json(encoded: Mapping[str, Any]) -> Event:
-    stamp = encoded["timestamp"]
-    fields: dict[str, Any] = {**encoded, "timestamp": stamp and datetime.fromisoformat(stamp)}
+    fields: dict[str, Any] = {**encoded, "timestamp": _time(encoded["timestamp"])}
     return Event(**fields)
+
+
+def _time(text: str | None) -> datetime | None:
+    return datetime.fromisoformat(text).astimezone(UTC) if text else None

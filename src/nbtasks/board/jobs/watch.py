@@ -91,9 +91,7 @@ def _observe(job: Job, process: Process, folder: str | None) -> tuple[Job, Proce
         return job._replace(state="lost") if can_tell and not is_alive(
             job, process
         ) else job, process
-    # On a shared board, the job may belong to another checkout on this machine.
-    log = _log_of(process, folder)
-    folder = log and os.path.dirname(log)
+    folder = _folder_of(process, folder)
     # The lock first: a supervisor writes its last report before it lets go.
     supervised = bool(folder and _is_supervised(folder, process.job))
     report = _report(folder, process.job) if folder else {}
@@ -143,9 +141,15 @@ def _conclude(
     return holds.settle(tx, record, process.job, status, f"{ending}: {tail}" if tail else ending)
 
 
-def _log_of(process: Process, folder: str | None) -> str | None:
-    paths = (job_file(place, process.job, ".log") for place in (folder, process.folder) if place)
-    return next(filter(os.path.exists, paths), None)
+def _folder_of(process: Process, ours: str | None) -> str | None:
+    # On a shared board the job may be another checkout's. If that is gone, the project has moved.
+    return process.folder if process.folder and os.path.isdir(process.folder) else ours
+
+
+def _log_of(process: Process, ours: str | None) -> str | None:
+    folder = _folder_of(process, ours)
+    path = folder and job_file(folder, process.job, ".log")
+    return path if path and os.path.exists(path) else None
 
 
 def latest_log(record: Record, folder: str | None) -> str | None:

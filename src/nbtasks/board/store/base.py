@@ -7,6 +7,7 @@ import zlib
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from datetime import datetime
+from functools import lru_cache
 from typing import Any, NamedTuple, TypeVar
 
 from nbtasks.board.record import Record, record_from_json, record_to_json
@@ -38,6 +39,14 @@ def _dump(value: object) -> str:
     return json.dumps(value, ensure_ascii=False, separators=(",", ":"))
 
 
+def _decode(text: str) -> Record:
+    return record_from_json(json.loads(text))
+
+
+# Each rendering of the task file, and each refresh of a panel, reads mostly the same rows again.
+_decode_small = lru_cache(512)(_decode)
+
+
 def _digest(subject: str) -> str:
     # PostgreSQL cannot index a value as long as the longest subject.
     return f"{subject[:40]}{zlib.crc32(subject.encode()):08x}"
@@ -58,6 +67,10 @@ class Store(ABC):
     @abstractmethod
     def sql(self, statement: str, values: Sequence[object] = ()) -> list[Any]:
         """Run one statement with `?` placeholders, and return its rows."""
+
+    @abstractmethod
+    def is_blank(self) -> bool:
+        """Whether no transaction has been committed yet."""
 
     @abstractmethod
     def read(self, body: Callable[[], T]) -> T:
@@ -90,11 +103,11 @@ class Store(ABC):
         )
 
     def select(self, clauses: str, values: Sequence[object] = ()) -> list[Record]:
-        return list(map(record_from_json, json.loads(f"[{self.records_as_json(clauses, values)}]")))
+        texts = self.record_texts(clauses, values)
+        return [(_decode_small if len(text) < 4000 else _decode)(text) for text in texts]
 
-    def records_as_json(self, clauses: str, values: Sequence[object]) -> str:
-        rows = self.sql(f"SELECT record FROM nbtasks_tasks {clauses}", values)
-        return ",".join(text for (text,) in rows)
+    def record_texts(self, clauses: str, values: Sequence[object]) -> list[str]:
+        return [text for (text,) in self.sql(f"SELECT record FROM nbtasks_tasks {clauses}", values)]
 
     def get(self, task_id: str) -> Record | None:
         found = self.select("WHERE id = ?", (task_id,))

@@ -29,6 +29,7 @@ class SqliteStore(Store):
         except sqlite3.Error as error:
             raise self._explain(error) from None
         self._inode = self._current_inode()
+        self._has_tables = False
 
     def __del__(self) -> None:
         if hasattr(self, "_db"):
@@ -45,19 +46,21 @@ class SqliteStore(Store):
         return self._current_inode() != self._inode
 
     def is_blank(self) -> bool:
-        """Whether no transaction has been committed yet."""
-        return self._in_transaction("BEGIN", lambda: self._format() == 0)
+        if not self._has_tables:
+            self._has_tables = self._in_transaction("BEGIN", self._format) > 0
+        return not self._has_tables
 
     def sql(self, statement: str, values: Sequence[object] = ()) -> list[Any]:
         if not self._db.in_transaction:
             raise StoreError("The board was used from a signal handler mid-call. Try again.")
         return self._db.execute(statement, values).fetchall()
 
-    def records_as_json(self, clauses: str, values: Sequence[object]) -> str:
+    def record_texts(self, clauses: str, values: Sequence[object]) -> list[str]:
         # As one row: the driver gives up the GIL at every row, and beside a busy cell it then
         # waits 5 ms to get it back.
-        query = f"SELECT group_concat(record) FROM (SELECT record FROM nbtasks_tasks {clauses})"
-        return self.sql(query, values)[0][0] or ""
+        rows = f"SELECT record FROM nbtasks_tasks {clauses}"
+        joined = self.sql(f"SELECT group_concat(record, char(10)) FROM ({rows})", values)[0][0]
+        return joined.split("\n") if joined else []
 
     def read(self, body: Callable[[], T]) -> T:
         def checked() -> T:

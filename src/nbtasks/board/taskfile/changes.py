@@ -165,7 +165,7 @@ class Changes:
             return True
         events = self.tx.store.events(task_id=self.record.task.id)
         by_file = [event.via == "file" for event in events if "status" in event.data][-1]
-        was_absent = self.before is None or (self.ancestry.earlier and not self.earlier)
+        was_absent = self.before is None or (self.ancestry.continues_earlier and not self.earlier)
         is_retyped = self.before is None and not self.earlier and self.ancestry.may_remove
         if (by_file and was_absent and self.ancestry.is_ours) or is_retyped:
             self.record = self.tx.undelete(self.record)

@@ -19,7 +19,7 @@ _REPEATS = (0, 3, 3, 50)
 
 
 def local_time(moment: datetime | None) -> str:
-    return moment.astimezone().strftime("%Y-%m-%d %H:%M") if moment else ""
+    return moment.astimezone().isoformat(" ")[:16] if moment else ""
 
 
 def status_text(record: Record, language: str) -> str:

@@ -13,9 +13,12 @@ NEWLINE = "⏎"
 _SPECIAL = rf"<(?=[A-Za-z/!?])|(?<=\])\(|{NEWLINE}"
 # On a one-line entry, also what would end the subject early.
 _SPECIAL_IN_LINE = _SPECIAL + "|[⏳🔄⏸✅❌}]"
+_SIGNS = frozenset(f"<({NEWLINE}⏳🔄⏸✅❌}}")
 
 
 def escape(text: str, *, in_line: bool = False) -> str:
+    if text.isprintable() and _SIGNS.isdisjoint(text):
+        return text.strip()
     special = _SPECIAL_IN_LINE if in_line else _SPECIAL
     text = inert(text).strip()
     if re.search(special, text):

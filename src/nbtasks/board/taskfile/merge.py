@@ -32,6 +32,8 @@ class Ancestry(NamedTuple):
     is_ours: bool = False
     is_foreign: bool = False
     may_remove: bool = False
+    # Whether `earlier` came from the same editor, so that what it lacked has been put back.
+    continues_earlier: bool = False
     # For a rendering that is no longer kept: the event at which it was made.
     as_of: int | None = None
     has_edits: bool = True

@@ -33,7 +33,9 @@ def decode(raw: bytes) -> str:
         text = raw.decode("utf-16-le" if little else "utf-16-be", "replace")
     else:
         text = _decode_bytes(raw.rstrip(b"\0\x1a"))
-    return storable(re.sub(r"\r\r\n|\r\n?", "\n", text.replace("\ufeff", "")))
+    # Text pasted from a terminal or a web page brings colour codes and no-break spaces.
+    text = re.sub(r"\ufeff|\x1b\[[0-9;]*m", "", text).replace("\xa0", " ")
+    return storable(re.sub(r"\r\r\n|\r\n?", "\n", text))
 
 
 def _decode_bytes(raw: bytes) -> str:
@@ -143,7 +145,8 @@ class _Parser:
         entry = fields.read_title(title, is_line=False)
         has_fields = self._opens_with_field(number)
         is_nested = self.entry is not None and not self.entry.is_line and level > self.entry_level
-        section = None if entry.id or has_fields or is_nested else section_of(title)
+        is_entry = entry.id or (has_fields and level > 1)
+        section = None if is_entry or is_nested else section_of(title)
         if section:
             self.document.has_active_heading |= section == "active"
             self._enter(section)

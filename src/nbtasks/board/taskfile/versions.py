@@ -13,6 +13,10 @@ from nbtasks.board.taskfile.parse import decode, has_conflict_markers, is_our_la
 from nbtasks.board.taskfile.sync import OTHER_LAYOUT
 from nbtasks.board.transaction import Transaction
 
+MAX_FILE_LINES = 200_000
+# In place of a mark, for a stored version that later ones must not be compared with.
+_UNMERGED = "unmerged"
+
 
 def take_in(
     tx: Transaction, site: str, state: dict[str, Any], raw: bytes, *, is_displaced: bool
@@ -23,10 +27,13 @@ def take_in(
     text, store = decode(raw), tx.store
     if not text.strip():
         return None
+    if text.count("\n") > MAX_FILE_LINES:
+        return f"cannot be read: it is over the limit of {MAX_FILE_LINES:,} lines"
     document = parse(text)
     mark = str(document.mark or "")
-    if not mark and _is_half_a_save(store, site, text):
-        return None
+    known = [] if mark else _known_texts(store, site)
+    if any(whole != text and whole.startswith(text) for whole in known):
+        return None  # Half a save, with nothing new in it.
     blocked: str | None
     if has_conflict_markers(text):
         blocked = "has git conflict markers; resolve them"
@@ -36,10 +43,11 @@ def take_in(
         blocked = None if is_our_layout(document) else OTHER_LAYOUT
     if blocked:
         if is_displaced:
-            _keep(tx, site, "unmerged", text)
+            _keep(tx, site, _UNMERGED, text)
             state["sayings"].append([text, text])
         return blocked
-    ancestry = _ancestry(tx, site, state, document, text)
+    partial = _cut_short(text, known)
+    document, ancestry = partial or (document, _ancestry(tx, site, state, document, text))
     is_first = not state["written"] and not state.get("outside")
     if not ancestry.is_ours:
         state["language"] = document.language or state.get("language")
@@ -56,7 +64,7 @@ def take_in(
         state["adopt"] = checksum(raw)
     if not is_first and not _is_unedited(document, text):
         state["sayings"] = merge.sayings(state["sayings"])
-    state["outside"] = _keep(tx, site, mark, text)
+    state["outside"] = _keep(tx, site, _UNMERGED if partial else mark, text)
     return None
 
 
@@ -75,16 +83,29 @@ def _keep(tx: Transaction, site: str, mark: str, text: str) -> int:
     return number
 
 
-def _is_half_a_save(store: Store, site: str, text: str) -> bool:
-    """Whether it is only the beginning of something that we know already."""
-    text = text.rstrip("\ufffd")
-    known = store.sql("SELECT text FROM nbtasks_renderings WHERE site = ?", (site,))
-    known += store.sql(
-        "SELECT text FROM nbtasks_outside_versions WHERE site = ? AND mark <> 'unmerged' "
+def _known_texts(store: Store, site: str) -> list[str]:
+    outside = store.sql(
+        "SELECT text FROM nbtasks_outside_versions WHERE site = ? AND mark <> ? "
         "ORDER BY number DESC LIMIT 3",
-        (site,),
+        (site, _UNMERGED),
     )
-    return any(whole != text and whole.startswith(text) for (whole,) in known)
+    ours = store.sql("SELECT text FROM nbtasks_renderings WHERE site = ?", (site,))
+    return [text for (text,) in outside + ours]
+
+
+def _cut_short(text: str, known: list[str]) -> tuple[Document, Ancestry] | None:
+    """For half a save of an edited file: what is whole in it, and the text that it came from."""
+    whole, _, last = text.rpartition("\n")
+    lines = set(whole.split("\n"))
+    sources = [
+        source
+        for source in known
+        if last and f"\n{last}" in source and f"\n{last}\n" not in f"{source}\n"
+    ]
+    if not sources:
+        return None
+    source = max(sources, key=lambda source: len(lines.intersection(source.split("\n"))))
+    return parse(whole), Ancestry(parse(source), shares_ids=True)
 
 
 def _rendering(store: Store, mark: str | None) -> Document | None:
@@ -116,9 +137,11 @@ def _ancestry(
             return Ancestry(None, earlier, is_ours=True, as_of=tx.head["seq"])
         has_edits = not _is_unedited(document, text)
         return Ancestry(None, earlier, is_ours=True, as_of=mark.seq, has_edits=has_edits)
-    if earlier and follows_earlier and _continues(document, earlier, base):
-        return Ancestry(earlier, origin=base, is_ours=True, may_remove=True)
-    return Ancestry(base, earlier, origin=base, is_ours=True, may_remove=True, shares_ids=True)
+    known = Ancestry(base, earlier, origin=base, is_ours=True, may_remove=True)
+    continues = earlier is not None and _continues(document, earlier, base)
+    if continues and follows_earlier:
+        return known._replace(base=earlier, earlier=None)
+    return known._replace(continues_earlier=continues and not _is_unedited(document, text))
 
 
 def _continues(document: Document, earlier: Document, base: Document) -> bool:

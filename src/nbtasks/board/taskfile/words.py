@@ -115,7 +115,7 @@ def read_status(text: str) -> Wording:
 
 def section_of(title: str) -> str | None:
     """`active` or `completed`, if the heading names one of the two parts."""
-    words = " ".join(re.findall(r"[^\W_]+", re.sub(r"[(（].*?[)）]", "", title.lower())))
+    words = " ".join(re.findall(r"[^\W_]+", re.sub(r"[(（].*?[)）]", "", title[:200].lower())))
     if re.fullmatch(_ACTIVE, words):
         return "active"
     return "completed" if re.fullmatch(_COMPLETED, words) else None

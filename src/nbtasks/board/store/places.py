@@ -1,0 +1,128 @@
+"""Find, create and lock the store at a location. There is none until the first write."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable
+from contextlib import suppress
+
+from nbtasks.board.location import Location
+from nbtasks.board.locks import FolderLock
+from nbtasks.board.store.base import Store
+from nbtasks.board.store.sqlite import SqliteStore
+from nbtasks.board.system import native
+from nbtasks.core.errors import StoreError
+
+STORE_FILE = "board.sqlite3"
+
+
+class InMemory:
+    """The plainest place, which the others extend."""
+
+    def __init__(self) -> None:
+        self.store: Store | None = None
+
+    def existing(self, *, to_write: bool) -> Store | None:
+        """The store, locked until `release`, if anything was ever written."""
+        return self.store if self.store and not self.store.is_blank() else None
+
+    def create(self) -> Store:
+        """The store, locked for writing. Its first transaction makes its tables."""
+        self.store = self.store or SqliteStore()
+        return self.store
+
+    def release(self) -> None:
+        if self.store:
+            self.store.abort()
+
+    def disconnect(self) -> None:
+        """Before a fork, which no connection to a file or a server may cross."""
+
+
+class InFolder(InMemory):
+    def __init__(self, location: Location, warn: Callable[[str], None]) -> None:
+        super().__init__()
+        self._location = location
+        self._warn = warn
+        self._path = location.state(STORE_FILE)
+        self._lock = FolderLock(location.state("lock"))
+
+    def existing(self, *, to_write: bool) -> Store | None:
+        is_there = os.path.exists(self._path)
+        if is_there:
+            self._lock.acquire(shared=not to_write)
+        if isinstance(self.store, SqliteStore) and self.store.was_removed():
+            self.disconnect()
+            if not is_there:
+                self._warn(f"{self._path} was removed. Carrying on with what the task file shows.")
+        if is_there and self.store is None:
+            self.store = SqliteStore(self._path)
+        return super().existing(to_write=to_write)
+
+    def create(self) -> Store:
+        make_state_folder(self._location)
+        self._lock.acquire(shared=False)
+        if native.is_on_network(self._path):
+            self._warn(
+                f"{self._path} is on a network file system, where SQLite is safe from one "
+                "machine only. For several, use Board('postgresql://…')."
+            )
+        self.store = self.store or SqliteStore(self._path)
+        return self.store
+
+    def release(self) -> None:
+        super().release()
+        self._lock.release()
+
+    def disconnect(self) -> None:
+        store, self.store = self.store, None
+        if store:
+            store.close()
+
+
+class OnServer(InFolder):
+    """The server orders the writers. The folder's lock guards only its task file."""
+
+    def existing(self, *, to_write: bool) -> Store | None:
+        if self._connected().is_blank():
+            return None
+        return self.create() if to_write else self.store
+
+    def create(self) -> Store:
+        with suppress(StoreError):  # A worker with a read-only folder can still do its tasks.
+            make_state_folder(self._location)
+        self._lock.acquire(shared=False)
+        return self._connected()
+
+    def _connected(self) -> Store:
+        if self.store is None:
+            from nbtasks.board.store.postgres import PostgresStore
+
+            self.store = PostgresStore(self._location.url or "")
+        return self.store
+
+    def disconnect(self) -> None:
+        if self.store:
+            self.store.close()  # It connects again by itself, and knows that it once could.
+
+
+def place_for(location: Location, warn: Callable[[str], None]) -> InMemory:
+    if location.folder is None:
+        return InMemory()
+    return (OnServer if location.url else InFolder)(location, warn)
+
+
+def make_state_folder(location: Location) -> None:
+    try:
+        location.make_state_folder()
+    except OSError as error:
+        import errno
+
+        if error.errno in (errno.ENOSPC, errno.EDQUOT):
+            cause = "the disk is full. Free some space and try again"
+        elif error.errno in (errno.EACCES, errno.EPERM, errno.EROFS):
+            cause = "the folder is read-only. Make it writable, or choose another board"
+        else:
+            cause = f"{error.strerror}. Choose another board"
+        message = f"Cannot write to {location.folder}: {cause}. Nothing was changed."
+        raise StoreError(message) from None
