@@ -1,0 +1,71 @@
+"""What released versions stored must open, whole, for ever. Never regenerate these fixtures."""
+
+import shutil
+from pathlib import Path
+
+from nbtasks import Board
+from nbtasks.board.backup import restore
+from nbtasks.board.board import scope_of
+from nbtasks.board.worker import Listed, add_listed
+
+V1 = Path(__file__).parent / "fixtures" / "v1"
+
+
+def place(name, folder):
+    folder.mkdir()
+    shutil.copy(V1 / name, folder)
+
+
+def check_what_the_file_shows(board):
+    assert {task.id: (task.subject, task.status) for task in board} == {
+        "1": ("Load prices", "completed"),
+        "2": ("Fit model", "in_progress"),
+        "nightly-dump": ("Copy the orders", "in_progress"),
+        "4": ("Write report", "paused"),
+        "5": ("Check disk", "failed"),
+    }
+    assert (board["1"].result, board["5"].result) == ("250 rows", "Exit code 3: no space")
+    assert board["2"].blocked_by == ("1",)
+    assert board["nightly-dump"].jobs[0][:5] == (
+        "calm-otter",
+        48213,
+        "db-2",
+        "pg_dump orders",
+        "remote",
+    )
+    assert [task.subject for task in Board(plan="review")] == ["Read the draft"]
+    assert board.add("New").id == "7"
+    assert "**Budget**: 4 hours" in board.brief()
+
+
+def check_the_whole_board(board):
+    assert [task.id for task in board] == ["1", "4", "2", "nightly-dump", "5"]
+    first = board["1"]
+    assert (first.description, first.owner) == ("Daily closes, 两年", "etl")
+    assert (first.notes, first.progress, first.attempts) == (("3 of 8",), (8, 8), 1)
+    assert board["5"].jobs[0][3:] == ("echo no space; exit 3", "finished", 3)
+    assert list(board.events.query("task_id == '1'").kind) == [
+        "created",
+        "status",
+        "note",
+        "status",
+    ]
+    assert add_listed(scope_of(board), [Listed("Write up"), Listed("Old idea")]) == []
+    check_what_the_file_shows(board)
+    assert (board.claim().id, board.reopen("Old idea").id) == ("2", "3")
+
+
+def test_store_version_1(project):
+    place("board.sqlite3", project / ".nbtasks")
+    place("tasks.md", project / "memory")
+    check_the_whole_board(Board())
+
+
+def test_backup_version_1():
+    restore(Board(), V1 / "backup.jsonl")
+    check_the_whole_board(Board())
+
+
+def test_task_file_version_1(project):
+    place("tasks.md", project / "memory")
+    check_what_the_file_shows(Board())
