@@ -2,6 +2,7 @@ import subprocess
 import sys
 
 from tests.support.kernel import Kernel
+from tests.support.processes import wait_for
 
 PLAN = "%%tasks\nLoad\nFit\nPlot"
 LOOP = """
@@ -74,7 +75,7 @@ def test_loading_is_light_and_creates_nothing_and_unloading_leaves_nothing(proje
         for _ in range(3):
             kernel.run_all("%reload_ext nbtasks", "%tasks", "%%task Fit\npass")
         kernel.run("%unload_ext nbtasks")
-        assert kernel.run(HOOKS).stdout == before
+        wait_for(lambda: kernel.run(HOOKS).stdout == before)  # A hold's thread ends by itself.
         assert kernel.attempt("%%task Fit\npass").error == "UsageError"
 
 

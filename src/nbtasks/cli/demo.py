@@ -45,6 +45,7 @@ def run(args: argparse.Namespace) -> int:
         # The tour must reach no board of the user's, and its terminals must find `nbtasks`.
         "NBTASKS_BOARD": str(folder),
         "PATH": os.pathsep.join([str(Path(sys.executable).parent), *os.get_exec_path()]),
+        "JUPYTER_PREFER_ENV_PATH": "1",  # This Python's kernel, which is sure to have nbtasks.
         "JUPYTERLAB_WORKSPACES_DIR": str(folder / ".jupyter-workspaces"),
     }
     command += args.for_lab

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import sys
 
 
@@ -14,8 +15,14 @@ def main(argv: list[str] | None = None) -> int:
 
         return hook(arguments[1:])
     try:
-        from nbtasks.cli.dispatch import dispatch
-
+        # Imports make no garbage, and searching them for it, now and at exit, is a tenth of a run.
+        gc.disable()
+        try:
+            from nbtasks.cli.dispatch import dispatch
+        finally:
+            if argv is None:
+                gc.freeze()
+            gc.enable()
         return dispatch(arguments)
     except KeyboardInterrupt:
         return 130

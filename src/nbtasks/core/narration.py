@@ -34,6 +34,8 @@ def _sentence(event: Event) -> str:
             return f"Noted: {one_line(data['note'], _QUOTED)}"
         case "moved":
             return f"Moved before {data['before']}" if data.get("before") else "Moved to the end"
+        case "job" if data["job"]["state"] == "running" and not data["job"].get("pid"):
+            return "Job launched"  # Its process id follows in an event of its own.
         case "job":
             return f"Job {data['job']['state']}"
         case "interrupted":

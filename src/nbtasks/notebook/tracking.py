@@ -7,9 +7,10 @@ header becomes a comment, and the cell's own events open and close the work.
 from __future__ import annotations
 
 import ast
+import sys
 from collections.abc import Callable
 from numbers import Number
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from IPython.core.error import UsageError
 
@@ -35,44 +36,53 @@ class _Refusal(ast.NodeTransformer):
         return ast.parse(self._source)
 
 
+class _OpenCell(NamedTuple):
+    info: ExecutionInfo
+    held: Work | _Refusal
+    earlier_error: BaseException | None
+
+    def swallowed_error(self) -> BaseException | None:
+        """`%%capture`, and an older `%%time`, show their body's error and then report success."""
+        is_stacked = "\n%%" in (self.info.raw_cell or "").lstrip()
+        shown = _last_shown_error()
+        return shown if is_stacked and shown is not self.earlier_error else None
+
+
+def _last_shown_error() -> BaseException | None:
+    return getattr(sys, "last_value", None)
+
+
 class Tracker:
     def __init__(self, shell: Any, track: Callable[[str], Work]) -> None:
         self._shell, self._track = shell, track
         # A stack, since `%%capture` and `%run` run cells inside a cell.
-        self._open: list[tuple[ExecutionInfo, Work | _Refusal]] = []
-        self._swallowed: BaseException | None = None
+        self._open: list[_OpenCell] = []
 
     def before_cell(self, info: ExecutionInfo) -> None:
         header = tracked_header(info.raw_cell or "")
         if header is None:
             return
-        self._swallowed = None
+        held: Work | _Refusal
         try:
             with in_one_line():
-                self._open.append((info, self._track(header).__enter__()))
+                held = self._track(header).__enter__()
         except (UsageError, KeyboardInterrupt) as error:
-            refusal = _Refusal(f"{str(error) or 'Interrupted.'} The cell was not run.")
-            self._open.append((info, refusal))
-            self._shell.ast_transformers.append(refusal)
+            held = _Refusal(f"{str(error) or 'Interrupted.'} The cell was not run.")
+            self._shell.ast_transformers.append(held)
+        self._open.append(_OpenCell(info, held, _last_shown_error()))
 
     def after_cell(self, result: ExecutionResult | None) -> None:
-        if not self._open:
+        if not self._open or (result and result.info is not self._open[-1].info):
             return
-        info, held = self._open[-1]
-        # There is no result when a cell that awaits is cancelled before its code begins.
-        error = (
-            (result.error_before_exec or result.error_in_exec) if result else KeyboardInterrupt()
-        )
-        if result and result.info is not info:
-            # `%%capture` shows its body's error, and then reports success.
-            if "\n%%capture" in (info.raw_cell or ""):
-                self._swallowed = error
-            return
-        self._open.pop()
+        cell = self._open.pop()
+        held = cell.held
         if isinstance(held, _Refusal):
             self._shell.ast_transformers.remove(held)
             return
-        error, self._swallowed = error or self._swallowed, None
+        # There is no result when a cell that awaits is cancelled before its code begins.
+        error: BaseException | None = KeyboardInterrupt()
+        if result:
+            error = result.error_before_exec or result.error_in_exec or cell.swallowed_error()
         if result and isinstance(result.result, str | Number):
             held.result = one_line(str(result.result), _LONGEST_RESULT) or None
         try:

@@ -30,8 +30,8 @@ class Option(NamedTuple):
         return self.flag[2:].replace("-", "_")
 
 
-BOARD = Option("--board", "LOCATION", "A project folder or a postgresql:// URL")
-PLAN = Option("--plan", "PLAN", "The plan to work on")
+BOARD = Option("--board", "LOCATION", "A project folder or a postgresql:// URL; else this project")
+PLAN = Option("--plan", "PLAN", "The plan to work on (default: main)")
 JSON = Option("--json", None, "Print JSON")
 COMMON = (BOARD, PLAN, JSON)
 
