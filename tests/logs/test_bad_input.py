@@ -65,11 +65,12 @@ def test_a_file_as_really_saved_reads_like_a_clean_one(kind, form, tmp_path):
 @pytest.mark.parametrize("kind", FORMATS)
 def test_damage_costs_only_the_damaged_record(kind):
     lines = as_bytes(FORMATS[kind]).splitlines(keepends=True)
+    cut = b'{"type":"api-request","x":"' if kind == "transcript" else b'{"x":"'
     lines[4] = lines[1][:40] + lines[4]
     lines[2:2] = [
         b"Warning: something\n",
         b"[1, 2]\n",
-        b'{"type":"api-request","x":"' + lines.pop(2),
+        cut + lines.pop(2),
     ]
     logs = read(b"".join(lines) + lines[-1][:-9])
     assert listing(logs) == ORCHARD

@@ -89,3 +89,10 @@ def test_cost_equals_the_clients_own_figure(name):
     for source in ("transcripts", "stream"):
         _, logs = read_capture(CAPTURES / name, source)
         assert logs.sessions.cost_usd.sum() == pytest.approx(result["total_cost_usd"])
+
+
+@pytest.mark.parametrize("name", ["subagent", "subagent_dependencies", "subagents_parallel"])
+def test_a_main_transcript_alone_has_what_its_subagents_did_to_the_list(name):
+    expected, _ = read_capture(CAPTURES / name, "hooks")
+    logs = read_quietly(CAPTURES / name / "projects/*/*.jsonl")
+    assert task_rows(logs, expected["list_id"]) == expected["tasks"]

@@ -55,9 +55,9 @@ def test_an_archive_reads_like_its_logs_in_batches_of_any_size(logs, monkeypatch
     assert_same_frames(read_logs("all.parquet"), wanted)
     assert_same_frames(read_logs([logs, "all.parquet"]), wanted)
     duckdb = need_module("duckdb")
-    query = "select month, sum(output_tokens) from 'all.parquet/usage/*/*.parquet' group by 1 order by 1"
-    assert duckdb.sql(query).fetchall() == [("2026-03", 1300), ("2026-05", 900)]
-    assert duckdb.sql("select count(*) from 'all.parquet/tasks/*/*.parquet'").fetchone() == (10,)
+    query = "select month, sum(output_tokens) from 'all.parquet/usage/*/*.parquet' group by 1"
+    assert sorted(duckdb.sql(query).fetchall()) == [("2026-03", 1300), ("2026-05", 900)]
+    assert duckdb.sql("select count(*) from 'all.parquet/tasks/*/*.parquet'").fetchall() == [(10,)]
 
 
 def test_exporting_again_adds_without_doubling_and_outlives_the_logs(logs, capsys):

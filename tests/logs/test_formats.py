@@ -106,7 +106,7 @@ def test_hooks_split_into_a_file_for_each_event(tmp_path, has_ids):
     logs = read_logs(tmp_path)
     assert listing(logs) == ORCHARD
     assert list(logs.tool_calls.is_error.isna()) == [False] * 9 + [True]
-    assert list(logs.prompts.n_tool_calls) == [10]
+    assert list(logs.prompts.text) == ["Tidy the orchard"]
     session.save(tmp_path)
     assert len(read_logs(tmp_path).tool_calls) == 10
 
@@ -190,7 +190,7 @@ def test_a_streams_output_comes_from_its_total_or_its_partial_messages():
 
 
 def test_messages_of_the_python_sdk():
-    def made(name, **fields):
+    def made(name, /, **fields):
         return dataclasses.make_dataclass(name, list(fields))(**fields)
 
     call = made("ToolUseBlock", id="t", name="TaskCreate", input={"subject": "A"})

@@ -1,5 +1,6 @@
-"""The cache, filters, following a growing log, and executors: all save time and change no answer."""
+"""The cache, filters, following a log, and executors: all save time and change no answer."""
 
+import gc
 import multiprocessing
 import os
 import shutil
@@ -203,6 +204,7 @@ def test_a_process_pool_gives_the_same_frames(folder):
         assert_same_frames(read_logs(folder, executor=pool, cache=False), read_logs(folder))
 
 
+@pytest.mark.dask
 def test_a_dask_cluster_gives_the_same_frames(folder):
     distributed = need_module("distributed")
     options = {"n_workers": 2, "threads_per_worker": 1, "dashboard_address": None}
@@ -217,8 +219,6 @@ def test_a_dask_cluster_gives_the_same_frames(folder):
 
 
 def test_a_long_read_shows_progress_and_an_interrupt_leaves_nothing(folder, monkeypatch, capsys):
-    import gc
-
     monkeypatch.setattr(decoding_run, "PROGRESS_AFTER_SECONDS", -1)
     monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
     records_of, seen = decode.records_of, []

@@ -1,8 +1,10 @@
 """Which calls change a list, and how."""
 
+import json
+
 import pytest
 
-from nbtasks import read_logs
+from nbtasks import PlanTools, read_logs
 from nbtasks.core.events import fold
 from nbtasks.core.task_list import TaskList
 from tests.support.logs_builder import Session, listing
@@ -190,10 +192,6 @@ def test_a_subagents_todos_are_its_own(s):
 
 @pytest.mark.parametrize("prefix", ["", "mcp__plan__"])
 def test_our_own_plan_tools_are_replayed(s, prefix):
-    import json
-
-    from nbtasks import PlanTools
-
     plan = PlanTools()
 
     def use(tool, **given):

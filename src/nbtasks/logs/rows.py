@@ -107,7 +107,7 @@ class Position(Struct, array_like=True, gc=False):
     tail: int  # A checksum of the last bytes, to notice a file that was rewritten.
 
 
-class Decoded(Struct, array_like=True):
+class Decoded(Struct, array_like=True, dict=True):
     """One file. Its parts stay packed, which is small and lets every reader have its own copy."""
 
     path: str
@@ -118,7 +118,13 @@ class Decoded(Struct, array_like=True):
     position: Position | None = None
 
     def parts(self) -> list[Part]:
-        return unpack(self.packed)
+        spare: list[Part] | None = self.__dict__.pop("spare", None)
+        return unpack(self.packed) if spare is None else spare
+
+    def with_spare(self, parts: list[Part]) -> Decoded:
+        """Keep the parts that were packed for the first reader, who then need not unpack them."""
+        self.__dict__["spare"] = parts
+        return self
 
 
 pack = msgpack.encode

@@ -79,6 +79,7 @@ def conclude(call: Call, structured: Any, text: str) -> str | None:
     elif call.tool in AGENT_TOOLS:
         named = re.findall(r"^agentId: ([\w-]+)", text, re.M)
         call.link = as_id(details.get("agentId")) or (named[-1] if named else call.link)
+        call.result = kept(details.get("taskCalls"))
         if details.get("isAsync") or text.startswith("Async agent launched"):
             call.job = call.link
     elif call.tool in JOB_STOPPERS:

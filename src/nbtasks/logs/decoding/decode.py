@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import io
+import re
 import zlib
 from collections.abc import Iterable
 from typing import IO, Any
@@ -27,6 +28,7 @@ _FORMATS = (abbado.read, codex.read, hooks.read, stream.read, task_files.read)
 # What shows that an object found after damage is a whole record, and not a piece of one.
 _IDENTITY = ("parentUuid", "session_id", "run_id", "payload", "hook_event_name", "call_id")
 _LIST_KEYS = ("events", "records", "messages", "items", "data")
+_JSON = re.compile(rb"(\xef\xbb\xbf)?\s*[\[{]")
 _TAIL_BYTES = 1024
 
 
@@ -149,7 +151,9 @@ class _Decoder:
         problems += [Problem(None, failure) for failure in self.failures]
         parts = self._recorder.parts()
         sessions = [part.session for part in parts if part.source != TASK_FILES]
-        return Decoded(self._recorder.path, pack(parts), sessions, problems, self._is_log, position)
+        path = self._recorder.path
+        decoded = Decoded(path, pack(parts), sessions, problems, self._is_log, position)
+        return decoded.with_spare(parts)
 
     def _settle(self, file: io.BufferedReader | None) -> Position | None:
         """Read what is still loose, and say where more bytes could carry on from."""
@@ -192,7 +196,7 @@ class _Decoder:
         if len(self._loose) > limits.RECORD_BYTES:
             self._report(self._loose_from, _too_long("JSON document"))
             raise _GivenUp
-        if not self._is_log and number == limits.PROBLEMS_PER_FILE and b"{" not in self._loose:
+        if not self._is_log and len(self._loose) > limits.MIB and not _JSON.match(self._loose):
             self._report(self._loose_from, NOT_A_LOG)
             raise _GivenUp
 

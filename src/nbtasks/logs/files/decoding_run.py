@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import sys
 import time
 from collections import deque
@@ -55,7 +56,8 @@ def decode_path(path: str) -> Decoded:
         if start.startswith(b"PAR1"):
             return archive.read_rows(path)
         is_packed = start.startswith((opening.GZIP_MAGIC, opening.ZSTD_MAGIC))
-        if start.strip() and b"{" not in start and not is_packed:
+        is_json = re.search(rb'\{\s*"', start) or opening.wide_encoding(start[:4])
+        if start.strip() and not is_packed and not is_json:
             return Decoded(storable(path), pack([]), [], [Problem(None, NOT_A_LOG)], False)
     return decode_file(path)
 

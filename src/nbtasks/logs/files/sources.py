@@ -5,6 +5,7 @@ from __future__ import annotations
 import glob
 import itertools
 import os
+import re
 import stat
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
@@ -20,6 +21,11 @@ Stamp = tuple[int, int, int, int]
 _HIDDEN_BUT_READ = frozenset((".claude", ".codex", ".nbtasks"))
 # Copies of tool output and of the user's files, which may themselves look like logs.
 _NEVER_READ = frozenset(("node_modules", "tool-results", "file-history", "shell-snapshots"))
+# What Claude Code keeps beside its `projects` folder.
+_CLIENTS_OWN = re.compile(
+    r"backups|cache|debug|ide|plugins|session-env|sessions|shell-snapshots|skills|statsig|teams"
+    r"|telemetry|todos|history\.jsonl|(\.claude|settings|settings\.local|[\w-]+-cache)\.json"
+)
 
 
 class Sources(NamedTuple):
@@ -138,9 +144,8 @@ def _walk(folder: str, found: dict[str, Stamp], above: set[tuple[int, int]]) -> 
     if archive.MARKER in names:
         archive.check_version(folder)
         entries = [entry for entry in entries if entry.name == archive.ROWS]
-    elif "projects" in names and ("statsig" in names or "history.jsonl" in names):
-        # The client's own folder, most of which is settings, plugins and caches.
-        entries = [entry for entry in entries if entry.name in ("projects", "tasks")]
+    elif "projects" in names and len(own := set(filter(_CLIENTS_OWN.fullmatch, names))) > 1:
+        entries = [entry for entry in entries if entry.name not in own]
     elif os.path.basename(folder) == ".nbtasks":
         entries = [entry for entry in entries if entry.name == "hooks"]
     for entry in entries:

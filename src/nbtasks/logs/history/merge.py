@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from bisect import bisect_right
 from collections.abc import Callable, Iterable, Iterator
 from operator import attrgetter
@@ -73,8 +74,7 @@ def _is_untimed(part: Part) -> bool:
 
 
 def _merge(name: str, parts: list[Part]) -> Part:
-    # A log of results orders tasks better than one of calls. A main file's path is the shortest.
-    parts.sort(key=lambda p: (p.source, not p.has_results, _is_archived(p), not _is_main(name, p)))
+    parts.sort(key=lambda part: _precedence(name, part))
     session = parts[0]
     session.session = name
     if len(parts) > 1:
@@ -91,9 +91,17 @@ def _is_archived(part: Part) -> bool:
     return "archived" in part.memo
 
 
-def _is_main(name: str, part: Part) -> bool:
-    return name in part.path[-len(name) - 12 :] or (
-        bool(part.prompts) and "agent-" not in part.path
+def _precedence(name: str, part: Part) -> tuple[int, ...]:
+    """The first part sets the order and the path. Results order tasks better than calls do."""
+    is_own_file = os.path.basename(part.path).partition(".")[0] == name
+    is_side = not is_own_file and (not part.prompts or not (part.calls or part.replies))
+    return (
+        part.source,
+        not part.has_results,
+        is_side,
+        not is_own_file,
+        _is_archived(part),
+        not part.calls,
     )
 
 
@@ -125,6 +133,7 @@ def _absorb(session: Part, part: Part, calls: dict[str, Call], replies: dict[str
     session.marks += [mark for mark in part.marks if mark.id not in marks]
     session.cwd, session.title = session.cwd or part.cwd, session.title or part.title
     session.list_name = session.list_name or part.list_name
+    session.opened = min(filter(None, (session.opened, part.opened)), default=None)
     session.has_results |= part.has_results
 
 

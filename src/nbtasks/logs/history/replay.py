@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from datetime import UTC, datetime
 
+from msgspec.structs import replace
+
 from nbtasks.core import tool_values
 from nbtasks.core.events import Event, apply
 from nbtasks.core.plan_calls import PlanList, plan_tool
 from nbtasks.core.task import UNFINISHED, Status
 from nbtasks.core.task_list import TASK_TOOLS, TODO_TOOLS, TaskList, number
-from nbtasks.logs.decoding.calls import guess_task_tool
+from nbtasks.logs.decoding.calls import AGENT_TOOLS, guess_task_tool
 from nbtasks.logs.history.ledger import Change, Entry, Ledger, Timeline
 from nbtasks.logs.history.sharing import folder_name
 from nbtasks.logs.rows import HOOKS, Call, Mark, Part
@@ -200,16 +202,38 @@ class _Newer:
 def _steps(session: Part) -> list[tuple[float, str, Call | Mark]]:
     name = session.session
     steps: list[tuple[float, str, Call | Mark]] = []
+    agents = None
     calls_only = session.source == HOOKS and not session.has_results
     for call in [c for c in session.calls if c.given is not None or c.result is not None]:
         if call.is_error:
             continue
-        if call.trusted or calls_only:
+        if call.tool in AGENT_TOOLS:
+            agents = {other.agent for other in session.calls} if agents is None else agents
+            if call.link not in agents and call.id not in agents:
+                steps += [(call.end_at or call.at, name, made) for made in _reported_calls(call)]
+        elif call.trusted or calls_only:
             steps.append((call.at, name, call))
         elif call.end_at is not None:
             steps.append((call.end_at, name, call))
     steps += [(mark.at, name, mark) for mark in session.marks if mark.kind != "job_end"]
     return steps
+
+
+def _reported_calls(launch: Call) -> list[Call]:
+    """A subagent's task calls as its parent repeats them, for when its own file is not read."""
+    reported = map(tool_values.as_object, tool_values.as_list(launch.result))
+    return [
+        replace(
+            launch,
+            agent=launch.link,
+            tool=tool_values.first_text(item, "name") or "",
+            reply_at=launch.end_at or launch.at,
+            given=tool_values.as_object(item.get("input")),
+            result=item.get("result") or "No result",
+        )
+        for item in reported
+        if item.get("name") in ("TaskCreate", "TaskUpdate")
+    ]
 
 
 def _status_on_create(call: Call) -> tool_values.Fields:
