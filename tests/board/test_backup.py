@@ -4,6 +4,7 @@ import pytest
 
 from nbtasks import Board, NbtasksError
 from nbtasks.board.backup import backup, restore
+from nbtasks.board.board import scope_of
 from nbtasks.board.feed import Feed
 
 
@@ -20,6 +21,7 @@ def saved(tmp_path):
     board.complete(board.note(board.add("中文"), "note"), "result")
     board.delete(board.add("gone"))
     Board(tmp_path / "source", plan="other").add("elsewhere")
+    scope_of(board).write(lambda tx: tx.remember("cursor", [1]))
     assert backup(board, tmp_path / "saved.jsonl") == (5, 9)
     return board, tmp_path / "saved.jsonl"
 
@@ -28,6 +30,7 @@ def test_a_board_moves_between_stores_with_its_history(board, saved, tmp_path):
     source, path = saved
     restore(board, path)
     assert everything(board) == everything(source)
+    assert scope_of(board).read(lambda store: store.value("cursor")) == [1]
     backup(board, path)
     restore(Board(tmp_path / "back"), path)
     assert everything(Board(tmp_path / "back")) == everything(source)

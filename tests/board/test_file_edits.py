@@ -248,6 +248,13 @@ def test_a_rewrite_with_no_mark_adds_and_changes_but_deletes_nothing(board, file
     assert list(statuses(board).values()) == ["in_progress", "completed", "pending", "in_progress"]
 
 
+def test_a_model_that_rewrites_with_its_own_ids_doubles_nothing(board, file):
+    file.save(
+        "# Active Tasks\n## [load] Load prices\n- Status: done\n## [fit] Fit model\n- Status: todo\n"
+    )
+    assert [task.status for task in board] == ["completed", "pending", "pending"]
+
+
 def test_a_teammates_copy_with_the_same_numbers_renames_nothing(board, file, tmp_path):
     theirs = Board(tmp_path)
     theirs.pause(theirs.add("Load prices"))

@@ -1,4 +1,4 @@
-"""A whole board as JSON Lines: a header, events, tasks, plans, saved file versions, an end."""
+"""A whole board as JSON Lines: a header, its history and state, and an end with their counts."""
 
 from __future__ import annotations
 
@@ -22,6 +22,7 @@ from nbtasks.core.task import Status
 FORMAT_VERSION = 1
 _HEADER_KEY = "nbtasks_backup"
 _VERSION_COLUMNS = ("site", "at", "mark", "text")
+_STORES_OWN_VALUES = ("format", "head", "site")
 _COUNTERS = ("seq", "next_id", "position")
 
 
@@ -36,6 +37,7 @@ class _Contents(NamedTuple):
     records: list[Record]
     plans: dict[str, dict[str, Any]]
     versions: list[tuple[str, ...]]
+    values: dict[str, Any]
 
 
 def backup(board: Board, path: str | os.PathLike[str]) -> Summary:
@@ -80,6 +82,9 @@ def _rows(store: Store) -> Iterator[dict[str, Any]]:
     yield from (
         {"version": dict(zip(_VERSION_COLUMNS, row, strict=True))} for row in store.sql(query)
     )
+    for name, value in store.sql("SELECT name, value FROM nbtasks_values ORDER BY name"):
+        if name.partition(":")[0] not in _STORES_OWN_VALUES:
+            yield {"value": {"name": name, "value": json.loads(value)}}
     yield {"end": {"tasks": len(records), "events": len(events)}}
 
 
@@ -111,6 +116,8 @@ def _load(store: Store, contents: _Contents) -> None:
     for table in ("events", "tasks", "subjects", "blockers", "plans", "renderings"):
         store.sql(f"DELETE FROM nbtasks_{table}")
     revision = read_head(store)["revision"] + 1
+    for name, value in contents.values.items():
+        store.set_value(name, value)
     head = {name: contents.header[name] for name in ("board", *_COUNTERS)}
     store.set_value("head", {**head, "revision": revision})
     for event in contents.events:
@@ -149,7 +156,7 @@ def _read(path: str) -> _Contents:
             lines = _decode(start + file.read()).split("\n")
     except OSError as error:
         raise InvalidInput(f"Cannot read {path}: {error.strerror}. Check the path.") from None
-    contents, end = _Contents({}, [], [], {}, []), None
+    contents, end = _Contents({}, [], [], {}, [], {}), None
     for number, line in enumerate(lines, 1):
         try:
             end = _take_row(contents, json.loads(line), path) if line.strip() else end
@@ -203,6 +210,8 @@ def _take_row(contents: _Contents, row: dict[str, Any], path: str) -> object:
         }
     elif "version" in row:
         contents.versions.append(tuple(str(row["version"][name]) for name in _VERSION_COLUMNS))
+    elif "value" in row:
+        contents.values[str(row["value"]["name"])] = row["value"]["value"]
     else:
         return row["end"]
     return None

@@ -9,6 +9,7 @@ from typing import NamedTuple, TypeVar
 from nbtasks.board.engine import Engine
 from nbtasks.board.lookup import TaskRef, find, quoted
 from nbtasks.board.record import Record
+from nbtasks.board.steering import CLAUDE_CODE
 from nbtasks.board.store.base import Store
 from nbtasks.board.transaction import Transaction
 from nbtasks.core.errors import Conflict
@@ -20,11 +21,10 @@ T = TypeVar("T")
 
 def default_actor() -> str:
     environment = os.environ
-    if named := environment.get("NBTASKS_ACTOR"):
-        return one_line(named, 100)
     if environment.get("CLAUDECODE"):  # Set for the commands that Claude Code runs.
-        return "claude-code"
-    users = (environment.get(name) for name in ("JUPYTERHUB_USER", "USER", "LOGNAME", "USERNAME"))
+        return CLAUDE_CODE
+    names = ("NBTASKS_ACTOR", "JUPYTERHUB_USER", "USER", "LOGNAME", "USERNAME")
+    users = (environment.get(name) for name in names)
     return one_line(next(filter(None, users), "user"), 100)
 
 

@@ -13,6 +13,10 @@ _AGENT_DOORS = ("tools", "hook", "engine")
 _MOST_TASKS = 200
 
 
+def is_a_persons(event: Event) -> bool:
+    return event.via not in _AGENT_DOORS and event.actor != CLAUDE_CODE
+
+
 def steering_since(store: Store, seq: int, plans: Sequence[str]) -> tuple[list[Event], int]:
     """What people did to these plans after event `seq`, and how many more tasks they changed."""
     # Found in SQL first, since agents may have written a great many events meanwhile.
@@ -26,7 +30,7 @@ def steering_since(store: Store, seq: int, plans: Sequence[str]) -> tuple[list[E
         event
         for (task_id,) in tasks[:_MOST_TASKS]
         for event in _without_work(store.events(task_id=task_id))
-        if event.seq > seq and event.via not in _AGENT_DOORS and event.actor != CLAUDE_CODE
+        if event.seq > seq and is_a_persons(event)
     ]
     return sorted(events, key=lambda event: event.seq), max(0, len(tasks) - _MOST_TASKS)
 

@@ -8,12 +8,10 @@ from datetime import datetime
 from typing import Any
 
 from nbtasks.board.record import Record
+from nbtasks.board.steering import is_a_persons
 from nbtasks.board.store.base import Plan, Store
 from nbtasks.core.events import Event, Kind, apply
 from nbtasks.core.task import FINISHED, Job, Status, Task
-
-# Doors through which a mirrored plan's own agent, not a person, makes changes.
-_NOT_A_PERSON = ("hook", "engine")
 
 
 def read_head(store: Store) -> dict[str, Any]:
@@ -85,7 +83,7 @@ class Transaction:
         when = at or self.now
         event = Event(plan, task.id, when, kind, data, self.actor, self.via, self.head["seq"])
         self.store.append(event)
-        if self.via not in _NOT_A_PERSON and self.plan(plan).mirrored:
+        if is_a_persons(event) and self.plan(plan).mirrored:
             record = record._replace(delivery="queued")
         return record._replace(task=apply(task, event))
 

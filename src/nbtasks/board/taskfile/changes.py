@@ -3,109 +3,19 @@
 from __future__ import annotations
 
 import re
-from datetime import datetime, timedelta
-from typing import TYPE_CHECKING, Any
 
 from nbtasks.board import rules
 from nbtasks.board.jobs.watch import attached, with_process
-from nbtasks.board.limits import MAX_NAME, MAX_SUBJECT, fitted
+from nbtasks.board.limits import MAX_NAME, MAX_SUBJECT, MAX_TEXT, fitted
 from nbtasks.board.record import Record
+from nbtasks.board.taskfile.adding import plan_name, with_extras, with_wording
+from nbtasks.board.taskfile.ancestry import Ancestry
 from nbtasks.board.taskfile.document import Entry
 from nbtasks.board.taskfile.escape import CUT, shows
-from nbtasks.board.taskfile.labels import LABELS
-from nbtasks.board.taskfile.words import Wording, read_status
+from nbtasks.board.taskfile.status_edit import MINUTE, asked_for, is_outdated
 from nbtasks.board.transaction import Transaction
 from nbtasks.core.events import job_key
-from nbtasks.core.task import FINISHED, Status, Task
-from nbtasks.core.text import one_line
-
-if TYPE_CHECKING:
-    from nbtasks.board.taskfile.merge import Ancestry
-
-_MINUTE = timedelta(minutes=1)
-
-
-def plan_name(entry: Entry) -> str:
-    return one_line((entry.plan or "").strip("`"), MAX_NAME) or "main"
-
-
-def as_entry(task: Task) -> Entry:
-    """A task as an entry with room for everything would show it."""
-    return Entry(
-        task.id,
-        task.subject,
-        under_completed=task.status in FINISHED,
-        wording=Wording("", task.status, task.status, is_plain=True),
-        description=task.description,
-        result=task.result,
-        owner=task.owner,
-        plan=task.plan,
-        blocked_by=", ".join(task.blocked_by) or None,
-        notes=list(task.notes),
-        jobs=list(task.jobs),
-    )
-
-
-def create(tx: Transaction, entry: Entry, *, is_adoption: bool) -> Record:
-    """A new task. What a file held before we met it is history, so it gets no daily note."""
-    is_free = entry.id is not None and tx.store.get(entry.id) is None
-    status = entry.status or Status.PENDING
-    updated = min(entry.updated, tx.now) if entry.updated else None
-    if updated is None and status in FINISHED and entry.is_line:
-        updated = _date_in(entry.title, tx.now)
-    record = tx.create(
-        plan_name(entry),
-        fitted(entry.subject, MAX_SUBJECT),
-        task_id=entry.id if is_free else None,
-        at=min(entry.requested, tx.now) if entry.requested else updated,
-        description=entry.description and fitted(entry.description),
-        owner=entry.owner and fitted(entry.owner, MAX_NAME),
-    )
-    if len(entry.subject) > MAX_SUBJECT:
-        record = tx.note(record, fitted(entry.subject))
-    for note in entry.notes:
-        record = tx.note(record, fitted(note), updated)
-    hidden: dict[str, Any] = {"day": entry.day} if is_adoption else {}
-    record = tx.set_status(
-        record, status, entry.result and fitted(entry.result), at=updated, **hidden
-    )
-    if status == Status.IN_PROGRESS and entry.wording and entry.wording.interrupted:
-        record = tx.emit(record, "interrupted", {"reason": "the task file says so"}, at=updated)
-    return _with_wording(tx, record, entry.wording)
-
-
-def _date_in(title: str, now: datetime) -> datetime | None:
-    from nbtasks.board.taskfile.dates import read_time
-
-    found = re.search(r"[(（](\d{4}-\d\d-\d\d[^()（）]*)[)）]\s*$", title[-80:])
-    moment = read_time(found[1]) if found else None
-    return min(moment, now) if moment else None
-
-
-def _with_wording(tx: Transaction, record: Record, wording: Wording | None) -> Record:
-    """Keep a status in its author's words, in a form that reads back as the task's status."""
-    if wording is None or record.task.status == Status.DELETED or wording.text.endswith(CUT):
-        return record
-    text = None if wording.is_plain else fitted(wording.text, MAX_SUBJECT)
-    if text and read_status(text).status != record.task.status:
-        text = f"{LABELS['en'][record.task.status][0]} {text}"
-        text = text if read_status(text).status == record.task.status else None
-    if text and record.task.status in FINISHED:  # A one-line entry has no room for it.
-        return _with_extras(tx, record, [("Status as written", wording.text)])
-    return record if text == record.wording else tx.save(record._replace(wording=text), record)
-
-
-def _with_extras(tx: Transaction, record: Record, extras: list[tuple[str, str]]) -> Record:
-    kept = list(record.extras)
-    for label, value in extras:
-        if not any(label == old_label and shows(value, old) for old_label, old in kept):
-            kept = [(name, old) for name, old in kept if name != label or not value.startswith(old)]
-            kept.append((label, fitted(value)))
-    return (
-        record
-        if tuple(kept) == record.extras
-        else tx.save(record._replace(extras=tuple(kept)), record)
-    )
+from nbtasks.core.task import FINISHED, Status
 
 
 class Changes:
@@ -141,7 +51,7 @@ class Changes:
         new = [
             extra for extra in self.entry.extras if all(extra not in o.extras for o in self.olds)
         ]
-        self.record = _with_extras(self.tx, self.record, new)
+        self.record = with_extras(self.tx, self.record, new)
 
     def as_second_mention(self, *, is_new: bool) -> None:
         """The task also stands further up. A new Completed line finishes it; else it adds notes."""
@@ -177,14 +87,8 @@ class Changes:
     def _is_edited(self, name: str) -> bool:
         value = getattr(self.entry, name)
         if value is None:  # A missing line clears a field only if we know that it stood there.
-            is_comparable = self.ancestry.may_remove and self.entry.is_unfinished
-            return (
-                is_comparable
-                and all(
-                    getattr(old, name) and old.is_line == self.entry.is_line for old in self.olds
-                )
-                and bool(self.olds)
-            )
+            stood = [getattr(old, name) and old.is_line == self.entry.is_line for old in self.olds]
+            return self.ancestry.may_remove and self.entry.is_unfinished and all(stood or [False])
         return not any(shows(value, getattr(old, name)) for old in self.olds)
 
     def _text_field(self, name: str) -> None:
@@ -204,10 +108,8 @@ class Changes:
             return
         if self._keeps_full_text(name, value, current):
             return
-        limit = {"subject": MAX_SUBJECT, "owner": MAX_NAME}.get(name)
-        self.record = self.tx.edit(
-            self.record, **{name: value and (fitted(value, limit) if limit else fitted(value))}
-        )
+        limit = {"subject": MAX_SUBJECT, "owner": MAX_NAME}.get(name, MAX_TEXT)
+        self.record = self.tx.edit(self.record, **{name: value and fitted(value, limit)})
 
     def _keeps_full_text(self, name: str, value: str | None, current: str | None) -> bool:
         """Before the file's value replaces the store's, save whichever would be lost as a note."""
@@ -246,7 +148,7 @@ class Changes:
         seen = [job for old in self.olds for job in old.jobs]
         # A process that began well after the entry was last touched only inherited the id.
         stamp = None if self.before else self.entry.updated or self.entry.requested
-        not_after = (stamp + 2 * _MINUTE).timestamp() if stamp else None
+        not_after = (stamp + 2 * MINUTE).timestamp() if stamp else None
         for written in self.entry.jobs:
             key = job_key(written)
             is_known = any(
@@ -277,73 +179,37 @@ class Changes:
         return " — ".join(filter(None, (entry.subject, entry.result)))
 
     def _new_status(self) -> Status | None:
-        entry, before = self.entry, self.before
-        start = before.status if before else self.record.task.status
-        status = (entry.wording and entry.wording.changed_from(start)) or entry.status
-        if before and entry.under_completed and before.is_unfinished and status == start:
-            status = Status.COMPLETED
-        if before and before.under_completed and not entry.under_completed and not entry.wording:
-            status = Status.PENDING
-        for old in self.olds:
-            said = [version.wording and version.wording[1:3] for version in (old, entry)]
-            if said[0] == said[1] and old.under_completed == entry.under_completed:
-                return None
-        return None if before and status == start else status
+        return asked_for(self.entry, self.before, self.olds, self.record.task.status)
 
-    def _is_outdated(self, status: Status) -> bool:
-        """Whether a copy of unknown origin merely shows where the task stood some time ago."""
-        task, stamp = self.record.task, self.entry.updated
-        if self.ancestry.is_ours:
-            return False
-        if stamp is None:
-            return self.ancestry.is_foreign and task.status in FINISHED and status not in FINISHED
-        changes = [e for e in self.tx.store.events(task_id=task.id) if "status" in e.data]
-        had_it = status == Status.PENDING or any(e.data["status"] == status for e in changes)
-        last = changes[-1].timestamp if changes else None
-        is_of_this_task = self.ancestry.is_foreign or (task.created_at or stamp) - _MINUTE <= stamp
-        return bool(
-            (had_it or self.ancestry.is_foreign)
-            and last
-            and is_of_this_task
-            and stamp + _MINUTE <= last
-        )
+    def _new_result(self) -> str | None:
+        result, current = self._summary(), self.record.task.result
+        if not result or shows(result, current):
+            return None
+        for old in self.olds:
+            if shows(result, old.result) or (old.is_line and old.title == self.entry.title):
+                return None
+        return None if self._keeps_full_text("result", result, current) else fitted(result)
 
     def _status(self) -> None:
-        status, result = self._new_status(), self._summary()
-        if status and self._is_outdated(status):
-            return
-        is_new_result = (
-            result
-            and not shows(result, self.record.task.result)
-            and not any(
-                shows(result, old.result) or (old.is_line and old.title == self.entry.title)
-                for old in self.olds
-            )
-        )
-        if not is_new_result or self._keeps_full_text("result", result, self.record.task.result):
-            result = None
-        current = self.record.task.status
+        task, status, ancestry = self.record.task, self._new_status(), self.ancestry
         if (
             status
-            and status != current
-            and self.olds
-            and all(o.status != current for o in self.olds)
+            and not ancestry.is_ours
+            and is_outdated(self.tx.store, task, self.entry, status, foreign=ancestry.is_foreign)
         ):
-            note = f"Status before the task file changed it: {current.replace('_', ' ')}"
-            outcome = self.record.task.result
-            self.record = self.tx.note(
-                self.record, fitted(f"{note} ({outcome})" if outcome else note)
-            )
-        result = result and fitted(result)
-        if (status and status != current) or (result and current in FINISHED):
-            self.record = self.tx.set_status(self.record, status or current, result)
+            return
+        result = self._new_result()
+        status = status or task.status
+        if status != task.status and self.olds and all(o.status != task.status for o in self.olds):
+            note = f"Status before the task file changed it: {task.status.replace('_', ' ')}"
+            note += f" ({task.result})" if task.result else ""
+            self.record = self.tx.note(self.record, fitted(note))
+        if status != task.status or (result and status in FINISHED):
+            self.record = self.tx.set_status(self.record, status, result)
         elif result:
             self.record = self.tx.edit(self.record, result=result)
-        wording = self.entry.wording
-        if wording and all(
-            not old.wording or old.wording.text != wording.text for old in self.olds
-        ):
-            self.record = _with_wording(self.tx, self.record, wording)
+        if all(old.wording != self.entry.wording for old in self.olds):
+            self.record = with_wording(self.tx, self.record, self.entry.wording)
 
     def blockers(self, ids: dict[str, str]) -> None:
         """`ids` maps the file's ids to the board's."""
@@ -361,4 +227,4 @@ class Changes:
         if all(found) and not rules.find_cycle(store, record.task.id, blockers):
             self.tx.edit(record, blocked_by=blockers)
         else:
-            _with_extras(self.tx, record, [("Waiting for", written or "")])
+            with_extras(self.tx, record, [("Waiting for", written or "")])

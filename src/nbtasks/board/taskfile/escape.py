@@ -58,4 +58,4 @@ def shows(shown: str | None, full: str | None) -> bool:
 
 
 def _squeezed(text: str) -> str:
-    return "".join(inert(text).replace(NEWLINE, "").replace("\\", "").split())
+    return " ".join(inert(text).replace(NEWLINE, " ").replace("\\", "").split())

@@ -4,39 +4,20 @@ from __future__ import annotations
 
 import re
 from itertools import pairwise
-from typing import NamedTuple
 
 from nbtasks.board import rules
 from nbtasks.board.limits import MAX_SUBJECT, fitted
 from nbtasks.board.lookup import is_live
 from nbtasks.board.record import Record
-from nbtasks.board.taskfile.changes import Changes, as_entry, create, plan_name
+from nbtasks.board.taskfile.adding import create, plan_name
+from nbtasks.board.taskfile.ancestry import Ancestry
+from nbtasks.board.taskfile.changes import Changes
 from nbtasks.board.taskfile.document import Document, Entry
 from nbtasks.board.taskfile.escape import CUT, shows
+from nbtasks.board.taskfile.words import Wording
 from nbtasks.board.transaction import Transaction
 from nbtasks.core.events import fold
-from nbtasks.core.task import UNFINISHED, Status
-
-
-class Ancestry(NamedTuple):
-    """What a version was edited from, as far as can be told."""
-
-    # The text that its author started from.
-    base: Document | None
-    # An earlier save from the same start. What it changed has been taken once already.
-    earlier: Document | None = None
-    # Our rendering at the root of these edits.
-    origin: Document | None = None
-    # Whether the ids in `base` are certainly this board's.
-    shares_ids: bool = False
-    is_ours: bool = False
-    is_foreign: bool = False
-    may_remove: bool = False
-    # Whether `earlier` came from the same editor, so that what it lacked has been put back.
-    continues_earlier: bool = False
-    # For a rendering that is no longer kept: the event at which it was made.
-    as_of: int | None = None
-    has_edits: bool = True
+from nbtasks.core.task import FINISHED, UNFINISHED, Status, Task
 
 
 class Merge:
@@ -45,6 +26,7 @@ class Merge:
     ) -> None:
         self.tx, self.document, self.ancestry = tx, document, ancestry
         self.is_adoption = is_adoption
+        self.titles = {entry.id: entry.subject for entry in document.entries}
         ours = ancestry.base if ancestry.shares_ids else ancestry.origin
         # Ids that mean our task even under a new subject. Any other number may be a collision.
         self.trusted = {entry.id for entry in ours.entries} if ours else set()
@@ -68,8 +50,9 @@ class Merge:
         self.tx.reserved_ids = {entry.id for entry in unmatched if entry.id}
         for entry in self.document.entries:
             changes.append(self._merge_entry(entry, matched.get(entry)))
+        ids = {entry.id: task_id for task_id, entry in self.present.items() if entry.id}
         for change in changes:  # Last, since a blocker can stand further down.
-            change.blockers({e.id: task_id for task_id, e in self.present.items() if e.id})
+            change.blockers(ids)
         for task_id, entry in self.base.items():
             if task_id not in self.present and entry.is_unfinished:
                 self._left_active(task_id, entry)
@@ -105,7 +88,7 @@ class Merge:
             return self.base.get(record.task.id)
         events = self.tx.store.events(task_id=record.task.id)
         then = fold(event for event in events if event.seq <= self.ancestry.as_of)
-        return as_entry(then[record.task.id]) if then else None
+        return _as_entry(then[record.task.id]) if then else None
 
     def _by_task(self, document: Document | None) -> dict[str, Entry]:
         found: dict[str, Entry] = {}
@@ -123,7 +106,7 @@ class Merge:
         if entry.id:
             record = store.get(entry.id)
             if record is None:
-                return None
+                return self._under_another_id(entry)
             is_summary = entry.is_line and not entry.is_unfinished and not self.ancestry.is_foreign
             if _has_subject(record, entry) or is_summary:
                 return record
@@ -134,6 +117,15 @@ class Merge:
         if not named and entry.subject.endswith(CUT):
             named = [record for record in self._shown_records() if _has_subject(record, entry)]
         return min(named, key=lambda r: (r.task.id in taken, not is_live(r)), default=None)
+
+    def _under_another_id(self, entry: Entry) -> Record | None:
+        """A model, or a teammate's board, may call one of our open tasks by an id of its own."""
+        for record in self.tx.store.ever_named(plan_name(entry), entry.subject):
+            task = record.task
+            is_open = task.status in UNFINISHED or (self.ancestry.is_foreign and is_live(record))
+            if is_open and self.titles.get(task.id) != entry.subject:
+                return record
+        return None
 
     def _shown_records(self) -> list[Record]:
         records = (self.tx.store.get(task_id) for task_id in self.trusted if task_id)
@@ -168,11 +160,9 @@ class Merge:
         )
         if record is None or record.task.status not in UNFINISHED or was_taken_already:
             return
-        old = {text for _, text in self.ancestry.base.loose} if self.ancestry.base else set()
-        lines = (
-            line for _, text in self.document.loose if text not in old for line in text.split("\n")
-        )
-        if line := next((line for line in lines if _names(line, entry)), None):
+        old = set(_loose_lines(self.ancestry.base))
+        new = (line for line in _loose_lines(self.document) if line not in old)
+        if line := next((line for line in new if _names(line, entry)), None):
             status = Status.FAILED if "❌" in line else Status.COMPLETED
             self.tx.set_status(record, status, fitted(line.strip().lstrip("-*+• ")))
         elif self.ancestry.may_remove:
@@ -235,9 +225,30 @@ class Merge:
         return [saying for saying in waiting if saying[1] not in whole] + new
 
 
+def _as_entry(task: Task) -> Entry:
+    """A task as an entry with room for everything would show it."""
+    return Entry(
+        task.id,
+        task.subject,
+        under_completed=task.status in FINISHED,
+        wording=Wording("", task.status, task.status, is_plain=True),
+        description=task.description,
+        result=task.result,
+        owner=task.owner,
+        plan=task.plan,
+        blocked_by=", ".join(task.blocked_by) or None,
+        notes=list(task.notes),
+        jobs=list(task.jobs),
+    )
+
+
 def _has_subject(record: Record, entry: Entry) -> bool:
     subjects = (record.task.subject, *record.former_subjects)
     return any(shows(fitted(entry.subject, MAX_SUBJECT), subject) for subject in subjects)
+
+
+def _loose_lines(document: Document | None) -> list[str]:
+    return [line for _, text in document.loose for line in text.split("\n")] if document else []
 
 
 def _names(line: str, entry: Entry) -> bool:
