@@ -1,5 +1,6 @@
 """What the panel of a live board shows in JupyterLab, and what an update leaves alone."""
 
+import json
 import re
 import subprocess
 import sys
@@ -8,7 +9,7 @@ import pytest
 
 from nbtasks import Board, PlanTools
 from tests.support.browser import serious_violations
-from tests.support.panel import HOSTILE, HOSTILE_AS_SHOWN, Panel, add_all, expect
+from tests.support.panel import HOSTILE, HOSTILE_AS_SHOWN, Panel, add_all, expect, hook_events
 
 pytestmark = pytest.mark.browser
 
@@ -95,6 +96,22 @@ def test_search_filters_and_plans(show, board, project):
     panel.add("Check copy")
     panel.shows("Copy prices", "Check copy")
     assert "Check copy" in other
+
+
+def test_a_change_to_claude_codes_plan_is_queued_and_then_delivered(show, project):
+    def hook(payload):
+        text = json.dumps({**payload, "cwd": str(project)})
+        command = [sys.executable, "-m", "nbtasks", "hook"]
+        subprocess.run(command, input=text, text=True, check=True, capture_output=True)
+
+    panel = show()
+    for event in hook_events("session-1", "Fix the login", "Reject empty passwords"):
+        hook(event)
+    panel.says("Claude Code")
+    panel.act("Pause", "Fix the login")
+    expect(panel.row("Fix the login")).to_contain_text("Queued for the agent")
+    hook({"hook_event_name": "UserPromptSubmit", "session_id": "session-1", "prompt": "Go on"})
+    expect(panel.row("Fix the login")).to_contain_text("Delivered")
 
 
 def test_a_large_board_is_paged_and_keeps_running_work_in_sight(show, board):

@@ -139,6 +139,18 @@ def test_a_session_with_no_tasks_has_a_bar_per_prompt_and_says_why(report, sampl
     expect(panel.root.locator(".nbt-track i")).to_have_count(len(logs.prompts))
 
 
+def test_a_long_break_takes_little_of_the_timeline(report):
+    times = ["2026-03-02T09:00:00Z", "2026-03-02T09:04:00Z", "2026-03-05T09:04:00Z"]
+    events = [
+        {**event, "timestamp": time}
+        for number, time in enumerate(times, 1)
+        for event in hook_events("run-1", f"Step {number}", "", str(number))
+    ]
+    track = report(read_logs(events)).row("Step 1").get_by_role("img")
+    gap = track.get_by_title("Nothing happened for 3d 0h")
+    assert 0 < gap.bounding_box()["width"] < track.bounding_box()["width"] / 10
+
+
 @pytest.mark.parametrize("scheme", ["light", "dark"])
 def test_the_replay_is_accessible_and_fits(report, samples, scheme):
     panel = report(read_logs(samples))
@@ -206,3 +218,31 @@ def test_the_dashboard_is_live_and_outlasts_its_server(browser, project, home):
         with serving(command, url, project, bare_environment(home)):
             panel.shows("Load", "Fit", "Plot", "Outside any task")
             expect(panel.root.get_by_role("alert")).to_have_count(0)
+
+
+MOUNTED = """
+import sys, uvicorn
+from starlette.applications import Starlette
+from starlette.responses import PlainTextResponse
+from starlette.routing import Mount, Route
+from nbtasks import Board
+from nbtasks.server import create_app
+
+routes = [Route("/", PlainTextResponse("up")), Mount("/plan", create_app(Board(), token="s3cret"))]
+uvicorn.run(Starlette(routes=routes), port=int(sys.argv[1]))
+"""
+
+
+def test_a_boards_dashboard_works_mounted_and_behind_a_token(browser, board, project, home):
+    need_module("uvicorn")
+    board.add("Load")
+    port = free_port()
+    url = f"http://127.0.0.1:{port}"
+    command = [sys.executable, "-c", MOUNTED, str(port)]
+    with serving(command, url, project, bare_environment(home)), new_page(browser) as page:
+        page.goto(f"{url}/plan/?token=s3cret")
+        panel = Panel(page)
+        panel.button("Load").click()
+        board.complete("Load", "250 rows")
+        expect(panel.details).to_contain_text("Completed: 250 rows by agent")
+        assert panel.root.get_by_role("textbox").count() == 0

@@ -1,6 +1,6 @@
 import { useLayoutEffect, useRef } from "preact/hooks";
 import { Icon, IconButton } from "../parts/Icon";
-import { Handle, Item, useIsTabStop } from "../parts/Rows";
+import { Handle, Item, reveal, useIsTabStop } from "../parts/Rows";
 import { StatusMark, stateOf } from "../parts/StatusMark";
 import type { BoardFrame, Page, Row } from "../protocol";
 import { actionsFor, change, DELETE, target } from "./actions";
@@ -71,12 +71,30 @@ export function TaskList({ page, plans, editing, onEdit }: Props) {
   }
 
   const adding = sent.flatMap(({ command }) => (command.type === "add" ? command : []));
-  useLayoutEffect(() => {
-    if (adding.length) list.current?.parentElement?.scrollTo(0, list.current.scrollHeight);
-  }, [adding.length]);
+  useLayoutEffect(() => reveal(list.current?.querySelector(".nbt-ghost")), [adding.length]);
+  // A task on its way in shows where it will land: at the end of its plan.
+  const landsAfter = (plan: string) => rows.findLast((row) => row.plan === plan);
+  const ghosts = (after?: Row) =>
+    adding
+      .filter(({ plan }) => landsAfter(plan) === after)
+      .map(({ text }) => (
+        <li key={`adding ${text}`} class="nbt-row nbt-ghost">
+          <StatusMark state="pending" word="Adding…" />
+          <span class="nbt-main nbt-clip">{text}</span>
+        </li>
+      ));
+  // Room for the longest number, so that subjects line up.
+  const digits = Math.max(2, ...rows.map(({ id }) => (/^\d{1,6}$/.test(id) ? id.length : 0)));
 
   return (
-    <ul ref={list} aria-label="Plan" onPointerDown={onPointerDown} onKeyDown={onKeyDown}>
+    <ul
+      ref={list}
+      aria-label="Plan"
+      style={{ "--nbt-id": `${digits * 8}px` }}
+      onPointerDown={onPointerDown}
+      onKeyDown={onKeyDown}
+    >
+      {ghosts()}
       {rows.flatMap((row, index) => [
         plans && row.plan !== rows[index - 1]?.plan && (
           <li key={`plan before ${row.id}`} class="nbt-group">
@@ -90,13 +108,8 @@ export function TaskList({ page, plans, editing, onEdit }: Props) {
           editing={editing?.row.id === row.id}
           onEdit={(on) => onEdit(on ? { row, index } : null)}
         />,
+        ...ghosts(row),
       ])}
-      {adding.map(({ text }) => (
-        <li key={`adding ${text}`} class="nbt-row nbt-ghost">
-          <StatusMark state="pending" word="Adding…" />
-          <span class="nbt-main nbt-clip">{text}</span>
-        </li>
-      ))}
     </ul>
   );
 }

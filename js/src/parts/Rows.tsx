@@ -16,6 +16,14 @@ interface Props {
 
 const STEPS: Record<string, number> = { ArrowDown: 1, j: 1, ArrowUp: -1, k: -1 };
 
+/** Scrolls a row into sight. Not by scrollIntoView, which would move the notebook too. */
+export function reveal(row: Element | null | undefined): void {
+  const area = row?.closest(".nbt-rows");
+  if (!row || !area) return;
+  const [inner, outer] = [row.getBoundingClientRect(), area.getBoundingClientRect()];
+  area.scrollBy(0, Math.min(inner.top - outer.top, Math.max(0, inner.bottom - outer.bottom)));
+}
+
 /** The scrolling area of any view: one tab stop, and arrow keys between its rows. */
 export function Rows({ keys, topic, children }: Props) {
   const area = useRef<HTMLDivElement>(null);
@@ -24,13 +32,8 @@ export function Rows({ keys, topic, children }: Props) {
 
   useLayoutEffect(() => area.current?.scrollTo(0, 0), [topic]);
 
-  // Opening the details reflows the rows. Not scrollIntoView, which would move the notebook too.
-  useLayoutEffect(() => {
-    const row = area.current?.querySelector("[aria-current]")?.getBoundingClientRect();
-    const box = area.current?.getBoundingClientRect();
-    if (!row || !box) return;
-    area.current?.scrollBy(0, Math.min(row.top - box.top, Math.max(0, row.bottom - box.bottom)));
-  }, [selected]);
+  // Opening the details reflows the rows.
+  useLayoutEffect(() => reveal(area.current?.querySelector("[aria-current]")), [selected]);
 
   function onKeyDown(event: KeyboardEvent) {
     if (!area.current || isTyping(event) || event.altKey || event.ctrlKey || event.metaKey) return;

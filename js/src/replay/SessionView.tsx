@@ -12,7 +12,7 @@ import type { Counts, Session, Status, View } from "../protocol";
 import { Scrubber } from "../timeline/Scrubber";
 import { EntryDetail } from "./EntryDetail";
 import { EntryCard, EntryRow, Lanes } from "./EntryViews";
-import { type Grouping, momentsOf, sessionScale, standingOf } from "./entries";
+import { type Grouping, momentsOf, OUTSIDE, sessionScale, standingOf } from "./entries";
 import { costOf, tokensOf } from "./spend";
 
 const PAGE = 100;
@@ -44,6 +44,7 @@ export function SessionView({ session, onBack }: { session: Session; onBack?(): 
   const opened = [...entries, ...rest].find(({ key }) => key === selected);
 
   const errors = whole.calls.filter((call) => call.error).length;
+  const unplanned = costOf(rest.find(({ key }) => key === OUTSIDE)?.replies ?? []);
   const figures = [
     session.project,
     session.start && dayAndClock(session.start),
@@ -52,6 +53,7 @@ export function SessionView({ session, onBack }: { session: Session; onBack?(): 
     errors && plural(errors, "error"),
     whole.replies.length && `${roughly(tokensOf(whole.replies))} tokens`,
     costOf(whole.replies),
+    by === "task" && unplanned.includes("$") && `${unplanned} of it outside any task`,
   ];
   const context = { scale, at, by, agents: session.agents };
 
@@ -63,14 +65,12 @@ export function SessionView({ session, onBack }: { session: Session; onBack?(): 
             <IconButton icon="left" label="All sessions" onClick={onBack} />
           </span>
         )}
-        <div class="nbt-heading">
-          <strong class="nbt-name" title={session.id}>
-            {session.title}
-          </strong>
-          <div class="nbt-muted">{figures.filter(Boolean).join(" · ")}</div>
-        </div>
+        <strong class="nbt-name nbt-heading" title={`${session.title}\n${session.id}`}>
+          {session.title}
+        </strong>
         {by === "task" && <Progress counts={counts} />}
         <Views view={view} onChange={setView} />
+        <div class="nbt-muted nbt-figures">{figures.filter(Boolean).join(" · ")}</div>
       </div>
       <div class="nbt-toolbar">
         {by === "task" && (

@@ -6,6 +6,8 @@ import { type Interval, type Scale, scaleOf } from "../timeline/scale";
 
 export type Grouping = "task" | "prompt";
 
+export const OUTSIDE = ":outside";
+
 export interface Share {
   key: string;
   subject: string;
@@ -31,7 +33,7 @@ export interface Standing {
 
 export function standingOf(session: Session, by: Grouping, at: number | null): Standing {
   const share = (key: string, subject: string): Share => ({ key, subject, calls: [], replies: [] });
-  const outside = share(":outside", `Outside any ${by}`);
+  const outside = share(OUTSIDE, `Outside any ${by}`);
   const deleted = { ...share(":deleted", ""), units: [] as Unit[] };
   const entries: Entry[] = [];
 
@@ -71,15 +73,14 @@ export function momentsOf(units: Unit[]): number[] {
   return units.flatMap((unit) => timesOf(unit.changes)).sort((a, b) => a - b);
 }
 
+/** Only what was logged counts as busy: a call may wait all night for its permission. */
 export function sessionScale(session: Session): Scale | null {
   const points = [
     ...momentsOf([...session.taskUnits, ...session.promptUnits]),
     ...[session.start, session.end, ...session.replies.map((reply) => reply.at)],
+    ...session.toolCalls.flatMap(({ at, end }) => [at, end]),
   ];
-  return scaleOf([
-    ...points.flatMap((at): Interval[] => (at ? [[at, at]] : [])),
-    ...session.toolCalls.flatMap(({ at, end }): Interval[] => (at ? [[at, end ?? at]] : [])),
-  ]);
+  return scaleOf(points.flatMap((at): Interval[] => (at ? [[at, at]] : [])));
 }
 
 /** A share's own calls, and a share for each subagent that worked in it. */

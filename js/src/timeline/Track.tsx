@@ -46,7 +46,11 @@ export function Track({ scale, at, spans, calls = [] }: Props) {
         </svg>
       )}
       {scale.gaps.map(([from, to]) => (
-        <s key={from} style={stretch(scale, from, to)} title={`Idle for ${duration(to - from)}`} />
+        <s
+          key={from}
+          style={stretch(scale, from, to)}
+          title={`Nothing happened for ${duration(to - from)}`}
+        />
       ))}
       {at !== null && <b style={{ left: percent(scale.place(at)) }} />}
     </div>

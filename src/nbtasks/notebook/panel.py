@@ -20,7 +20,9 @@ from nbtasks.views.wire import Json, dumps
 if TYPE_CHECKING:
     import pandas as pd
 
-    from nbtasks import Board, Logs, PlanTools
+    from nbtasks.agents.plan_tools import PlanTools
+    from nbtasks.board.board import Board
+    from nbtasks.logs.logs import Logs
 
 _STAND_IN = "The live panel needs a running kernel. After installing nbtasks, reload the page."
 

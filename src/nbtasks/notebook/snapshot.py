@@ -16,15 +16,15 @@ class Snapshot:
         # The display id, and the class by which a live view hides the table.
         self.name = f"nbtasks-{os.urandom(6).hex()}"
         self._version: str | None = None
-        self._publisher: Any = None
+        self._shell: Any = None
 
     def show(self, shell: Any, frame: Json) -> None:
-        self._publisher = shell.display_pub
+        self._shell = shell
         self._publish(frame, update=False)
 
     def refresh(self, frame: Json) -> None:
         """Bring every copy that was shown up to date."""
-        if self._publisher and frame["version"] != self._version and frame["kind"] != "broken":
+        if self._shell and frame["version"] != self._version and frame["kind"] != "broken":
             self._publish(frame, update=True)
 
     def forget(self) -> None:
@@ -34,7 +34,7 @@ class Snapshot:
     def _publish(self, frame: Json, *, update: bool) -> None:
         table = table_of(frame)
         self._version = frame["version"]
-        self._publisher.publish(
+        self._shell.display_pub.publish(
             {"text/html": table.html(self.name), "text/plain": table.text()},
             metadata={},
             transient={"display_id": self.name},

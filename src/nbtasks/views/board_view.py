@@ -60,7 +60,7 @@ class BoardView:
             "label": line(self._feed.notice() or self._label, 400),
             "location": self._feed.location_argument if self.commands else None,
             "plan": self._plan,
-            "plans": [{"name": p.name, "counts": p.counts, "mirrored": p.mirrored} for p in plans],
+            "plans": [_plan_row(plan) for plan in plans],
             "page": page,
             "running": running,
             "pageSize": PAGE_SIZE,
@@ -178,3 +178,8 @@ class BoardView:
 
 def _size(plan: Plan, statuses: Sequence[Status]) -> int:
     return sum(plan.counts[status] for status in statuses)
+
+
+def _plan_row(plan: Plan) -> Json:
+    counts = {status: plan.counts[status] for status in _LISTED if plan.counts[status]}
+    return {"name": plan.name, "counts": counts, "mirrored": plan.mirrored}

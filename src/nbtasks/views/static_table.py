@@ -74,7 +74,8 @@ def _plans(frame: Json) -> Table:
     if not total:
         return Table("No tasks yet. Add one with: %task add SUBJECT")
     done, failed = (
-        sum(plan["counts"][status] for plan in frame["plans"]) for status in ("completed", "failed")
+        sum(plan["counts"].get(status, 0) for plan in frame["plans"])
+        for status in ("completed", "failed")
     )
     several = len(frame["plans"]) > 1
     name = "Tasks" if several or frame["plan"] == "main" else frame["plan"]
