@@ -111,7 +111,9 @@ def test_the_models_own_changes_are_not_told_back_to_it(client, project, install
     *creating, starting = plan_calls(client, "Plot")
     requests = client.run(
         [
-            call("Bash", command=f"{sys.executable} -m nbtasks add 'By the CLI'", description="Add"),
+            call(
+                "Bash", command=f"{sys.executable} -m nbtasks add 'By the CLI'", description="Add"
+            ),
             call("Read", file_path=path),
             call("Edit", file_path=path, old_string="Load prices", new_string="Load all prices"),
             *creating,

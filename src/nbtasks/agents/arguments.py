@@ -23,7 +23,8 @@ class AsGiven:
 
     def __get_pydantic_core_schema__(self, source: Any, handler: Any) -> Any:
         keep = {"type": "no-info", "function": lambda value, _validate: value}
-        return {"type": "function-wrap", "function": keep, "schema": handler(source)}
+        schema = {"schema": handler(source), "serialization": {"type": "any"}}
+        return {"type": "function-wrap", "function": keep, **schema}
 
 
 def as_names(given: object) -> list[str]:

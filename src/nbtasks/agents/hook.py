@@ -7,6 +7,7 @@ needs, and most calls are dismissed before they are even parsed.
 from __future__ import annotations
 
 import gc
+import os
 import sys
 
 from nbtasks.agents.claude_code.payloads import can_be_dismissed
@@ -34,7 +35,7 @@ def main(argv: list[str]) -> int:
             call = Call(raw, all_tools=ALL_TOOLS in argv)
             folder = call.cwd
             if answer := call.handle(faults):
-                print(answer, flush=True)
+                os.write(1, answer.encode())  # Unbuffered: a failed flush at exit sets the code.
     except BaseException as error:
         faults.append(f"{type(error).__name__}: {error}")
     finally:

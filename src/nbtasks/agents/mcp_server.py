@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import functools
+import inspect
 import json
 from contextlib import suppress
-from typing import Any
+from typing import Annotated, Any, get_args
 
 from mcp.server import MCPServer
 from mcp.server.mcpserver.exceptions import ResourceError, ToolError
 from mcp.types import ToolAnnotations
 
-import nbtasks
+from nbtasks import __version__
+from nbtasks.agents.arguments import AsGiven
 from nbtasks.agents.plan_tools import PlanTools, Tool
 from nbtasks.board import holds
 from nbtasks.board.board import scope_of
@@ -24,7 +26,7 @@ BRIEF = "nbtasks://brief"
 def create_server(plan: PlanTools, *, basic: bool = False) -> MCPServer:
     server = MCPServer(
         "nbtasks",
-        version=nbtasks.__version__,
+        version=__version__,
         instructions=plan.instructions if basic else plan.all_instructions,
         log_level="WARNING",
     )
@@ -82,4 +84,15 @@ def _answering_in_text(tool: Tool) -> Tool:
             return "\n".join(reply)
         return reply if isinstance(reply, str) else json.dumps(reply, ensure_ascii=False)
 
+    signature = inspect.signature(tool)
+    parameters = map(_as_plain_text, signature.parameters.values())
+    vars(call)["__signature__"] = signature.replace(parameters=list(parameters))
     return call
+
+
+def _as_plain_text(parameter: inspect.Parameter) -> inspect.Parameter:
+    """Unless an argument is a plain `str`, the SDK decodes text that happens to be JSON."""
+    is_optional_text = get_args(parameter.annotation)[:1] == (str | None,)
+    return (
+        parameter.replace(annotation=Annotated[str, AsGiven()]) if is_optional_text else parameter
+    )

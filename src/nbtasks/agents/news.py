@@ -6,6 +6,7 @@ import json
 from collections.abc import Callable, Iterable
 from typing import Any
 
+from nbtasks.board.steering import CLAUDE_CODE
 from nbtasks.board.store.base import Store
 from nbtasks.core.events import Event
 from nbtasks.core.task import Task
@@ -55,12 +56,15 @@ def _line(store: Store, changes: list[Event], name: Namer) -> str:
     if changes[0].kind == "created" and changes[-1].data.get("status") == "deleted":
         return ""
     phrases = [phrase for event in changes for phrase in _phrases(event, named)]
-    authors = dict.fromkeys(
-        f"{event.actor} {_DOORS[event.via]}" if event.via in _DOORS else "in the task file"
-        for event in changes
-    )
+    authors = dict.fromkeys(map(_author, changes))
     said = one_line("; ".join(phrases), _LONGEST_LINE)
     return f"- {named(changes[0].task_id)}: {said} ({', '.join(authors)})" if phrases else ""
+
+
+def _author(event: Event) -> str:
+    if event.via not in _DOORS:
+        return "in the task file"
+    return f"{event.actor} {_DOORS[event.via]}".removeprefix(f"{CLAUDE_CODE} ")
 
 
 def _phrases(event: Event, named: Callable[[str], str]) -> Iterable[str]:

@@ -12,7 +12,7 @@ from nbtasks.board import limits, rules
 from nbtasks.board.feed import stranded
 from nbtasks.board.steering import steering_since
 from nbtasks.board.store.base import Store
-from nbtasks.board.transaction import Transaction, read_head
+from nbtasks.board.transaction import read_head
 from nbtasks.board.worker import Worker
 from nbtasks.core.errors import NbtasksError, TaskNotFound
 from nbtasks.core.task import UNFINISHED, Status, Task
@@ -120,11 +120,7 @@ class TeamTools:
 
         def write() -> str:
             task, blockers = self._find(task_name), list(map(self._find, as_names(depends_on)))
-
-            def link(tx: Transaction, found: Any) -> Any:
-                return rules.update(tx, found, blocked_by=blockers)
-
-            self._scope.change(task, link)
+            self._scope.change(task, lambda tx, found: rules.update(tx, found, blocked_by=blockers))
             names = ", ".join(f"'{blocker.subject}'" for blocker in blockers)
             return f"Task '{task_name}' waits for {names or 'nothing'}."
 

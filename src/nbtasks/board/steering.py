@@ -14,14 +14,15 @@ _MOST_TASKS = 200
 
 
 def is_a_persons(event: Event) -> bool:
-    return event.via not in _AGENT_DOORS and event.actor != CLAUDE_CODE
+    # A click is a person's even in a JupyterLab that Claude Code started.
+    return event.via == "panel" or (event.via not in _AGENT_DOORS and event.actor != CLAUDE_CODE)
 
 
 def steering_since(store: Store, seq: int, plans: Sequence[str]) -> tuple[list[Event], int]:
     """What people did to these plans after event `seq`, and how many more tasks they changed."""
     # Found in SQL first, since agents may have written a great many events meanwhile.
     tasks = store.sql(
-        "SELECT task_id FROM nbtasks_events WHERE seq > ? AND actor <> ? "
+        "SELECT task_id FROM nbtasks_events WHERE seq > ? AND (actor <> ? OR via = 'panel') "
         f"AND plan IN ({placeholders(plans)}) AND via NOT IN ({placeholders(_AGENT_DOORS)}) "
         "GROUP BY task_id ORDER BY min(seq)",
         (seq, CLAUDE_CODE, *plans, *_AGENT_DOORS),

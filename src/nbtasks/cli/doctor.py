@@ -10,7 +10,7 @@ import warnings
 from collections.abc import Iterator
 from importlib.util import find_spec
 
-import nbtasks
+from nbtasks import __version__
 from nbtasks.agents.claude_code import faults
 from nbtasks.agents.claude_code.checks import Check, check_hook_runs, check_settings
 from nbtasks.board.board import Board
@@ -40,7 +40,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    here = f"{nbtasks.__version__} on Python {platform.python_version()} ({sys.executable})"
+    here = f"{__version__} on Python {platform.python_version()} ({sys.executable})"
     checks = [Check("ok", "nbtasks", here), *_check_extras()]
     location = Location(find_project())
     try:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 import os
-import sys
 from collections.abc import Callable
 
 from nbtasks.agents.claude_code import payloads
@@ -99,11 +98,26 @@ class Call:
         from nbtasks.board.location import locate
 
         location = locate(None, start=self.cwd)
+        opened_in = os.environ.get("CLAUDE_PROJECT_DIR")
+        if location.folder and opened_in and opened_in != self.cwd:
+            first = locate(None, start=opened_in)
+            location = first if self._belongs_to(first, location) else location
         if location.folder is None:
             raise ValueError("NBTASKS_BOARD is ':memory:', which would end with this process.")
         if not os.path.isdir(location.folder) and not os.environ.get("NBTASKS_BOARD"):
             raise ValueError(f"The session's folder {location.folder} does not exist.")
         return location
+
+    def _belongs_to(self, first: Location, current: Location) -> bool:
+        """The model's `cd` must not split its list over two boards, or start one in a subfolder."""
+        from nbtasks.agents.claude_code.hook_log import HookLog
+
+        folder = current.folder or ""
+        signs = (os.path.join(folder, sign) for sign in (".git", ".nbtasks", "memory"))
+        is_subfolder = folder.startswith(f"{first.folder}{os.sep}")
+        return HookLog(first, self.session_id).exists() or (
+            is_subfolder and not any(map(os.path.exists, signs))
+        )
 
 
 def _in_time(work: Callable[[], str]) -> str:
@@ -115,8 +129,8 @@ def _in_time(work: Callable[[], str]) -> str:
     def run() -> None:
         try:
             outcome.append(work())
-        except BaseException:
-            outcome.append(sys.exception() or "")
+        except BaseException as error:
+            outcome.append(error)
 
     thread = threading.Thread(target=run, daemon=True)
     thread.start()

@@ -5,10 +5,11 @@ from __future__ import annotations
 import os
 import sys
 
+from nbtasks.board.holds import gone_holders
 from nbtasks.board.store.base import Store
 from nbtasks.board.system import native
 
-# Nothing renews this lease. It only bounds the wait on machines that cannot see the process.
+# Only a hook renews this lease. It only bounds the wait on machines that cannot see the process.
 _LEASE_SECONDS = 24 * 3600
 
 
@@ -47,5 +48,6 @@ def vouch_for(store: Store, client: str) -> None:
 
 
 def is_watched(store: Store, client: str) -> bool:
-    """False once the engine has seen the process gone."""
-    return bool(store.sql("SELECT 1 FROM nbtasks_leases WHERE holder = ?", (client,)))
+    """False once the process is gone."""
+    has_lease = store.sql("SELECT 1 FROM nbtasks_leases WHERE holder = ?", (client,))
+    return bool(has_lease) and client not in gone_holders(store)

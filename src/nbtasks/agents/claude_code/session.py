@@ -56,8 +56,6 @@ class Session:
             self._enrol()
 
     def _enrol(self) -> None:
-        if self.client:
-            vouch_for(self._tx.store, self.client)
         for plan in self.plans:
             sessions = {**plans.entry(self._tx, plan)["sessions"], self._id: self.client}
             if self.has_ended:
@@ -88,6 +86,8 @@ class Session:
 
     def wake(self, client: str | None, at: datetime | None) -> None:
         """It is at work. If it had ended or been killed, it has been resumed."""
+        if client:
+            vouch_for(self._tx.store, client)
         if self.has_ended or client not in (None, self.client):
             self.has_ended, self.client = False, client
             self._enrol()

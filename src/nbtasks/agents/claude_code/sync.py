@@ -37,6 +37,8 @@ def run(call: Call, location: Location, faults: list[str]) -> str:
 
     def visit(tx: Transaction) -> tuple[str, list[str]]:
         found = []
+        if tx.saves:
+            tx.flush()  # So that the plans just merged from the task file can be found.
         for name in behind:
             other = Session(tx, name)
             found += Mirror(tx, other, None).catch_up(logs[name])

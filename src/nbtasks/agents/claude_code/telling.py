@@ -45,7 +45,7 @@ def note_own_edit(tx: Transaction, after: int) -> None:
 
 def news_for(tx: Transaction, session: Session) -> str:
     """What people have changed on the session's plans and the main plan since it last heard."""
-    text = _news(tx, session, [*session.plans, MAIN_PLAN], session.told or 0, _ROOM_FOR_NEWS)
+    text = _news(tx, session, [*session.plans, MAIN_PLAN], session.told or 0)
     _mark_told(tx, session.plans, was_news=bool(text))
     session.told = tx.head["seq"]
     return text
@@ -57,14 +57,14 @@ def inherited_news(tx: Transaction, session: Session) -> str:
     for plan in plans.abandoned(tx):
         told = plans.entry(tx, plan.name)["told"]
         if told is not None and plan.active_at > since:
-            text = _news(tx, session, [plan.name], told, _ROOM_FOR_NEWS)
+            text = _news(tx, session, [plan.name], told)
             if text:
                 _mark_told(tx, [plan.name], was_news=True)
                 return text
     return ""
 
 
-def _news(tx: Transaction, session: Session, names: list[str], after: int, room: int) -> str:
+def _news(tx: Transaction, session: Session, names: list[str], after: int) -> str:
     events, untold = steering_since(tx.store, after, names)
     if not events and not untold:
         return ""
@@ -87,7 +87,7 @@ def _news(tx: Transaction, session: Session, names: list[str], after: int, room:
         ids = f"your task #{numbers[task.id]}" if task.id in numbers else f"board task {task.id}"
         return f"{news.quote(task.subject)} [{ids}]"
 
-    text = news.describe(tx.store, events, untold, name, room)
+    text = news.describe(tx.store, events, untold, name, _ROOM_FOR_NEWS)
     return text and f"{text}\n{_HOW_TO_FOLLOW}"
 
 

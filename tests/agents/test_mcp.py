@@ -1,0 +1,81 @@
+"""`nbtasks mcp` as a process, with the SDK's client."""
+
+import asyncio
+import json
+import os
+import sys
+
+from nbtasks import Board, PlanTools
+from nbtasks.agents.news import HEADING
+from tests.support.hooks import records
+from tests.support.needs import need_module
+
+mcp = need_module("mcp")
+
+
+def converse(conversation, *arguments):
+    command = ["-m", "nbtasks", "mcp", *arguments]
+    server = mcp.StdioServerParameters(command=sys.executable, args=command, env=dict(os.environ))
+
+    async def connect():
+        async with mcp.Client(server) as client:
+
+            async def call(name, **given):
+                [content] = (await client.call_tool(name, given)).content
+                return content.text
+
+            await conversation(client, call)
+
+    asyncio.run(connect())
+
+
+def test_an_agent_works_a_plan_and_its_task_is_freed_when_it_leaves(project):
+    board = Board(plan="study", actor="ada")
+
+    async def conversation(client, call):
+        assert client.instructions == PlanTools().all_instructions
+        assert await call("get_next_pending_task") == "null"
+        assert await call("add_tasks", task_names='["Load", "2024"]') == "Added 2 new tasks."
+        assert json.loads(await call("get_next_pending_task"))["name"] == "Load"
+        board.add("Plot")
+        reply = await call("update_task_status", task_name="Load", status="Done", result=250)
+        assert reply.splitlines()[:2] == ["Task 'Load' updated to completed.", HEADING]
+        await call("update_task_status", task_name="2024", status="failed", result='{"a": null}')
+        assert await call("update_task_status", task_name="Nope", status="failed") == (
+            "Error: Task 'Nope' not found."
+        )
+        await call("get_next_pending_task")
+        assert (await call("list_all_tasks")).splitlines() == [
+            "- Load: completed (Result: 250)",
+            '- 2024: failed (Result: {"a": null})',
+            "- Plot: pending (Result: None)",
+        ]
+        [brief] = (await client.read_resource("nbtasks://brief")).contents
+        assert (brief.text, brief.mime_type) == (board.brief(), "text/markdown")
+
+    converse(conversation, "--plan", "study", "--actor", "analyst")
+    plot = records(project)[-1]
+    assert (plot.task.interrupted, plot.crashes) == (True, 0)
+    assert set(board.events.actor) == {"analyst", "ada"}
+
+
+def test_the_schemas_are_small_and_always_loaded():
+    async def conversation(client, call):
+        tools = (await client.list_tools()).tools
+        assert [tool.name for tool in tools] == [tool.__name__ for tool in PlanTools().all_tools]
+        sent = [tool.model_dump(by_alias=True, exclude_none=True) for tool in tools]
+        assert len(json.dumps(sent)) < 4000
+        assert all(tool["_meta"] == {"anthropic/alwaysLoad": True} for tool in sent)
+        assert tools[0].input_schema["properties"]["task_names"]["type"] == "array"
+
+    converse(conversation)
+
+
+def test_a_broken_board_is_explained_to_the_model(project):
+    async def conversation(client, call):
+        assert len((await client.list_tools()).tools) == 4
+        (project / ".nbtasks").mkdir()
+        (project / ".nbtasks" / "board.sqlite3").write_bytes(b"not a database" * 100)
+        assert "is damaged" in await call("get_next_pending_task")
+
+    converse(conversation, "--basic")

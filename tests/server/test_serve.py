@@ -1,0 +1,93 @@
+"""`nbtasks serve` as a process, and its dashboard in a browser."""
+
+import json
+import os
+import signal
+import socket
+import subprocess
+from contextlib import contextmanager
+
+import pytest
+
+from nbtasks import Board
+from tests.support.browser import chromium, fetch, new_page
+from tests.support.hooks import NBTASKS, Session, nbtasks
+from tests.support.needs import need_module
+
+need_module("uvicorn")
+
+
+@contextmanager
+def served(*arguments):
+    """The URL that the command prints."""
+    command = [*NBTASKS, "serve", "--port", "0", *arguments]
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    with subprocess.Popen(command, **pipes) as process:
+        try:
+            yield process.stdout.readline().split()[1]
+        finally:
+            process.send_signal(signal.SIGINT)
+            assert process.communicate(timeout=60) == ("", "")
+
+
+@pytest.fixture(scope="module")
+def browser():
+    with chromium() as browser:
+        yield browser
+
+
+def test_by_default_it_serves_claude_codes_folder_on_loopback(home):
+    os.makedirs(home / ".claude" / "projects")
+    with served() as url:
+        assert url.startswith("http://127.0.0.1:")
+        assert json.loads(fetch(f"{url}api/runs")) == []
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        (["--host", "0.0.0.0"], "needs a token"),
+        (["--host", ""], "needs a token"),
+        (["--port", "70000"], "from 0 to 65535"),
+        (["missing.jsonl"], "missing.jsonl"),
+        (["x", "--board", "."], "not both"),
+    ],
+)
+def test_bad_arguments_get_one_line(arguments, cause):
+    done = nbtasks("serve", *arguments, timeout=60)
+    assert (done.returncode != 0, done.stderr.count("\n")) == (True, 1)
+    assert cause in done.stderr
+
+
+def test_a_port_in_use_is_named():
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        done = nbtasks("serve", "--board", ".", "--port", str(taken.getsockname()[1]), timeout=60)
+    assert "Address already in use. Choose another --port" in done.stderr
+
+
+@pytest.mark.browser
+def test_the_dashboard_follows_a_growing_log(browser, project):
+    session = Session(project)
+    session.create("Load <img src=x onerror=window.pwned=1>")
+    with served(".nbtasks/hooks", "--token", "s3cret&") as url:
+        page = new_page(browser)
+        page.goto(url)
+        page.get_by_text("Load <img src=x onerror=window.pwned=1>").first.wait_for()
+        session.create("Fit the model")
+        page.get_by_text("Fit the model").first.wait_for()
+        assert page.evaluate("window.pwned") is None
+        assert page.get_by_role("textbox", name="Add a task").count() == 0
+        page.close()
+
+
+@pytest.mark.browser
+def test_the_dashboard_follows_a_board(browser, project):
+    Board().add("Check the outliers")
+    with served("--board", ".") as url:
+        page = new_page(browser)
+        page.goto(url)
+        page.get_by_text("Check the outliers").first.wait_for()
+        Session(project).todos(("Fit the model", "in_progress"))
+        page.get_by_text("Fit the model").first.wait_for()
+        assert page.get_by_role("textbox", name="Add a task").count() == 0
+        page.close()
