@@ -32,7 +32,7 @@ READERS = {
     "ccusage": ("ccusage, usage and cost (whole process)", None),
     "cold": ("**nbtasks**, all frames, empty cache", 0.40),
     "uncached": ("**nbtasks**, all frames, `cache=False`", 0.40),
-    "statuses": ("**nbtasks**, subjects and statuses for the HTTP route", 0.20),
+    "statuses": ("**nbtasks**, subjects and statuses only, empty cache", 0.20),
     "warm": ("**nbtasks**, all frames again, nothing changed", 0.05),
     "grown": ("**nbtasks**, all frames again, one session grew", None),
 }
@@ -62,7 +62,7 @@ def measure(reader: str, target: Path | int, home: Path) -> dict:
 
 def measure_ccusage(program: str, folder: Path, home: Path) -> dict:
     before, began = resource.getrusage(resource.RUSAGE_CHILDREN), time.perf_counter()
-    command = [program, "claude", "daily", "--json", "--offline"]
+    command = [program, "claude", "session", "--json", "--offline"]
     variables = environment(home, CLAUDE_CONFIG_DIR=str(folder))
     totals = json.loads(subprocess.check_output(command, env=variables))["totals"]
     after, wall = resource.getrusage(resource.RUSAGE_CHILDREN), time.perf_counter() - began
@@ -106,6 +106,8 @@ def compare_readers(folder: Path, home: Path, rounds: int, ccusage: str | None) 
         print(f"| Empty cache ÷ DuckDB, {clock} time | {share:.2f} | {verdict(share, 1)} |")
     decoded = max(run["decoded"] for run in runs["grown"])
     print(f"| Files decoded after one session grew | {decoded} | {verdict(decoded, 1)} |")
+    request = median(run["request"] for run in runs["statuses"])
+    print(f"| A run's tasks for each later HTTP request | {request * 1000:.0f} ms | |")
     if ccusage:
         ours, theirs = runs["cold"][0]["cost"], runs["ccusage"][0]["cost"]
         print(f"| Cost: nbtasks, ccusage | ${ours:,.2f}, ${theirs:,.2f} | |")

@@ -95,8 +95,12 @@ def read_grown(projects: Path, report: dict):
 def read_statuses(projects: Path, truth: dict, report: dict) -> None:
     open_logs = import_nbtasks().open_logs
     with timed(report):
-        logs = open_logs(projects, tasks_only=True)
+        logs = open_logs(projects)
         tasks = [task for session in logs._session_ids() for task in logs._tasks_of(session)]
+    again: dict = {}
+    with timed(again):
+        logs._refreshed()._tasks_of(logs._session_ids()[0])
+    report["request"] = again["wall"]
     found, wanted = Counter(task.status for task in tasks), statuses(truth)
     # The totals leave out finished lists that a later TodoWrite replaced; the route keeps them.
     wanted["completed"] = max(wanted["completed"], found["completed"])

@@ -11,6 +11,9 @@ import pyarrow.compute as pc
 
 from nbtasks.frames.schema import CATEGORIES, Schema
 
+# Arrow's default allocator holds on to what it frees, which doubled the memory of a large read.
+POOL = pa.system_memory_pool()
+
 _ARROW_TYPES = {
     "text": pa.large_string(),
     "int": pa.int64(),
@@ -42,7 +45,7 @@ def build_table(schema: Schema, columns: Mapping[str, Any]) -> pa.Table:
         if isinstance(values, pa.Array):
             arrays[name] = values.cast(wanted)
         else:
-            arrays[name] = pa.array(values, wanted, from_pandas=kind == "float")
+            arrays[name] = pa.array(values, wanted, from_pandas=kind == "float", memory_pool=POOL)
     return pa.table(arrays)
 
 

@@ -12,7 +12,6 @@ from nbtasks.logs import summary
 from nbtasks.logs.collector import collector_paused
 from nbtasks.logs.files.cache import Cache
 from nbtasks.logs.files.snapshot import Snapshot
-from nbtasks.logs.history.attribution import launches
 from nbtasks.logs.history.history import History
 from nbtasks.logs.options import Moment, to_seconds
 from nbtasks.logs.rows import Part
@@ -137,7 +136,8 @@ class Logs:
 
     def _tasks_of(self, session_id: str) -> list[Task]:
         """The main agent's tasks, without deleted ones. Nothing is attributed or priced."""
-        ledgers = self._history.ledgers(self._selected[session_id])
+        with collector_paused():
+            ledgers = self._history.ledgers(self._selected[session_id])
         entries = (entry for lg in ledgers if lg.agent is None for entry in lg.entries())
         return [entry.value() for entry in entries if entry.task.status != Status.DELETED]
 
@@ -152,6 +152,8 @@ class Logs:
 
     def _agents_of(self, session_id: str) -> dict[str, str]:
         """What each subagent was launched to do."""
+        from nbtasks.logs.history.attribution import launches
+
         launched = launches(self._selected[session_id]).items()
         return {agent: calls[0].summary or agent for agent, calls in launched if calls}
 

@@ -11,9 +11,10 @@ import os
 import tempfile
 import time
 import zlib
+from collections.abc import Callable
 from functools import cache
 from pathlib import Path
-from typing import TypeVar
+from typing import IO
 
 import msgspec
 import platformdirs
@@ -23,7 +24,7 @@ from nbtasks.logs.files.sources import Stamp
 from nbtasks.logs.limits import MIB
 from nbtasks.logs.rows import Decoded
 
-T = TypeVar("T")
+Writer = Callable[[IO[bytes]], object]
 
 MAX_BYTES = 1024 * MIB
 MAX_FILES = 200
@@ -43,44 +44,50 @@ class Cache:
         self._name = hashlib.sha256(b"\0".join(map(os.fsencode, paths))).hexdigest()[:24]
 
     def load_rows(self) -> dict[bytes, Entry]:
-        return self._load("rows", b"", dict[bytes, Entry]) or {}
+        try:
+            return msgspec.msgpack.decode(self._load("rows", b""), type=dict[bytes, Entry])
+        except msgspec.MsgspecError:
+            return {}
 
     def save_rows(self, entries: dict[bytes, Entry]) -> None:
-        self._save("rows", b"", entries)
+        self._save("rows", b"", lambda file: file.write(msgspec.msgpack.encode(entries)))
 
-    def load_tables(self, key: bytes) -> dict[str, bytes] | None:
-        return self._load("tables", key, dict[str, bytes])
+    def load_tables(self, key: bytes) -> bytes:
+        """What was saved under this key, or nothing."""
+        return self._load("tables", key)
 
-    def save_tables(self, key: bytes, tables: dict[str, memoryview]) -> None:
-        self._save("tables", key, tables)
+    def save_tables(self, key: bytes, write: Writer) -> None:
+        self._save("tables", key, write)
 
-    def _load(self, kind: str, key: bytes, shape: type[T]) -> T | None:
+    def _load(self, kind: str, key: bytes) -> bytes:
         path, header = self._folder / f"{self._name}.{kind}", decoder_version() + key
         try:
             with open(path, "rb", buffering=0) as file:
                 if file.read(len(header)) != header:
-                    return None
+                    return b""
                 checksum, body = file.read(4), file.read()
-            if checksum != zlib.crc32(body).to_bytes(4):
-                return None
             os.utime(path)  # The least recently used goes first.
-            return msgspec.msgpack.decode(body, type=shape)
-        except (OSError, msgspec.MsgspecError):
-            return None
+        except OSError:
+            return b""
+        return body if checksum == zlib.crc32(body).to_bytes(4) else b""
 
-    def _save(self, kind: str, key: bytes, value: object) -> None:
-        body = msgspec.msgpack.encode(value)
-        if len(body) > MAX_BYTES // 2:
-            return
+    def _save(self, kind: str, key: bytes, write: Writer) -> None:
+        header = decoder_version() + key
         with contextlib.suppress(OSError):
             self._folder.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
             self._folder.mkdir(mode=0o700, exist_ok=True)
             handle, unfinished = tempfile.mkstemp(".part", dir=self._folder)
             try:
-                with open(handle, "wb") as file:
-                    file.write(decoder_version() + key + zlib.crc32(body).to_bytes(4))
-                    file.write(body)
-                os.replace(unfinished, self._folder / f"{self._name}.{kind}")
+                with open(handle, "w+b") as file:
+                    start = file.seek(len(header) + 4)
+                    write(file)
+                    size = file.tell()
+                    file.seek(start)
+                    total = _checksum_of_rest(file)
+                    file.seek(0)
+                    file.write(header + total.to_bytes(4))
+                if size <= MAX_BYTES // 2:
+                    os.replace(unfinished, self._folder / f"{self._name}.{kind}")
             finally:
                 Path(unfinished).unlink(missing_ok=True)
             self._prune()
@@ -116,8 +123,15 @@ def is_fresh(stamp: Stamp) -> bool:
 
 
 def checksum(path: str) -> int:
+    try:
+        with open(path, "rb") as file:
+            return _checksum_of_rest(file)
+    except OSError:
+        return 0
+
+
+def _checksum_of_rest(file: IO[bytes]) -> int:
     total = 0
-    with contextlib.suppress(OSError), open(path, "rb", buffering=0) as file:
-        while data := file.read(MIB):
-            total = zlib.crc32(data, total)
+    while data := file.read(MIB):
+        total = zlib.crc32(data, total)
     return total

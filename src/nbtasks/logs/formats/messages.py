@@ -103,7 +103,9 @@ def read_results(
             continue
         call.end_at, call.end_time, call.is_error = at, time, block.is_error or False
         if call.tool not in _PATH_TOOLS and calls.result_matters(call):
-            draft.conclude(call, loaded(structured), result_text(loaded(block.content)))
+            details = None if call.test and call.job is None else loaded(structured)
+            is_enough = call.tool in calls.LIST_TOOLS and type(details) is dict and details
+            draft.conclude(call, details, "" if is_enough else result_text(loaded(block.content)))
     return found
 
 

@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
-from bisect import bisect_left, bisect_right
+from bisect import bisect_right
+from itertools import compress
 from typing import NamedTuple
 
+import numpy as np
+from numpy.typing import NDArray
+
 from nbtasks.logs.decoding.calls import AGENT_TOOLS
-from nbtasks.logs.history.ledger import Entry
+from nbtasks.logs.history.ledger import Entry, T, Timeline
 from nbtasks.logs.history.replay import Replay
 from nbtasks.logs.rows import Call, Part
 
@@ -27,6 +31,8 @@ class Attribution:
         self._session, self._replay = session, replay
         self._prompts = [prompt.at for prompt in session.prompts]
         self._launches = launches(session)
+        # A reply and its calls ask the same question.
+        self._inherited: dict[tuple[str, float], tuple[Entry | None, int]] = {}
         replies = session.replies
         self.of_calls = self._share([c.reply_at for c in self.calls], [c.agent for c in self.calls])
         self.of_replies = self._share([r.at for r in replies], [r.agent for r in replies])
@@ -36,21 +42,19 @@ class Attribution:
             self.of_replies.phases[place] = replay.phase.before(replies[place].at)
 
     def _share(self, places: list[float], agents: list[str | None]) -> Shares:
-        asked, phase = self._prompts, self._replay.phase
-        prompts = [bisect_right(asked, at) - 1 for at in places]
+        phase, order = self._replay.phase, np.array(places)
+        prompts = (np.searchsorted(self._prompts, order, "right") - 1).tolist()
         entries: list[Entry | None] = [None] * len(places)
         if main := self._replay.focus.get((self._session.session, None)):
-            entries = [main.values[bisect_left(main.places, at)] for at in places]
-        if any(agents):
-            for row, agent in enumerate(agents):
-                if agent:
-                    entries[row], prompts[row] = self._inherit(agent, places[row])
-        if not phase.places and not self._replay.focus:
-            return Shares(entries, prompts, [phase.values[0]] * len(places))
-        phases = [
-            "in_task" if entry else phase.values[bisect_left(phase.places, at)]
-            for entry, at in zip(entries, places, strict=True)
-        ]
+            entries = _before(main, order)
+        for row in compress(range(len(agents)), agents):
+            key = (agents[row] or "", places[row])
+            if key not in self._inherited:
+                self._inherited[key] = self._inherit(*key)
+            entries[row], prompts[row] = self._inherited[key]
+        phases = _before(phase, order)
+        for row in compress(range(len(entries)), entries):
+            phases[row] = "in_task"
         return Shares(entries, prompts, phases)
 
     def _inherit(self, agent: str | None, at: float) -> tuple[Entry | None, int]:
@@ -66,6 +70,12 @@ class Attribution:
                 launch = later if later.at <= at else launch
             agent, at = launch.agent, launch.reply_at
         return entry, bisect_right(self._prompts, at) - 1
+
+
+def _before(timeline: Timeline[T], places: NDArray[np.float64]) -> list[T]:
+    if not timeline.places:
+        return timeline.values * len(places)
+    return list(map(timeline.values.__getitem__, np.searchsorted(timeline.places, places).tolist()))
 
 
 def launches(session: Part) -> dict[str, list[Call]]:

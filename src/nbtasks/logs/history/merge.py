@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Iterator
 from operator import attrgetter
 
 from nbtasks.logs.formats.hooks import UNNUMBERED
+from nbtasks.logs.options import RATES
 from nbtasks.logs.rows import (
     ABBADO,
     HOOKS,
@@ -27,7 +28,7 @@ from nbtasks.logs.rows import (
 _UNIQUE_ID_LENGTH = 20
 # Files with no times follow one another in the order given, this far apart.
 _UNTIMED_FILE_GAP = 100.0
-_AT = attrgetter("at")
+_AT, _TOKENS = attrgetter("at"), attrgetter(*RATES)
 
 Row = Call | Reply | Prompt | Mark
 
@@ -170,8 +171,8 @@ def _complete(known: Call, other: Call, source: int) -> None:
 
 
 def _keep_largest(reply: Reply, other: Reply) -> None:
-    for name in ("input", "output", "cache_read", "cache_write", "cache_write_1h"):
-        if (tokens := getattr(other, name)) > getattr(reply, name):
+    if _TOKENS(reply) != _TOKENS(other):
+        for name, tokens in zip(RATES, map(max, _TOKENS(reply), _TOKENS(other)), strict=True):
             setattr(reply, name, tokens)
 
 

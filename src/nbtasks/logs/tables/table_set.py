@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
+from typing import IO, Any
 
 import pandas as pd
 import pyarrow as pa
@@ -16,7 +16,7 @@ from nbtasks.logs.files.snapshot import ProblemRow
 from nbtasks.logs.history.history import History
 from nbtasks.logs.options import Prices
 from nbtasks.logs.rows import Part
-from nbtasks.logs.tables.tables import COST_WITHOUT_CACHE_READS, build_tables
+from nbtasks.logs.tables.tables import BUILT_TABLES, COST_WITHOUT_CACHE_READS, build_tables
 
 
 class TableSet:
@@ -30,10 +30,16 @@ class TableSet:
     @classmethod
     def cached(cls, store: Cache, key: bytes, build: Callable[[], TableSet]) -> TableSet:
         if stored := store.load_tables(key):
-            return cls({name: pa.ipc.open_stream(data).read_all() for name, data in stored.items()})
+            source = pa.BufferReader(stored)
+            return cls({name: pa.ipc.open_stream(source).read_all() for name in BUILT_TABLES})
         built = build()
-        store.save_tables(key, {name: _serialised(table) for name, table in built._tables.items()})
+        store.save_tables(key, built._write)
         return built
+
+    def _write(self, file: IO[bytes]) -> None:
+        for table in map(self._tables.__getitem__, BUILT_TABLES):
+            with pa.ipc.new_stream(file, table.schema) as writer:
+                writer.write_table(table)
 
     def table(self, name: str) -> pa.Table:
         if name == "tasks":
@@ -55,10 +61,3 @@ def problems_table(problems: list[ProblemRow]) -> pa.Table:
 
 def problems_frame(problems: list[ProblemRow]) -> pd.DataFrame:
     return to_frame(PROBLEMS, problems_table(problems))
-
-
-def _serialised(table: pa.Table) -> memoryview:
-    sink = pa.BufferOutputStream()
-    with pa.ipc.new_stream(sink, table.schema) as writer:
-        writer.write_table(table)
-    return memoryview(sink.getvalue())

@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from operator import attrgetter
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from nbtasks.core.task import Status
 from nbtasks.core.text import one_line
-from nbtasks.frames.build import build_table
+from nbtasks.frames.build import POOL, build_table
 from nbtasks.frames.schema import LOG_FRAMES, TOKENS
 from nbtasks.logs.history.attribution import Attribution, Shares
 from nbtasks.logs.history.findings import Evidence
@@ -26,21 +27,15 @@ Columns = dict[str, Any]
 Places = NDArray[np.int64]
 # An extra column of the usage table, which the panel shows beside the whole cost.
 COST_WITHOUT_CACHE_READS = "cost_without_cache_reads"
+# `tasks` is `all_tasks` without the deleted ones, and `problems` needs no history.
+BUILT_TABLES = ("sessions", "prompts", "events", "tool_calls", "usage", "all_tasks", "findings")
 _TITLE_CHARACTERS = 80
 
 
 def build_tables(history: History, sessions: list[Part], prices: Prices) -> dict[str, pa.Table]:
-    """All tables but `problems` and `tasks`, which is `all_tasks` without the deleted ones."""
-    builder = _Builder(history, sessions, prices)
-    columns = {
-        "sessions": builder.session_columns(),
-        "prompts": builder.prompt_columns(),
-        "events": builder.event_columns(),
-        "tool_calls": builder.call_columns(),
-        "usage": builder.usage_columns(),
-    }
-    columns["all_tasks"], columns["findings"] = builder.task_and_finding_columns()
-    tables = {name: build_table(LOG_FRAMES[name][1], found) for name, found in columns.items()}
+    builder, tables = _Builder(history, sessions, prices), {}
+    for name, columns in zip(BUILT_TABLES, builder.columns(), strict=True):
+        tables[name] = build_table(LOG_FRAMES[name][1], columns)
     fresh = np.delete(builder.costs, RATES.index("cache_read"), axis=1).sum(axis=1)
     tables["usage"] = tables["usage"].append_column(COST_WITHOUT_CACHE_READS, pa.array(fresh))
     return tables
@@ -91,6 +86,15 @@ class _Builder:
         self.cost = self.costs.sum(axis=1)
         self.has_usage = np.array([bool(session.replies) for session in sessions], bool)
         self.edits = [n for n, call in enumerate(self.calls) if call.files and not call.is_error]
+
+    def columns(self) -> Iterator[Columns]:
+        """One table's at a time, so that the lists of the one before can be freed."""
+        yield self.session_columns()
+        yield self.prompt_columns()
+        yield self.event_columns()
+        yield self.call_columns()
+        yield self.usage_columns()
+        yield from self.task_and_finding_columns()
 
     def session_columns(self) -> Columns:
         sessions = self.sessions
@@ -207,14 +211,12 @@ class _Builder:
         }
 
     def _keys(self, rows: list[Any], owners: _Owners) -> Columns:
-        prompts = pa.array(owners.prompt, mask=owners.prompt < 0)
-        tasks = pa.array(owners.task, mask=owners.task < 0)
         return {
-            "session_id": self.session_ids.take(owners.session),
+            "session_id": _take(self.session_ids, owners.session),
             "agent_id": _field(rows, "agent"),
-            "prompt_id": self.prompt_ids.take(prompts),
-            "list_id": self.list_ids.take(tasks),
-            "task_id": self.task_ids.take(tasks),
+            "prompt_id": _take(self.prompt_ids, owners.prompt),
+            "list_id": _take(self.list_ids, owners.task),
+            "task_id": _take(self.task_ids, owners.task),
             "phase": owners.phases,
         }
 
@@ -278,6 +280,10 @@ def _floats(rows: Sequence[Any], name: str) -> Floats:
 
 def _texts(values: list[str]) -> pa.Array:
     return pa.array(values, pa.large_string())
+
+
+def _take(values: pa.Array, places: Places) -> pa.Array:
+    return pc.take(values, pa.array(places, mask=places < 0), memory_pool=POOL)
 
 
 def _times(seconds: Floats) -> pa.Array:
