@@ -115,3 +115,11 @@ def test_a_mistake_is_one_line(nbtasks, samples, arguments, message):
 def test_short_ids_stay_distinct():
     ids = ["0a1b2c3d-1111-x", "0a1b2c3d-2222-y", "ffffffff-0-z", "plain"]
     assert list(_short_ids(ids).values()) == ["0a1b2c3d-1111", "0a1b2c3d-2222", "ffffffff", "plain"]
+
+
+def test_sessions_without_times_are_not_taken_for_the_latest(nbtasks, samples, project):
+    records = map(json.loads, (samples / "hooks.jsonl").read_text().splitlines())
+    untimed = ({**record, "timestamp": None, "session_id": "untimed"} for record in records)
+    (project / "untimed.jsonl").write_text("\n".join(map(json.dumps, untimed)))
+    rows = part(nbtasks("logs", samples, "untimed.jsonl"), "Sessions")[2:]
+    assert [rows[at].split()[0] for at in (0, -1)] == ["sample-hooks", "untimed"]

@@ -106,7 +106,7 @@ class _Report:
         return ", ".join(facts)
 
     def _sessions(self) -> str:
-        sessions = self._logs.sessions.iloc[::-1]
+        sessions = self._logs.sessions.sort_values("started_at", ascending=False, kind="stable")
         done = sessions["n_completed"].astype(str) + "/" + sessions["n_tasks"].astype(str)
         headings = {
             "session": "Session",
@@ -158,7 +158,9 @@ class _Report:
         return self._part(title, spend, headings, cut=False)
 
     def _findings(self) -> Iterator[str]:
-        findings = self._logs.findings.sort_values("timestamp", ascending=False, kind="stable")
+        findings = self._logs.findings
+        if not self._is_one:
+            findings = findings.sort_values("timestamp", ascending=False, kind="stable")
         rule = findings["finding"]
         headings = {**self._session, "task_id": "Id", "finding": "Finding", "subject": "Task"}
         for title, found, more in (
@@ -171,7 +173,8 @@ class _Report:
             ("Changes of plan", rule.isin(_REPLANNED), {}),
         ):
             if found.any():
-                yield self._part(title, findings[found], {**headings, **more}, width=120)
+                shown = {**headings, **more}
+                yield self._part(title, findings[found], shown, cut=not self._is_one, width=160)
 
 
 def compared(frame: pd.DataFrame, a: Logs, b: Logs) -> str:
