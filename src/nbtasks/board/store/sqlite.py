@@ -25,7 +25,9 @@ class SqliteStore(Store):
         self.path = path
         try:
             # The engine's lock file does the queueing; the timeout is for foreign programs.
-            self._db = sqlite3.connect(path, 30, isolation_level=None, check_same_thread=False)
+            self._db = sqlite3.connect(
+                path, timeout=30, isolation_level=None, check_same_thread=False
+            )
         except sqlite3.Error as error:
             raise self._explain(error) from None
         self._inode = self._current_inode()
