@@ -145,7 +145,7 @@ def main() -> None:
         folder = corpus(root, args.mb)
         compare_readers(folder, home, args.rounds, args.ccusage)
         compare_sizes("10× the logs", "uncached", (corpus(root, args.mb / 10), folder), home)
-        compare_sizes("10× the tasks in a session (to 20,000)", "tasks", (2000, 20_000), home)
+        compare_sizes("10× the tasks in a session (to 10,000)", "tasks", (1000, 10_000), home)
         if args.memory:
             compare_memory(root, home)
 

@@ -1,6 +1,7 @@
 """Attribution, cost, findings, `as_of` and `compare`."""
 
 from datetime import UTC, datetime, timedelta
+from pathlib import Path
 
 import genai_prices
 import pandas as pd
@@ -303,3 +304,10 @@ def test_compare_falls_back_to_prompts():
     assert frame[["match", "subject_b", "output_tokens_b"]].values.tolist() == [
         ["exact", "Fix it", 100]
     ]
+
+
+def test_the_guide_states_each_rule_as_the_code_does():
+    guide = (Path(__file__).parents[2] / "docs" / "logs.md").read_text(encoding="utf-8")
+    assert [
+        name for name, rule in FINDING_RULES.items() if f"| `{name}` | {rule} |" not in guide
+    ] == []

@@ -151,7 +151,7 @@ class TaskList:
             fields["status"] = asked
         if "owner" in fields:
             fields["owner"] = fields["owner"] or None
-        if blockers := [other for other in fields.pop("waits_for", ()) if self._exists(other)]:
+        if blockers := [other for other in fields.pop("blockedBy", ()) if self._exists(other)]:
             kept = known.blocked_by if known else ()
             fields["blocked_by"] = list(dict.fromkeys((*kept, *blockers)))
         self.change(task_id, fields)

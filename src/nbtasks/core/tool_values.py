@@ -84,13 +84,13 @@ def read_create(given: Fields, result: Any) -> tuple[str, Fields] | None:
 def read_update(given: Fields, result: Any) -> tuple[str, Fields] | None:
     """The id and changes of a TaskUpdate that took effect.
 
-    Besides task fields, `blocks` and `waits_for` hold new edges, and `asked` the status asked for.
+    Besides task fields, `blocks` and `blockedBy` hold new edges, and `asked` the status asked for.
     """
     answer, text = as_object(result), result_text(result)
     if answer.get("success") is False or (answer.get("error") and not answer.get("success")):
         return None
     changed = answer.get("updatedFields")
-    if found := re.match(r"Updated task #(\S+) ?(.*)", text):
+    if text and (found := re.match(r"Updated task #(\S+) ?(.*)", text)):
         answer, changed = {"taskId": found[1], "error": text}, found[2].strip().split(", ")
     elif text and not answer:
         return None
@@ -109,13 +109,13 @@ def read_update(given: Fields, result: Any) -> tuple[str, Fields] | None:
         for name in ("subject", "description", "owner"):
             if name in changed and isinstance(given.get(name), str):
                 fields[name] = given[name]
-        if "subject" in changed and "subject" not in fields and first_text(given, "title"):
-            fields["subject"] = given["title"]
-        error = first_text(answer, "error") or ""
-        refused = set(re.findall(r"#([^\s:,]+)", error.partition("No dependency added")[2]))
-        for name, key in (("blocks", "addBlocks"), ("waits_for", "addBlockedBy")):
-            if ("blocks" if name == "blocks" else "blockedBy") in changed:
-                fields[name] = [other for other in as_ids(given.get(key)) if other not in refused]
+        if "subject" in changed and (subject := first_text(given, "subject", "title", "content")):
+            fields["subject"] = subject
+        for name, key in (("blocks", "addBlocks"), ("blockedBy", "addBlockedBy")):
+            if name in changed and key in given:
+                complaint = (first_text(answer, "error") or "").partition("No dependency added")[2]
+                refused = set(re.findall(r"#([^\s:,]+)", complaint)) - {task_id}
+                fields[name] = [other for other in as_ids(given[key]) if other not in refused]
     return task_id.removeprefix("#"), fields
 
 
