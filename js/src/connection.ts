@@ -105,7 +105,7 @@ export class Connection {
   push(frame: Frame): void {
     if (frame.at < this.frame.at || frame.version === this.frame.version) return;
     this.attend();
-    this.update({ frame });
+    this.update({ frame, lost: false });
   }
 
   attend(): void {

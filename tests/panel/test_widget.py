@@ -21,7 +21,7 @@ def census():
     gc.collect()
     shell = get_ipython()
     threads = [t.name for t in threading.enumerate() if t.name.startswith("nbtasks")]
-    files = [f.path for f in psutil.Process().open_files() if ".nbtasks" in f.path]
+    files = [f.path for f in psutil.Process().open_files() if f.path.endswith(".sqlite3")]
     return threads, files, len(widgets), len(shell.events.callbacks["post_run_cell"])
 """
 
@@ -89,8 +89,8 @@ def test_new_boards_and_new_panels_cannot_pile_up_threads(kernel):
 def test_the_tap_takes_only_signed_messages_once_and_can_be_undone(kernel, board, project):
     if need_module("ipykernel").version_info < (7,):
         pytest.skip("ipykernel 6 has no thread to tap")
-    code = "import os, time, nbtasks\npanel = nbtasks.TaskPanel(nbtasks.Board())\npanel"
-    comm_id = kernel.run(f"{code}\nprint(panel.model_id)")[-2]["content"]["text"].strip()
+    code = "import os, time, nbtasks\npanel = nbtasks.TaskPanel(nbtasks.Board())"
+    comm_id = kernel.printed(f"{code}\nprint(panel.model_id)").strip()
     client = kernel.client
     client.execute(BLOCK)
 
@@ -126,6 +126,15 @@ def test_a_tight_loop_is_coalesced_and_its_last_state_is_sent(kernel):
     table = [m["content"]["data"] for m in sent if m["msg_type"] == "update_display_data"][-1]
     assert table["text/plain"].startswith("Tasks: 0 of 1,500 done")
     assert "And 1,400 more." in table["text/html"]
+
+
+def test_a_board_that_does_not_answer_holds_up_no_cell(kernel, board, project):
+    fcntl = need_module("fcntl")
+    board.add("Load")
+    kernel.run("import nbtasks; nbtasks.Board()")
+    with open(project / ".nbtasks" / "lock") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        assert [kernel.printed(f"print({n})") for n in (1, 2)] == ["1\n", "2\n"]
 
 
 def test_terminal_ipython_gets_inert_text_and_loads_no_widget(board):

@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from nbtasks.logs.logs import Logs
 
 _STAND_IN = "The live panel needs a running kernel. After installing nbtasks, reload the page."
+_LONGEST_DELAY = 2.0
 
 open_panels: weakref.WeakSet[TaskPanel] = weakref.WeakSet()
 
@@ -54,6 +55,7 @@ class TaskPanel(anywidget.AnyWidget):
     _snapshot_class = traitlets.Unicode().tag(sync=True)
 
     _publisher: Publisher | None = None
+    _reader: threading.Thread | None = None
 
     def __init__(
         self, source: Board | PlanTools | Logs, *, follow: bool = False, **traits: Any
@@ -126,8 +128,13 @@ class TaskPanel(anywidget.AnyWidget):
 
     def _after_cell(self, _: object) -> None:
         # A notebook that is run and saved in one go must not end on an earlier state.
-        if self._shown["kind"] != "logs":  # Rereading those could hold up every cell.
-            self._take(self._responder.frame())
+        # But no cell should wait for a locked board or a lost server, nor for logs to be reread.
+        if self._shown["kind"] == "board" and not (self._reader and self._reader.is_alive()):
+            self._reader = threading.Thread(
+                target=lambda: self._take(self._responder.frame()), daemon=True
+            )
+            self._reader.start()
+            self._reader.join(_LONGEST_DELAY)
         self._snapshot.refresh(self._shown)
 
 

@@ -66,7 +66,7 @@ class Publisher:
         paid_off_at = 0.0
         while not self._stopping.is_set():
             began = time.thread_time()
-            frame = self.responder.frame()
+            frame = self.responder.next_frame(_WAIT_SECONDS)
             # Whatever this thread printed would land in some other cell.
             with contextlib.suppress(Exception):
                 if frame is not published:
@@ -83,17 +83,9 @@ class Publisher:
                     del echoes[0]
                     for subscriber in self._subscribers:
                         subscriber._settle()
-            self._wait(frame["version"])
+            if frame["kind"] == "broken":
+                self._stopping.wait(_LONGEST_REST)
         self.responder.view.close()
-
-    def _wait(self, version: str) -> None:
-        try:
-            if not self._stopping.is_set() and not version.startswith("broken"):
-                self.responder.view.wait(version, _WAIT_SECONDS)
-                return
-        except Exception:  # The next frame says what is wrong.
-            pass
-        self._stopping.wait(_LONGEST_REST)
 
 
 def identity(source: object, follow: bool) -> Hashable:

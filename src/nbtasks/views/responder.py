@@ -17,7 +17,7 @@ class Responder:
 
     def __init__(self, view: View) -> None:
         self.view = view
-        self._frame: Json = {"version": None, "at": 0}
+        self._frame: Json = {"version": "", "at": 0}
         self._framing = threading.RLock()
         self._outcomes: dict[str, Json] = {}
         self._commanding = threading.RLock()
@@ -28,15 +28,29 @@ class Responder:
             try:
                 # Version first: a frame that is newer than its version is only built again.
                 version = self.view.version()
-                frame = None if version == self._frame["version"] else self.view.frame()
+                if version != self._frame["version"]:
+                    self._adopt(version, self.view.frame())
             except Exception as error:
-                version = f"broken: {explain(error)}"
-                frame = {"kind": "broken", "error": explain(error)}
-            if frame and version != self._frame["version"]:
-                # Views drop a frame that is older than theirs, so this must rise even if the
-                # clock is set back.
-                self._frame = {**frame, "version": version, "at": max(now(), self._frame["at"] + 1)}
+                self._break(error)
             return self._frame
+
+    def next_frame(self, timeout: float) -> Json:
+        """The current frame, once something has changed or the time is up."""
+        try:
+            self.view.wait(self._frame["version"], timeout)
+        except Exception as error:  # Asking again could double a long wait for a lost server.
+            with self._framing:
+                self._break(error)
+                return self._frame
+        return self.frame()
+
+    def _adopt(self, version: str, frame: Json) -> None:
+        # Views drop a frame that is older than theirs, so `at` rises even if the clock is set back.
+        self._frame = {**frame, "version": version, "at": max(now(), self._frame["at"] + 1)}
+
+    def _break(self, error: Exception) -> None:
+        if self._frame.get("error") != (message := explain(error)):
+            self._adopt(message, {"kind": "broken", "error": message})
 
     def respond(self, message: object) -> str:
         """The answer to a message, as JSON text."""
