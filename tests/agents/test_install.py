@@ -185,3 +185,20 @@ def test_the_skills_commands_do_what_it_says(project, home):
         ("Count the rows", "completed"),
     ]
     wait_until(lambda: statuses(project) == wanted)
+
+
+@pytest.mark.parametrize(
+    ("command", "module", "line"),
+    [
+        ("mcp", "mcp", 'pip install "mcp>=2"'),
+        ("serve", "starlette", "pip install starlette uvicorn"),
+    ],
+)
+def test_a_missing_extra_gives_the_line_that_installs_it(command, module, line):
+    script = (
+        f"import sys; sys.modules[{module!r}] = None;"
+        f"from nbtasks.cli.main import main; sys.exit(main([{command!r}]))"
+    )
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert (done.returncode, done.stderr.count("\n")) == (1, 1)
+    assert line in done.stderr

@@ -1,4 +1,6 @@
 import os
+import subprocess
+import sys
 from types import SimpleNamespace
 
 import pytest
@@ -99,6 +101,13 @@ def test_the_work_of_agents_and_programs_is_not_a_persons_edit(tools, person):
         work.note("Half way")
     Board(plan="elsewhere").add("Unrelated")
     assert tools.add_tasks([]) == "Added 0 new tasks."
+
+
+def test_a_note_on_a_task_whose_program_died_is_a_persons(tools, person):
+    script = "import nbtasks; nbtasks.Board(actor='ada').claim()"
+    subprocess.run([sys.executable, "-c", script], check=True)
+    person.note("Load", "Try the mirror")
+    assert tools.add_tasks([]).endswith('- "Load": note "Try the mirror" (ada from Python)')
 
 
 def test_a_flood_of_edits_is_counted_past_the_room(tools):

@@ -52,4 +52,6 @@ def _without_work(history: list[Event]) -> list[Event]:
             if author == worker and event.data["status"] not in ("completed", "failed"):
                 kept.append(event)
             worker = None
+        elif event.kind == "interrupted":
+            worker = None
     return kept
