@@ -44,7 +44,10 @@ class Job(NamedTuple):
 
 
 class Task(NamedTuple):
-    """A task as it stood at one moment. Times are UTC; `progress` is `(done, total)`."""
+    """A task as it stood at one moment. Times are UTC; `progress` is `(done, total)`.
+
+    Read its fields by name: later releases may add some, anywhere.
+    """
 
     id: str
     subject: str
