@@ -38,6 +38,7 @@ SAVED_AS = {
     "cr": lambda r: as_bytes(r).replace(b"\n", b"\r"),
     "blank lines": lambda r: b"\n \n" + as_bytes(r).replace(b"\n", b"\n\n\t\n"),
     "no last newline": lambda r: as_bytes(r)[:-1],
+    "unknown types": lambda r: as_bytes([{"type": "new"}, *r, {"type": "newer", "data": 1}]),
     "glued": lambda r: as_bytes(r).replace(b"}\n", b"}"),
     "zeros after a crash": lambda r: as_bytes(r).replace(b"\n", b"\n\0\0\0", 3),
     "pretty": lambda r: "\n".join(json.dumps(x, indent=2) for x in r).encode(),
@@ -140,8 +141,10 @@ def test_input_past_a_limit_is_refused_and_the_rest_read(monkeypatch):
     cases = {
         "line is over the limit of 1 MiB": b'{"a":"' + b"x" * 3 * limits.MIB + b'"}\n' + good,
         "nested too deeply": b'{"a":' + b"[" * 200_000 + b"]" * 200_000 + b"}\n" + good,
+        "too deeply": b"[" * 200_000 + b"]" * 200_000 + b"\n" + good,
         "document is over the limit": good + b"[\n" + b'  "padding",\n' * 200_000,
-        "unpacks to over 4 MiB": gzip.compress(good + b"\n" * 64 * limits.MIB),
+        "over the limit of 200 times": gzip.compress(good + b"\n" * 64 * limits.MIB),
+        "200 times its size": gzip.compress(good + (b" " * 1023 + b"\n") * 32 * 1024),
     }
     for reason, data in cases.items():
         logs = read(data)

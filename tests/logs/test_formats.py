@@ -318,7 +318,10 @@ def test_what_is_no_log_says_so(tmp_path):
     (tmp_path / "empty").mkdir()
     with pytest.warns(NbtasksWarning, match="No agent log was found"):
         assert read_logs(tmp_path / "empty").sessions.empty
+    with pytest.warns(NbtasksWarning, match="No agent log was found"):
+        read_logs([{"type": "click", "sessionId": "7"}])
     contents = {"a.csv": b"a,b\n1,2\n", "b.json": b'{"type": "module"}', "c.png": b"\x89PNG\0{\xff"}
+    contents["d.log"] = b'{"type": "click", "session_id": "7"}\n'
     for name, content in contents.items():
         (tmp_path / name).write_bytes(content)
         with pytest.raises(NbtasksError, match=f"{name}: This is not an agent log"):

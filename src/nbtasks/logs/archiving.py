@@ -144,7 +144,7 @@ def _stage(
     for decoded in chain((decoded for _, decoded in decode_all(fresh, None)), sources.consumed):
         spill.add(number := number + 1, decoded.parts())
         problems += problems_of(decoded, sources)
-        has_logs |= decoded.is_log
+        has_logs |= decoded.has_work
     check_found(sources, has_logs, problems)
     held: set[str] = set()
     for path in sorted((folder / archive.ROWS).glob("*.parquet")):

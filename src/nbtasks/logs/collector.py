@@ -10,10 +10,11 @@ from contextlib import contextmanager
 @contextmanager
 def collector_paused() -> Iterator[None]:
     """Making rows sets off scans of the whole heap, large in a notebook, that free nothing."""
-    was_enabled = gc.isenabled()
+    if not gc.isenabled():  # Another thread's pause, or the program's own choice.
+        yield
+        return
     try:
         gc.disable()
         yield
     finally:
-        if was_enabled:
-            gc.enable()
+        gc.enable()

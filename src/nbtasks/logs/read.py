@@ -51,7 +51,7 @@ def read_logs(
     problems = snapshot.problems()
     if strict:
         refuse_problems(problems)
-    has_logs = any(decoded.is_log for decoded in snapshot.files())
+    has_logs = any(decoded.has_work for decoded in snapshot.files())
     if not snapshot.stamps.keys() - snapshot.entries.keys():
         check_found(snapshot.sources, has_logs, problems)
     if problems:

@@ -116,6 +116,7 @@ class Decoded(Struct, array_like=True, dict=True):
     problems: list[Problem]
     is_log: bool
     position: Position | None = None
+    has_work: bool = False  # A log can be all bookkeeping.
 
     def parts(self) -> list[Part]:
         spare: list[Part] | None = self.__dict__.pop("spare", None)

@@ -13,21 +13,17 @@ from nbtasks.logs.decoding.shapes import FAST_PATH_ERRORS, Record, decode_record
 BLANK = b" \t\r\n\0"
 # Stand-ins for a line that needs no look, and for one that needs a closer one.
 SKIPPED, UNFIT = Record(), Record()
-# Such a file needs no guard against endless or countless lines, which saves copying it.
-_SMALL_FILE_BYTES = 32 * limits.MIB
 # A seventh of a new transcript's bytes, all of it repeated elsewhere.
 _BOOKKEEPING = (b'{"type":"api-request', b'{"type":"call-started"')
 
 
-def blocks(text: io.BufferedReader) -> Iterator[list[bytes] | int | None]:
-    """Lists of whole lines. A number stands for that many blank ones, and None for one too long."""
-    if isinstance(text.raw, io.FileIO) and os.fstat(text.fileno()).st_size <= _SMALL_FILE_BYTES:
+def blocks(text: io.BufferedReader) -> Iterator[list[bytes] | None]:
+    """Lists of whole lines. None stands for one line that is too long."""
+    if isinstance(text.raw, io.FileIO) and os.fstat(text.fileno()).st_size <= limits.RECORD_BYTES:
+        # No line of it can be too long, and reading it by lines saves a copy.
         yield from iter(lambda: text.readlines(BUFFER_BYTES), [])
         return
     while block := text.read(BUFFER_BYTES):
-        if not block[:16].strip(BLANK) and block.count(b"\n") > 1000 and not block.strip(BLANK):
-            yield block.count(b"\n")  # A tiny archive can hold billions.
-            continue
         found = io.BytesIO(block).readlines()
         if not block.endswith(b"\n"):
             found[-1] += text.readline(limits.RECORD_BYTES + 1 - len(found[-1]))

@@ -24,6 +24,8 @@ from nbtasks.logs.rows import TASK_FILES, Decoded, Position, Problem, pack
 
 NOT_A_LOG = "This is not an agent log: no record in it is of a known format."
 
+# Logs gain record types all the time, so this counts only against a file with no known record.
+_UNKNOWN_TYPE = "The record is of no known type."
 _FORMATS = (abbado.read, codex.read, hooks.read, stream.read, task_files.read)
 # What shows that an object found after damage is a whole record, and not a piece of one.
 _IDENTITY = ("parentUuid", "session_id", "run_id", "payload", "hook_event_name", "call_id")
@@ -111,21 +113,28 @@ class _Decoder:
     def read(self, text: io.BufferedReader) -> None:
         self.read_blocks(blocks(text))
 
-    def read_blocks(self, found: Iterable[list[bytes] | int | None]) -> None:
+    def read_blocks(self, found: Iterable[list[bytes] | None]) -> None:
         try:
             for block in found:
-                if isinstance(block, list):
-                    self._read_lines(block)
-                    continue
-                self._search_loose()
-                self._line += block or 1
                 if block is None:
+                    self._search_loose()
+                    self._line += 1
                     self._report(self._line, _too_long("line"))
+                else:
+                    self._read_lines(block)
         except _GivenUp:
             self._loose.clear()
             self._has_given_up = True
 
     def _read_lines(self, lines: list[bytes]) -> None:
+        if self._loose and b"\n{" not in (text := b"".join(lines)) and text[:1] != b"{":
+            self._add_loose(text)  # The inside of a document, in which no line is a record.
+        elif not all(map(bytes.isspace, lines)):
+            self._read_records(lines)
+        self._line += len(lines)
+        self._last = lines[-1][-1:] if lines else self._last
+
+    def _read_records(self, lines: list[bytes]) -> None:
         records, place = records_of(lines), 0
         while place < len(lines):
             record = records[place]
@@ -136,13 +145,13 @@ class _Decoder:
             else:
                 self._read_slowly(lines[place], self._line + place + 1)
                 place += 1
-        self._line += len(lines)
-        self._last = lines[-1][-1:] if lines else self._last
 
     def finish(self, file: io.BufferedReader | None = None) -> Decoded:
         position = self._settle(file)
-        problems = self._problems
-        if problems and not self._is_log and not self.failures:
+        problems = [p for p in self._problems if not self._is_log or p.reason != _UNKNOWN_TYPE]
+        if self.failures and not self._is_log:
+            problems = [problem for problem in problems if "limit" in problem.reason]
+        elif problems and not self._is_log:
             limit = next((p for p in problems if "limit" in p.reason or "deep" in p.reason), None)
             is_first_write = len(problems) == 1 and "cut short" in problems[0].reason
             problems = [limit or (problems[0] if is_first_write else Problem(None, NOT_A_LOG))]
@@ -153,6 +162,7 @@ class _Decoder:
         sessions = [part.session for part in parts if part.source != TASK_FILES]
         path = self._recorder.path
         decoded = Decoded(path, pack(parts), sessions, problems, self._is_log, position)
+        decoded.has_work = any(p.calls or p.replies or p.prompts or p.marks or p.cwd for p in parts)
         return decoded.with_spare(parts)
 
     def _settle(self, file: io.BufferedReader | None) -> Position | None:
@@ -181,7 +191,8 @@ class _Decoder:
         """A line that is no sound transcript record."""
         if not self._loose and not line.strip(BLANK):
             return
-        if line.startswith(b'{"'):
+        ends_object = self._loose.endswith((b"\n}\n", b"\n}\r\n"))
+        if line.startswith(b"{" if ends_object else b'{"'):
             self._search_loose()
         if not self._loose:
             try:
@@ -192,7 +203,10 @@ class _Decoder:
                 self._read_value(value, number)
                 return
             self._loose_from = number
-        self._loose += line
+        self._add_loose(line)
+
+    def _add_loose(self, text: bytes) -> None:
+        self._loose += text
         if len(self._loose) > limits.RECORD_BYTES:
             self._report(self._loose_from, _too_long("JSON document"))
             raise _GivenUp
@@ -217,8 +231,10 @@ class _Decoder:
         try:
             if self._dispatch(value):
                 self._is_log = True
-            elif not quietly and not (self._is_log and isinstance(value.get("type"), str)):
+            elif not quietly and not isinstance(value.get("type"), str):
                 self._report(line, "The record is of no known format.")
+            elif not quietly and not self._is_log:
+                self._report(line, _UNKNOWN_TYPE)
         except InvalidInput as error:
             self._is_log = True
             self._report(line, str(error))
@@ -246,9 +262,12 @@ class _Decoder:
     def _report(self, line: int, reason: str) -> None:
         if len(self._problems) < limits.PROBLEMS_PER_FILE:
             self._problems.append(Problem(line, reason))
-        elif self._is_log:
+        elif not self._is_log:
+            raise _GivenUp
+        elif self._unlisted_problems < limits.PROBLEMS_BEFORE_GIVING_UP:
             self._unlisted_problems += 1
         else:
+            self.failures.append("The rest of the file was skipped, as so much of it is damaged.")
             raise _GivenUp
 
 

@@ -71,7 +71,7 @@ def wide_encoding(start: bytes) -> str | None:
 
 
 def _decompressed(stream: io.BufferedReader, failures: list[str]) -> io.BufferedReader:
-    taken = given = 0
+    taken = given = pieces = 0
 
     def take() -> bytes:
         nonlocal taken
@@ -88,14 +88,16 @@ def _decompressed(stream: io.BufferedReader, failures: list[str]) -> io.Buffered
         read = pa.CompressedInputStream(counted, "zstd").read
 
     def pull() -> bytes:
-        nonlocal given
+        nonlocal given, pieces
         data = read(1 << 16)
         given += len(data)
-        if given > max(limits.DECOMPRESSED_BYTES, taken * limits.DECOMPRESSED_RATIO):
-            raise OSError(
-                f"it unpacks to over {limits.DECOMPRESSED_BYTES // limits.MIB} MiB and "
-                f"{limits.DECOMPRESSED_RATIO} times its size. Decompress it first if it is a log."
-            )
+        if given > taken * limits.DECOMPRESSED_RATIO:
+            pieces += data.count(b"\n") + data.count(b"{")
+            if given > limits.DECOMPRESSED_BYTES or pieces > limits.DECOMPRESSED_PIECES:
+                raise OSError(
+                    f"it unpacks to over the limit of {limits.DECOMPRESSED_RATIO} times its size. "
+                    "If it is a log, decompress it first."
+                )
         return data
 
     return piped(pull, failures)

@@ -12,7 +12,8 @@ from typing import Any, NamedTuple
 
 from nbtasks.core.text import storable
 
-_BETWEEN = re.compile(r"[\s,\[\]\x00\x1a\x1e\ufeff]*")
+# Arrays of records, and arrays of those, are opened. Deeper ones are read as values.
+_BETWEEN = re.compile(r"(?:[\s,\]\x00\x1a\x1e\ufeff]++|\[(?!\[\[))*+")
 _OBJECT_START = re.compile(r'\{\s*"')
 _SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
 # Each failed attempt costs up to the length of the text, so they share a budget of characters.

@@ -68,7 +68,8 @@ def read_rows(path: str) -> Decoded:
         parts = [part for rows in packed for part in unpack(rows)]
     except (pa.ArrowException, OSError, ValueError, KeyError, msgspec.MsgspecError) as error:
         return _unused(path, f"The Parquet file cannot be read: {' '.join(str(error).split())}")
-    return Decoded(storable(path), pack(parts), [part.session for part in parts], [], True)
+    sessions = [part.session for part in parts]
+    return Decoded(storable(path), pack(parts), sessions, [], is_log=True, has_work=True)
 
 
 def _unused(path: str, reason: str) -> Decoded:

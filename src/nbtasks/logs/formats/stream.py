@@ -14,6 +14,7 @@ from nbtasks.logs.rows import STREAM, Part, Prompt, Reply
 
 Tokens = dict[str, int]
 
+_OTHER_TYPES = ("system", "result", "stream_event", "rate_limit_event", "auth_status")
 _TOTALS = {
     "input": ("input_tokens", "inputTokens"),
     "output": ("output_tokens", "outputTokens"),
@@ -26,7 +27,7 @@ def read(recorder: Recorder, value: Fields) -> bool:
     value = value if "type" in value else _from_python_sdk(value)
     kind, message = value.get("type"), as_object(value.get("message"))
     is_turn = kind in ("user", "assistant") and "content" in message
-    if not is_turn and not (isinstance(kind, str) and "session_id" in value):
+    if not is_turn and not (kind in _OTHER_TYPES and "session_id" in value):
         return kind == "result" and "duration_ms" in value
     draft = recorder.draft(STREAM, first_text(value, "session_id"))
     time = seconds(value.get("timestamp") or value.get("written_at"))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 
-from nbtasks.core.tool_values import Fields
+from nbtasks.core.tool_values import CLIENT_STATUSES, Fields
 from nbtasks.logs.decoding import calls
 from nbtasks.logs.decoding.recorder import Draft, Recorder
 from nbtasks.logs.rows import TASK_FILES, Mark, Part
@@ -28,5 +28,5 @@ def read(recorder: Recorder, value: Fields) -> bool:
 
 def _is_companion(value: Fields) -> bool:
     """Files that the client keeps beside its logs, and that add nothing to them."""
-    is_todo = "content" in value and "status" in value and len(value) <= 5
+    is_todo = "content" in value and value.get("status") in CLIENT_STATUSES and len(value) <= 5
     return is_todo or "agentType" in value or ("entries" in value and "version" in value)

@@ -88,12 +88,13 @@ class TranscriptDecoder:
         agent = (record.agent_id or "sidechain") if record.is_sidechain else None
         if record.request_session_id is not None or len(record.forked_from):
             draft = self._origin(record)
-        if draft.part.cwd is None:
-            draft.part.cwd = record.cwd
+        draft.part.cwd = draft.part.cwd or record.cwd
+        if not agent:
+            draft.part.memo["began"] = True
         if kind == "assistant":
             read_reply(draft, message, record.uuid, agent, at, time, self._whole_message)
             return
-        if draft.part.memo and not draft.replies and "parent" in draft.part.memo:
+        if not draft.replies and "parent" in draft.part.memo:
             draft = self._holder(draft, record)
         if not read_results(draft, message, record.tool_use_result, agent, at, time) and not agent:
             whole = self._whole()

@@ -52,7 +52,7 @@ class History:
             for rows in (session.replies, session.calls):
                 times += [row.time for row in rows]
                 times += [row.end_time for row in rows]
-            known = list(filter(None, times))
+            known = list(filter(None, times)) or list(filter(None, [session.opened]))
             self._spans[session.session] = (min(known), max(known)) if known else (None, None)
         return self._spans[session.session]
 

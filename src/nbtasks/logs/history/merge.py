@@ -262,6 +262,6 @@ def _settle(session: Part) -> bool:
         done = [bisect_right(work, prompt.at) for prompt in prompts] + [len(work)]
         prompts = [p for n, p in enumerate(prompts) if not p.is_command or done[n + 1] > done[n]]
     session.prompts = prompts
-    return bool(prompts or session.replies or session.calls or session.marks) or (
-        session.source == ABBADO
-    )
+    # Hooks, streams and warm-up agents also name sessions that never began.
+    is_real = session.source == ABBADO or "began" in session.memo or _is_archived(session)
+    return bool(prompts or session.replies or session.calls or session.marks or is_real)
