@@ -1,4 +1,5 @@
-import { useLayoutEffect, useRef } from "preact/hooks";
+import { useLayoutEffect, useMemo, useRef } from "preact/hooks";
+import { useConnection } from "../hooks";
 import { Icon, IconButton } from "../parts/Icon";
 import { Handle, Item, reveal, useIsTabStop } from "../parts/Rows";
 import { StatusMark, stateOf } from "../parts/StatusMark";
@@ -30,9 +31,12 @@ export function TaskList({ page, plans, editing, onEdit }: Props) {
   if (editing && !rows.some((row) => row.id === editing.row.id)) {
     rows.splice(editing.index, 0, editing.row);
   }
-  // A drag outlives the render in which it began.
+  // A drag, and a row that was not drawn again, outlive the render that they came from.
   const order = useRef<Row[]>([]);
   order.current = page.following ? [...rows, page.following] : rows;
+
+  const edit = (row: Row | null) =>
+    onEdit(row && { row, index: order.current.findIndex(({ id }) => id === row.id) });
 
   function moveBeside(row: Row, other: string | undefined, side: Drop["side"]) {
     const siblings = order.current.filter(({ plan }) => plan === row.plan).map(({ id }) => id);
@@ -102,24 +106,36 @@ export function TaskList({ page, plans, editing, onEdit }: Props) {
             {plans.find(({ name }) => name === row.plan)?.mirrored && <span>Claude Code</span>}
           </li>
         ),
-        <TaskRow
-          key={row.id}
-          row={row}
-          editing={editing?.row.id === row.id}
-          onEdit={(on) => onEdit(on ? { row, index } : null)}
-        />,
+        <TaskRow key={row.id} row={row} editing={editing?.row.id === row.id} onEdit={edit} />,
         ...ghosts(row),
       ])}
     </ul>
   );
 }
 
-function TaskRow(props: { row: Row; editing: boolean; onEdit(on: boolean): void }) {
-  const { row, editing, onEdit } = props;
+interface RowProps {
+  row: Row;
+  editing: boolean;
+  onEdit(row: Row | null): void;
+}
+
+/** An update changes a row or two. Drawing only those leaves the machine to the running cell. */
+function TaskRow(props: RowProps) {
+  const { selection, lost } = useConnection();
+  const looks = [
+    JSON.stringify(props.row),
+    props.editing,
+    selection.selected === props.row.id,
+    lost,
+  ];
+  return useMemo(() => <DrawnRow {...props} />, looks);
+}
+
+function DrawnRow({ row, editing, onEdit }: RowProps) {
   const { writable, run } = useSteering();
   const tabIndex = useIsTabStop(row.id) ? 0 : -1;
   const button = (word: string) => ({ label: `${word} ${row.subject}`, title: word, tabIndex });
-  const edit = writable && !row.clipped ? () => onEdit(true) : undefined;
+  const edit = writable && !row.clipped ? () => onEdit(row) : undefined;
 
   return (
     <Item itemKey={row.id} kind="row" state={stateOf(row)}>
@@ -135,7 +151,7 @@ function TaskRow(props: { row: Row; editing: boolean; onEdit(on: boolean): void 
             label="Subject"
             initial={row.subject}
             onSave={(text) => run({ type: "edit", ...target(row), field: "subject", text })}
-            onClose={() => onEdit(false)}
+            onClose={() => onEdit(null)}
           />
         ) : (
           <div class="nbt-title">

@@ -1,5 +1,5 @@
 import { createContext } from "preact";
-import { useContext, useState } from "preact/hooks";
+import { useContext, useMemo, useState } from "preact/hooks";
 import { useConnection } from "../hooks";
 import type { Command, Outcome } from "../protocol";
 
@@ -71,7 +71,11 @@ export function useCommands(writable: boolean): Steering {
 
   const dismiss = () => (notice ? setNotice(null) : setUndoable([]));
   const tell = (text: string) => setNotice({ text });
-  return { writable, sent, notice, undoable, run, undo, tell, dismiss };
+  // Every row reads this, and would be drawn again for a new object.
+  return useMemo(
+    () => ({ writable, sent, notice, undoable, run, undo, tell, dismiss }),
+    [writable, sent, notice, undoable],
+  );
 }
 
 export const concerns = (command: Command, id: string) => "task" in command && command.task === id;

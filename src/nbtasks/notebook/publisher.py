@@ -18,7 +18,9 @@ _SHORTEST_REST, _LONGEST_REST = 0.1, 1.0
 # Frames are built under the GIL, at the running cell's expense: keep that near 2% of its time.
 # A few may be built on credit, so that a lone change always shows at once.
 _REST_PER_CPU_SECOND = 50
-_CREDIT_SECONDS = 0.5
+# What sending one costs the kernel's other threads, which this thread's clock cannot see.
+_SENDING_SECONDS = 0.004
+_CREDIT_SECONDS = 1.0
 # Jupyter drops messages over its rate limit, the last one too. So say it again, after so long.
 _ECHO_SECONDS = (1.0, 4.0)
 
@@ -75,7 +77,7 @@ class Publisher:
                     echoes = [time.monotonic() + s for s in _ECHO_SECONDS] if published else []
                     published = frame
                     now = time.monotonic()
-                    cost = (time.thread_time() - began) * _REST_PER_CPU_SECOND
+                    cost = (time.thread_time() - began + _SENDING_SECONDS) * _REST_PER_CPU_SECOND
                     paid_off_at = min(max(paid_off_at, now) + cost, now + 2 * _LONGEST_REST)
                     rest = paid_off_at - now - _CREDIT_SECONDS
                     self._stopping.wait(min(max(rest, _SHORTEST_REST), _LONGEST_REST))
