@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import groupby
@@ -103,6 +104,8 @@ def plans(feed: Feed, plan: str | None, tasks: Sequence[Task], program: str) -> 
         where = one_line(f"{'on the board' if plan is None else f'in plan {plan!r}'}")
         if any(count.total() for name, count in counts.items() if plan in (None, name)):
             blocks.append(f"No task {where} has that status.")
+        elif os.path.isabs(feed.label) and not os.path.exists(feed.label):
+            blocks.append(f"No tasks: there is no folder {one_line(feed.label)}. Check the path.")
         else:
             at = one_line(feed.label)
             blocks.append(f"No tasks {where} at {at}. Add one with: {program} add SUBJECT")
