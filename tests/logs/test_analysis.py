@@ -311,3 +311,17 @@ def test_the_guide_states_each_rule_as_the_code_does():
     assert [
         name for name, rule in FINDING_RULES.items() if f"| `{name}` | {rule} |" not in guide
     ] == []
+
+
+def test_a_command_that_times_out_becomes_a_job_and_is_no_passing_test(s):
+    s.create("A"), s.start(1)
+    failed = s.bash("pytest", "1 failed")
+    text = (
+        "Command did not complete within its 120s timeout and was moved to the background (ID: b7)."
+    )
+    job = s.bash("pytest", text)
+    s.finish(1)
+    assert found(s) == [
+        ("1", "done_after_failing_test", failed),
+        ("1", "done_with_job_running", job),
+    ]

@@ -336,3 +336,13 @@ def test_what_is_no_log_says_so(tmp_path):
             read_logs(source)
     orchard().save(tmp_path)
     assert list(read_quietly(tmp_path).problems.path) == [str(tmp_path / "b.json")]
+
+
+def test_a_codex_fork_does_not_count_its_parents_tokens_again(tmp_path):
+    parent = codex_rollout("parent")
+    header = {**parent[0], "timestamp": "2026-04-01T09:00:00Z"}
+    header["payload"] = {"id": "fork", "forked_from_id": "parent"}
+    write_lines(tmp_path / "a.jsonl", [header, *parent]), write_lines(tmp_path / "b.jsonl", parent)
+    logs = read_logs(tmp_path)
+    assert list(logs.usage.session_id) == ["parent", "parent"]
+    assert list(logs.tool_calls.session_id) == ["parent", "parent"]

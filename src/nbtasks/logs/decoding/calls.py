@@ -25,7 +25,7 @@ RESULT_MATTERS = LIST_TOOLS | AGENT_TOOLS | JOB_STOPPERS | JOB_READERS
 _SUBJECTS = ("command", "cmd", "file_path", "notebook_path", "pattern", "subject", "query", "url")
 _UNUSED = frozenset(("activeForm", "metadata", "oldTodos", "priority", "explanation"))
 _PACKED = frozenset(("todos", "plan"))  # Models also send these as JSON text.
-_JOB_ID = re.compile(r"(?:running in|moved to the|manually) background.{0,20}?ID: (\w+)")
+_JOB_ID = re.compile(r"Command .{0,80}?background.{0,20}?ID: (\w+)")
 _ENDED = re.compile(r"<status>(completed|failed|killed|stopped)</status>")
 
 
@@ -65,9 +65,10 @@ def conclude(call: Call, structured: Any, text: str) -> str | None:
     """Keep what the result says. Returns the id of a background job that it shows has ended."""
     details = as_object(structured)
     if call.job is not None:
-        found = _JOB_ID.search(text[:300])
+        found = _JOB_ID.match(text)
         call.job = as_id(details.get("backgroundTaskId")) or (found[1] if found else None)
-        call.test = None
+    if call.job is not None:
+        call.test = None  # Its outcome comes later, if at all.
     elif call.test is not None:
         streams = (first_text(details, name) or "" for name in ("stdout", "stderr", "output"))
         call.test = test_runs.outcome(call.test, text or "\n".join(streams), bool(call.is_error))

@@ -83,6 +83,8 @@ def finish(draft: Draft, payload: Fields, at: float, time: float | None, *, is_e
     elif given := as_object(payload.get("tool_input")):
         calls.describe(call, given)  # What really ran, after repairs and other hooks.
     call.end_at, call.end_time, call.is_error = at, time, is_error
+    if isinstance(result, dict) and result.get("backgroundTaskId"):
+        call.job = ""
     if calls.result_matters(call):
         text = result_text(result) or first_text(payload, "error") or ""
         draft.conclude(call, result, text)
