@@ -115,6 +115,7 @@ class Bench:
         for turn in range(self.rounds):
             for is_open in (turn % 2 == 0, turn % 2 == 1):
                 self.show("busy") if is_open else self.clear()
+                self.page.wait_for_timeout(500)  # Opening and closing are not what is measured.
                 self.sizes.clear()
                 wall, share = map(float, self.notebook.value(f"loop(busy, {steps})").split())
                 seconds[is_open].append(wall)
