@@ -250,7 +250,8 @@ def test_a_rewrite_with_no_mark_adds_and_changes_but_deletes_nothing(board, file
 
 def test_a_model_that_rewrites_with_its_own_ids_doubles_nothing(board, file):
     file.save(
-        "# Active Tasks\n## [load] Load prices\n- Status: done\n## [fit] Fit model\n- Status: todo\n"
+        "# Active Tasks\n## [load] Load prices\n- Status: done\n"
+        "## [fit] Fit model\n- Status: todo\n"
     )
     assert [task.status for task in board] == ["completed", "pending", "pending"]
 
