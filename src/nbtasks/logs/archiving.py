@@ -35,7 +35,7 @@ from nbtasks.logs.read import check_found, refuse_problems
 from nbtasks.logs.rows import Part, pack, unpack
 from nbtasks.logs.tables.table_set import TableSet, problems_table
 
-# Packed rows read back at once: about 600 MB of transcripts.
+# Packed rows read back at once: about 400 MB of transcripts.
 BATCH_BYTES = 8 * MIB
 _WORK_PREFIX = ".nbtasks-export-"
 

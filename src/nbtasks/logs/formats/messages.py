@@ -102,7 +102,7 @@ def read_results(
         elif call.end_at is not None:
             continue
         call.end_at, call.end_time, call.is_error = at, time, block.is_error or False
-        if call.tool == "Bash" and memoryview(block.content)[:9] == b'"Command ':
+        if call.tool == "Bash" and bytes(memoryview(block.content)[:9]) == b'"Command ':
             call.job = ""  # A timeout or the user may have moved it to the background.
         if call.tool not in _PATH_TOOLS and calls.result_matters(call):
             details = None if call.test and call.job is None else loaded(structured)
