@@ -9,6 +9,7 @@ from itertools import chain
 import pytest
 
 from nbtasks import Board
+from nbtasks.board.gil import promptly
 from tests.support import stress
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*multi-threaded.*fork:DeprecationWarning")
@@ -114,3 +115,10 @@ def test_an_interrupt_at_any_line_leaves_the_board_usable(board, file):
             if kept[-3:] == [None] * 3:
                 break
     assert len(kept) > 50
+
+
+def test_a_watcher_leaves_the_switch_interval_as_it_found_it():
+    usual = sys.getswitchinterval()
+    with ThreadPoolExecutor(4) as pool:
+        during = list(pool.map(promptly, [sys.getswitchinterval] * 200))
+    assert min(during) < usual == sys.getswitchinterval()

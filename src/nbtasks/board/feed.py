@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Collection
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Collection
+from typing import TYPE_CHECKING, TypeVar
 
 from nbtasks.board import rules
 from nbtasks.board.board import Board, board_for, scope_of
+from nbtasks.board.gil import promptly
 from nbtasks.board.jobs.watch import latest_log, read_tail
 from nbtasks.board.limits import checked_name
 from nbtasks.board.lookup import TaskRef, find, is_live
@@ -23,6 +24,8 @@ if TYPE_CHECKING:
     from nbtasks.board.store.postgres import Listener
 
 __all__ = ["Feed", "Plan", "Record"]
+
+T = TypeVar("T")
 
 _POLL_SECONDS = 0.05
 # With a server, commits wake us; polling is left only for the task file, leases and jobs.
@@ -40,9 +43,12 @@ class Feed:
         # What `--board` needs to reach it. A board in memory has no such thing.
         self.location_argument = self.label if self._scope.engine.file else None
 
+    def _read(self, query: Callable[[Store], T]) -> T:
+        return promptly(lambda: self._scope.read(query))
+
     def version(self) -> str:
         """Differs after any change, by any process."""
-        head = self._scope.read(lambda store: store.value("head"))
+        head = self._read(lambda store: store.value("head"))
         return f"{head['board']}.{head['revision']}"
 
     def wait(self, version: str, timeout: float) -> str:
@@ -65,10 +71,10 @@ class Feed:
     def notice(self) -> str | None:
         """Why the task file is being left alone, if it is."""
         file = self._scope.engine.file
-        return self._scope.read(file.notice) if file else None
+        return self._read(file.notice) if file else None
 
     def plans(self) -> list[Plan]:
-        return self._scope.read(lambda store: store.plans())
+        return self._read(lambda store: store.plans())
 
     def page(
         self,
@@ -105,11 +111,11 @@ class Feed:
                 n for count in counts for status, n in count.items() if status in wanted
             )
 
-        return self._scope.read(query)
+        return self._read(query)
 
     def record(self, task: TaskRef) -> Record:
         """A task of any plan, deleted or not, by id or else by subject."""
-        return self._scope.read(lambda store: self._find(store, task))
+        return self._read(lambda store: self._find(store, task))
 
     def _find(self, store: Store, task: TaskRef) -> Record:
         by_id = store.get(storable(task)) if isinstance(task, str) else None
@@ -119,12 +125,12 @@ class Feed:
         """The tasks that it names as blockers, whatever their status."""
         if not task.blocked_by:
             return []
-        found = self._scope.read(lambda store: [store.get(id_) for id_ in task.blocked_by])
+        found = self._read(lambda store: [store.get(id_) for id_ in task.blocked_by])
         return [record.task for record in found if record]
 
     def stranded(self, plan: str | None = None) -> dict[str, Task]:
         """For each unfinished task that waits on a failed one, however indirectly, that one."""
-        return self._scope.read(lambda store: stranded(store, plan))
+        return self._read(lambda store: stranded(store, plan))
 
     def events(
         self,
@@ -134,7 +140,7 @@ class Feed:
         after: int = 0,
         last: int | None = None,
     ) -> list[Event]:
-        return self._scope.read(
+        return self._read(
             lambda store: store.events(plan=plan, task_id=task_id, after=after, last=last)
         )
 
