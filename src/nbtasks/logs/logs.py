@@ -6,7 +6,6 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from nbtasks.core.errors import InvalidInput
-from nbtasks.core.events import Event
 from nbtasks.core.task import Status, Task
 from nbtasks.logs import summary
 from nbtasks.logs.collector import collector_paused
@@ -140,15 +139,6 @@ class Logs:
             ledgers = self._history.ledgers(self._selected[session_id])
         entries = (entry for lg in ledgers if lg.agent is None for entry in lg.entries())
         return [entry.value() for entry in entries if entry.task.status != Status.DELETED]
-
-    def _events_of(self, session_id: str) -> list[Event]:
-        session = self._selected[session_id]
-        ledgers = set(self._history.ledgers(session))
-        return [
-            change.event._replace(plan=change.entry.ledger.name, task_id=change.entry.id)
-            for change in self._history.replay(session).changes
-            if change.entry.ledger in ledgers
-        ]
 
     def _agents_of(self, session_id: str) -> dict[str, str]:
         """What each subagent was launched to do."""
