@@ -1,5 +1,6 @@
 import os
 import shutil
+import signal
 import sys
 import tempfile
 import threading
@@ -40,6 +41,8 @@ def pytest_configure(config):
         if name.startswith(("CLAUDE", "ANTHROPIC", "NBTASKS_BOARD", "NBTASKS_ACTOR")):
             del os.environ[name]
     os.environ.update(home_variables(home))
+    # A shell starts a background job with Ctrl-C ignored, and child processes inherit that.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(autouse=True)
