@@ -1,10 +1,10 @@
 """Time `read_logs` beside its peers on generated logs with known totals.
 
-    python benchmarks/logs.py [--mb 300] [--rounds 5] [--ccusage PATH] [--memory] [--keep DIR]
+    python benchmarks/logs.py [--mb 300] [--rounds 5] [--ccusage PATH] [--large] [--keep DIR]
 
 Each measurement is a fresh process with an empty home, timed after its imports. Readers take
-turns, ratios are medians of paired CPU times, and a wrong answer stops the run. `--memory` adds
-peak memory at 1 GB and 3 GB, which needs 4 GB of disk and two more minutes.
+turns, ratios are medians of paired CPU times, and a wrong answer stops the run. `--large` adds
+time and peak memory at 1 GB and 3 GB, which needs 4 GB of disk and six more minutes.
 """
 
 from __future__ import annotations
@@ -36,6 +36,12 @@ READERS = {
     "warm": ("**nbtasks**, all frames again, nothing changed", 0.05),
     "grown": ("**nbtasks**, all frames again, one session grew", None),
 }
+LARGE = {
+    "duckdb": "DuckDB, two frames",
+    "cold": "**nbtasks**, all frames",
+    "alone": "**nbtasks**, all frames, without helpers",
+    "export": "**nbtasks**, export to Parquet",
+}
 
 
 def corpus(root: Path, megabytes: float) -> Path:
@@ -52,7 +58,7 @@ def environment(home: Path, **more: str) -> dict[str, str]:
 
 
 def measure(reader: str, target: Path | int, home: Path) -> dict:
-    if reader in ("cold", "statuses"):
+    if reader in ("cold", "alone", "statuses"):
         shutil.rmtree(home / ".cache", ignore_errors=True)
     command = [sys.executable, WORKER, reader, str(target)]
     variables = environment(home, XDG_CACHE_HOME=str(home / ".cache"))
@@ -119,16 +125,21 @@ def compare_sizes(label: str, reader: str, sizes: tuple, home: Path) -> None:
     print(f"| {label} | {growth:.1f}× the time | {verdict(growth, 11)} |")
 
 
-def compare_memory(root: Path, home: Path) -> None:
+def compare_large(root: Path, home: Path) -> None:
     print(
-        "\n| Logs | Work | Rows | Wall s | Peak MB | Goal | Archive MB |"
-        "\n|--:|---|--:|--:|--:|---|--:|"
+        "\n| Logs | Work | Rows | Wall s | CPU s | Peak MB | Goal | Archive MB |"
+        "\n|--:|---|--:|--:|--:|--:|---|--:|"
     )
     for megabytes in (1000, 3000):
-        for reader, label in (("cold", "all frames"), ("export", "export to Parquet")):
-            run = measure(reader, corpus(root, megabytes), home)
-            judged = verdict(run["peak"], 400) if megabytes == 1000 else ""
-            cells = (label, f"{run['rows']:,}", f"{run['wall']:.1f}", run["peak"], judged)
+        folder = corpus(root, megabytes)
+        rounds = [{name: measure(name, folder, home) for name in LARGE} for _ in range(3)]
+        for name, label in LARGE.items():
+            wall, cpu = (median(r[name][clock] for r in rounds) for clock in ("wall", "cpu"))
+            run = rounds[-1][name]
+            is_judged = megabytes == 1000 and name != "duckdb" and run["peak"]
+            judged = verdict(run["peak"], 400) if is_judged else ""
+            rows = f"{run['rows']:,}" if "rows" in run else ""
+            cells = (label, rows, f"{wall:.1f}", f"{cpu:.1f}", run["peak"], judged)
             print(f"| {megabytes // 1000} GB", *cells, f"{run.get('size', '')} |", sep=" | ")
 
 
@@ -137,7 +148,7 @@ def main() -> None:
     parser.add_argument("--mb", type=float, default=300)
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--ccusage", default=shutil.which("ccusage"), help="version 20 or later")
-    parser.add_argument("--memory", action="store_true")
+    parser.add_argument("--large", action="store_true")
     parser.add_argument("--keep", type=Path, help="keep generated logs here, and use them again")
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
@@ -146,8 +157,8 @@ def main() -> None:
         compare_readers(folder, home, args.rounds, args.ccusage)
         compare_sizes("10× the logs", "uncached", (corpus(root, args.mb / 10), folder), home)
         compare_sizes("10× the tasks in a session (to 10,000)", "tasks", (1000, 10_000), home)
-        if args.memory:
-            compare_memory(root, home)
+        if args.large:
+            compare_large(root, home)
 
 
 if __name__ == "__main__":

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import resource
 import sys
 import tempfile
 import time
@@ -23,19 +24,40 @@ TOKENS = {
 }
 
 
+# The memory of all processes when the helpers of a large read end, before the tables are built.
+peaks_with_helpers = []
+
+
 @contextmanager
 def timed(report: dict):
-    wall, cpu = time.perf_counter(), time.process_time()
+    wall, cpu = time.perf_counter(), cpu_time()
     yield
-    report.update(wall=time.perf_counter() - wall, cpu=time.process_time() - cpu, peak=peak())
+    report.update(wall=time.perf_counter() - wall, cpu=cpu_time() - cpu)
+    report["peak"] = max([peak("self"), *peaks_with_helpers]) or ""
 
 
-def peak() -> int | str:
-    """This process's own peak in MB. `ru_maxrss` would include that of its parent."""
-    status = Path("/proc/self/status")
+def cpu_time() -> float:
+    children = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return time.process_time() + children.ru_utime + children.ru_stime
+
+
+def peak(process: int | str) -> int:
+    """A process's own peak in MB. `ru_maxrss` would include that of its parent."""
+    status = Path(f"/proc/{process}/status")
     if not status.exists():
-        return ""
+        return 0
     return round(int(status.read_text().partition("VmHWM:")[2].split()[0]) * 1024 / 1e6)
+
+
+def count_helpers_memory(helpers_class) -> None:
+    close = helpers_class.close
+
+    def measured_close(helpers):
+        processes = ["self", *(helper._process.pid for helper in helpers._all)]
+        peaks_with_helpers.append(sum(map(peak, processes)))
+        close(helpers)
+
+    helpers_class.close = measured_close
 
 
 def check(found: dict, truth: dict) -> None:
@@ -46,6 +68,7 @@ def check(found: dict, truth: dict) -> None:
 def import_nbtasks():
     for name in ("nbtasks.logs.tables.table_set", "genai_prices.data"):
         import_module(name)
+    count_helpers_memory(import_module("nbtasks.logs.files.helpers").Helpers)
     return import_module("nbtasks.logs.read")
 
 
@@ -167,6 +190,8 @@ def main(reader: str, target: str) -> None:
     elif reader == "export":
         export(projects, truth, report)
     else:
+        if reader == "alone":
+            import_module("nbtasks.logs.files.helpers").MOST = 0
         if reader == "grown":
             logs = read_grown(projects, report)
         else:

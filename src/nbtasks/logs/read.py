@@ -5,10 +5,12 @@ from __future__ import annotations
 import warnings
 from collections.abc import Iterable, Mapping
 from concurrent.futures import Executor
+from contextlib import nullcontext
 from typing import Any
 
 from nbtasks.core.errors import InvalidInput, NbtasksWarning
 from nbtasks.core.text import one_line
+from nbtasks.logs.collector import collector_paused
 from nbtasks.logs.files.cache import Cache
 from nbtasks.logs.files.snapshot import ProblemRow, Snapshot, take
 from nbtasks.logs.files.sources import Sources, resolve
@@ -101,4 +103,6 @@ def _take(
     sources: Sources, options: Options, cache: bool, executor: Executor | None
 ) -> tuple[Snapshot, Cache | None]:
     store = Cache(sources.paths) if cache and sources.paths else None
-    return take(sources, options, store, executor), store
+    # An executor's own threads may make garbage for as long as we wait on it.
+    with collector_paused() if executor is None else nullcontext():
+        return take(sources, options, store, executor), store

@@ -1,4 +1,4 @@
-"""Decode many files, here or on an executor, with a progress bar once it takes a while."""
+"""Decode many files, here, in helpers or on an executor, with a progress bar if it takes long."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import re
 import sys
 import time
 from collections import deque
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Generator, Iterator, Mapping
 from concurrent.futures import Executor, Future
 from contextlib import closing
 from typing import Any
@@ -14,6 +14,7 @@ from typing import Any
 from nbtasks.core.text import storable
 from nbtasks.logs.decoding import opening
 from nbtasks.logs.decoding.decode import NOT_A_LOG, decode_file
+from nbtasks.logs.files.helpers import Helpers, worth_starting
 from nbtasks.logs.files.sources import Stamp, is_named_like_a_log
 from nbtasks.logs.formats import archive
 from nbtasks.logs.limits import MIB
@@ -21,8 +22,8 @@ from nbtasks.logs.rows import Decoded, Problem, pack
 
 PROGRESS_AFTER_SECONDS = 1.5
 _BATCH_BYTES = 16 * MIB
-# Enough to keep a cluster busy, while results that wait for their turn stay few.
-_BATCHES_IN_FLIGHT = 512
+# Batches enough to keep the workers busy, while results that wait for their turn stay few.
+_IN_FLIGHT_ON_EXECUTOR, _IN_FLIGHT_HERE = 512, 32
 
 Batch = list[tuple[str, Stamp]]
 
@@ -67,20 +68,40 @@ def decode_batch(batch: Batch) -> list[Decoded]:
     return [decode_path(path) for path, _ in batch]
 
 
-def _decoded(files: Mapping[str, Stamp], executor: Executor | None) -> Any:
-    if executor is None:
+def _decoded(
+    files: Mapping[str, Stamp], executor: Executor | None
+) -> Generator[Decoded, None, None]:
+    if executor is not None:
+        yield from _in_order(
+            files, lambda batch: executor.submit(decode_batch, batch), _IN_FLIGHT_ON_EXECUTOR
+        )
+    elif count := worth_starting([stamp[0] for stamp in files.values()]):
+        with closing(Helpers(count)) as helpers:
+            yield from _in_order(
+                files, lambda batch: helpers.submit([path for path, _ in batch]), _IN_FLIGHT_HERE
+            )
+    else:
         yield from map(decode_path, files)
-        return
-    waiting: deque[Future[list[Decoded]]] = deque()
+
+
+def _in_order(
+    files: Mapping[str, Stamp], submit: Callable[[Batch], Future[Any]], in_flight: int
+) -> Iterator[Decoded]:
+    waiting: deque[tuple[Batch, Future[Any]]] = deque()
+
+    def oldest() -> list[Decoded]:
+        batch, future = waiting.popleft()
+        return future.result() or decode_batch(batch)
+
     try:
         for batch in _batches(files):
-            waiting.append(executor.submit(decode_batch, batch))
-            if len(waiting) >= _BATCHES_IN_FLIGHT:
-                yield from waiting.popleft().result()
+            waiting.append((batch, submit(batch)))
+            if len(waiting) >= in_flight:
+                yield from oldest()
         while waiting:
-            yield from waiting.popleft().result()
+            yield from oldest()
     finally:
-        for future in waiting:
+        for _, future in waiting:
             future.cancel()
 
 

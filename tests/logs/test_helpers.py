@@ -1,0 +1,162 @@
+"""Large reads decode in helper processes, which change no answer and never outlive the read."""
+
+import os
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import psutil
+import pytest
+
+from nbtasks import read_logs
+from nbtasks.logs.files import decoding_run, helpers
+from tests.support.logs_builder import orchard
+from tests.support.logs_captures import assert_same_frames, read_quietly
+
+SCRIPT = """
+import sys
+from nbtasks import read_logs
+from nbtasks.logs.files import helpers
+print("began", flush=True)
+helpers.BYTES_EACH, helpers.usable_cores = 1, lambda: 2
+"""
+# Helpers that are busy for longer than any test waits.
+STUCK = """
+helpers._PROGRAM = "import time; from nbtasks.logs.files import helpers; " \\
+    "helpers.serve(lambda path: (open(path + '.seen', 'w'), time.sleep(600)))"
+"""
+
+
+@pytest.fixture
+def folder(tmp_path):
+    folder = tmp_path / "logs"
+    for number in range(40):
+        orchard(f"session-{number}").save(folder)
+    with next(folder.rglob("*.jsonl")).open("a") as file:
+        file.write('{"type": "user", "cut\n')
+    return folder
+
+
+@pytest.fixture
+def alone(folder):
+    return read_quietly(folder)
+
+
+@pytest.fixture
+def decoded_here(alone, monkeypatch):
+    """Makes every read a large one, and lists the files that no helper decoded."""
+    paths, decode_path = [], decoding_run.decode_path
+    monkeypatch.setattr(helpers, "BYTES_EACH", 1)
+    monkeypatch.setattr(helpers, "usable_cores", lambda: 2)
+    monkeypatch.setattr(decoding_run, "decode_path", lambda p: paths.append(p) or decode_path(p))
+    before = set(psutil.Process().children())
+    yield paths
+    assert set(psutil.Process().children()) <= before
+
+
+def start_script(folder, code):
+    script = folder.parent / "script.py"
+    script.write_text(SCRIPT + code)
+    command = [sys.executable, script, folder]
+    return subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + 60
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
+
+
+def test_helpers_give_the_same_frames_and_fill_the_cache(folder, alone, decoded_here, monkeypatch):
+    assert_same_frames(read_quietly(folder, cache=True), alone)
+    assert len(alone.problems) == 1
+    monkeypatch.setattr(helpers, "MOST", 0)
+    assert_same_frames(read_quietly(folder, cache=True), alone)
+    assert decoded_here == []
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems refuse such a name")
+def test_helpers_read_a_file_whose_name_is_not_utf8(tmp_path, decoded_here):
+    for name in ("a", "b"):
+        orchard(name).save(tmp_path / os.fsdecode(b"caf\xe9"))
+    assert len(read_logs(tmp_path / os.fsdecode(b"caf\xe9")).sessions) == 2
+    assert decoded_here == []
+
+
+def test_helpers_import_nothing_from_the_working_folder(folder, decoded_here, monkeypatch):
+    Path("msgspec.py").write_text("raise SystemExit")
+    monkeypatch.syspath_prepend("")
+    read_quietly(folder)
+    assert decoded_here == []
+
+
+SERVE = "import os, sys; from nbtasks.logs.files import decoding_run, helpers; "
+
+
+@pytest.mark.parametrize(
+    "program",
+    [
+        "raise SystemExit",
+        f"print('A greeting from sitecustomize', flush=True); {helpers._PROGRAM}",
+        f"{SERVE}helpers.decoder_version = lambda: bytes(32); {helpers._PROGRAM}",
+        f"{SERVE}helpers.serve(lambda path: os._exit(9))",
+        f"{SERVE}helpers.serve(lambda path: 'not rows')",
+    ],
+    ids=["ends", "prints", "upgraded", "crashes", "wrong answer"],
+)
+def test_a_failed_helpers_files_are_decoded_here(folder, alone, decoded_here, monkeypatch, program):
+    monkeypatch.setattr(helpers, "_PROGRAM", program)
+    assert_same_frames(read_quietly(folder), alone)
+    assert len(decoded_here) == 40
+
+
+@pytest.mark.parametrize("program", ["", "/no/such/python3", "/usr/bin/uwsgi"])
+def test_a_read_needs_no_python_to_start(folder, alone, decoded_here, monkeypatch, program):
+    monkeypatch.setattr(sys, "executable", program)
+    assert_same_frames(read_quietly(folder), alone)
+    assert len(decoded_here) == 40
+
+
+@pytest.mark.parametrize(
+    ("cores", "megabytes", "count"),
+    [(8, [100] * 3, 0), (8, [100] * 5, 2), (8, [9000], 0), (1, [500] * 9, 0), (64, [500] * 9, 4)],
+)
+def test_helpers_start_only_where_they_gain(monkeypatch, cores, megabytes, count):
+    monkeypatch.setattr(helpers, "usable_cores", lambda: cores)
+    assert helpers.worth_starting([size << 20 for size in megabytes]) == count
+
+
+def test_a_script_needs_no_main_guard(folder):
+    script = start_script(folder, "print(len(read_logs(sys.argv[1]).sessions))")
+    assert script.communicate(timeout=60)[0] == "began\n40\n"
+
+
+def test_an_interrupt_ends_busy_helpers(folder):
+    with start_script(folder, f"{STUCK}read_logs(sys.argv[1])") as script:
+        wait_until(lambda: len(list(folder.rglob("*.seen"))) == 2)
+        started = psutil.Process(script.pid).children()
+        script.send_signal(signal.SIGINT)
+        errors = script.communicate(timeout=60)[1]
+    assert errors.count("Traceback") == 1
+    assert errors.endswith("KeyboardInterrupt\n")
+    assert [helper.is_running() for helper in started] == [False, False]
+
+
+def test_helpers_end_when_the_reader_is_killed(folder):
+    code = "pool = helpers.Helpers(2)\nprint('started', flush=True)\nimport time; time.sleep(600)"
+    with start_script(folder, code) as script:
+        assert [script.stdout.readline(), script.stdout.readline()] == ["began\n", "started\n"]
+        started = psutil.Process(script.pid).children()
+        script.kill()
+    assert len(started) == 2
+    wait_until(lambda: not any(map(is_alive, started)))
+
+
+def is_alive(process):
+    try:
+        return process.status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
