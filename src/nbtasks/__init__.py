@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import sys
+
 # Not typing.TYPE_CHECKING: the hook starts a process per tool call and pays for every import.
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -66,3 +68,14 @@ def unload_ipython_extension(shell: InteractiveShell) -> None:
     from nbtasks.notebook.extension import unload
 
     unload(shell)
+
+
+def _remind_of_extension() -> None:
+    shell = getattr(sys.modules.get("IPython"), "get_ipython", lambda: None)()
+    if getattr(shell, "magics_manager", None) is not None:
+        from nbtasks.notebook.unloaded import add_reminders
+
+        add_reminders(shell)
+
+
+_remind_of_extension()

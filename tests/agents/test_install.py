@@ -191,7 +191,7 @@ def test_the_skills_commands_do_what_it_says(project, home):
     ("command", "module", "line"),
     [
         ("mcp", "mcp", 'pip install "mcp>=2"'),
-        ("serve", "starlette", "pip install starlette uvicorn"),
+        ("serve", "starlette", 'pip install "starlette>=0.40" "uvicorn>=0.30"'),
     ],
 )
 def test_a_missing_extra_gives_the_line_that_installs_it(command, module, line):

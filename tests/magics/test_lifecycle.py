@@ -59,6 +59,17 @@ def test_a_restart_keeps_progress_and_a_killed_cell_is_interrupted(project, boar
     assert (board["Plot"].status, len(board)) == ("completed", 3)
 
 
+def test_after_a_plain_import_the_magics_say_how_to_load_them(project, board):
+    with Kernel(project) as kernel:
+        kernel.run("get_ipython().register_magic_function(print, magic_name='task_logs')")
+        kernel.run("from nbtasks import Board")
+        for cell in ("%task add Fit", "%tasks", "%%task Fit\n1 + 1", "%%tasks\nFit"):
+            assert "Run `%load_ext nbtasks` first" in kernel.attempt(cell).stderr
+        assert kernel.run("%task_logs theirs").stdout == "theirs\n"
+        kernel.run_all("%load_ext nbtasks", "%task add Plot")
+    assert [task.subject for task in board] == ["Plot"]
+
+
 def test_loading_is_light_and_creates_nothing_and_unloading_leaves_nothing(project):
     with Kernel(project) as kernel:
         before = kernel.run(HOOKS).stdout

@@ -115,6 +115,7 @@ def test_a_job_runs_its_command_in_the_shell(kernel, board):
         ("%task use x --bord y", "Usage: %task use PLAN"),
         ("%task use x --board $nowhere", "names no variable"),
         ("%tasks nothing", "'nothing' is not a variable"),
+        ("%tasks --al", "Unknown option '--al'. %tasks takes --board"),
         ("%tasks 3", "cannot be shown"),
         ("%tasks add Fit", "Did you mean: %task add Fit"),
         ("%%tasks Fit\nx = 1", "use %%task SUBJECT"),

@@ -29,4 +29,4 @@ def test_a_notebook_that_is_there_is_kept(tmp_path):
 def test_without_jupyterlab_it_gives_the_install_line(capsys, monkeypatch):
     monkeypatch.setitem(sys.modules, "jupyterlab", None)
     assert main(["demo"]) == 1
-    assert "pip install jupyterlab" in capsys.readouterr().err
+    assert 'pip install "jupyterlab' in capsys.readouterr().err

@@ -11,7 +11,8 @@ import tempfile
 from importlib.util import find_spec
 from pathlib import Path
 
-from nbtasks.core.errors import NbtasksError, missing_extra
+from nbtasks.core.errors import NbtasksError
+from nbtasks.core.extras import missing_extra
 
 _PACKAGE = Path(__file__).resolve().parents[1]
 # A wheel carries the notebooks. In an editable install they are only in the checkout.
@@ -34,7 +35,7 @@ def parse(parser: argparse.ArgumentParser, arguments: list[str]) -> argparse.Nam
 
 def run(args: argparse.Namespace) -> int:
     if find_spec("jupyterlab") is None:
-        raise missing_extra("The demo", "lab", "jupyterlab matplotlib")
+        raise missing_extra("The demo", "lab")
     folder = _prepare(args.folder)
     print(f"The tour is in {folder}. Press Ctrl-C twice to stop JupyterLab.", flush=True)
     command = [sys.executable, "-m", "jupyterlab", f"--LabApp.default_url=/lab/tree/{_TOUR}"]

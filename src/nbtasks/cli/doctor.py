@@ -19,17 +19,11 @@ from nbtasks.board.location import Location, find_project, locate
 from nbtasks.board.system import native
 from nbtasks.cli.tasks import add_option
 from nbtasks.core.errors import NbtasksError
+from nbtasks.core.extras import EXTRAS, install_command
 from nbtasks.core.task import UNFINISHED
 from nbtasks.core.text import one_line
 from nbtasks.verbs.spec import BOARD, JSON
 from nbtasks.verbs.terminal import columns, counted, json_text
-
-_EXTRAS = {
-    "lab": ("jupyterlab",),
-    "mcp": ("mcp",),
-    "postgres": ("psycopg",),
-    "server": ("starlette", "uvicorn"),
-}
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -61,12 +55,12 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _check_extras() -> Iterator[Check]:
-    present = [name for name, modules in _EXTRAS.items() if all(map(find_spec, modules))]
+    present = [name for name, modules in EXTRAS.items() if all(map(find_spec, modules))]
     if present:
         yield Check("ok", "extras", ", ".join(present))
-    for name, modules in _EXTRAS.items():
+    for name in EXTRAS:
         if name not in present:
-            yield Check("off", "extras", f"{name}. For it, run: pip install {' '.join(modules)}")
+            yield Check("off", "extras", f"{name}. For it, run: {install_command(name)}")
 
 
 def _check_board(board: Board, location: Location) -> Iterator[Check]:

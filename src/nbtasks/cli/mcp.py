@@ -5,7 +5,7 @@ from __future__ import annotations
 import argparse
 
 from nbtasks.cli.tasks import add_option
-from nbtasks.core.errors import missing_extra
+from nbtasks.core.extras import missing_extra
 from nbtasks.verbs.spec import BOARD, PLAN
 
 
@@ -23,7 +23,7 @@ def run(args: argparse.Namespace) -> int:
     try:
         from nbtasks.agents.mcp_server import serve
     except ImportError:
-        raise missing_extra("nbtasks mcp", "mcp", '"mcp>=2"') from None
+        raise missing_extra("nbtasks mcp", "mcp") from None
     plan = PlanTools(Board(args.board, plan=args.plan or "main", actor=args.actor))
     serve(plan, basic=args.basic)
     return 0

@@ -7,7 +7,8 @@ import os
 import socket
 from urllib.parse import quote
 
-from nbtasks.core.errors import NbtasksError, missing_extra
+from nbtasks.core.errors import NbtasksError
+from nbtasks.core.extras import missing_extra
 from nbtasks.verbs.spec import Misuse
 
 TOKEN_VARIABLE = "NBTASKS_TOKEN"
@@ -29,7 +30,7 @@ def run(args: argparse.Namespace) -> int:
         from nbtasks.server.app import create_app
         from nbtasks.server.guard import is_loopback
     except ImportError:
-        raise missing_extra("nbtasks serve", "server", "starlette uvicorn") from None
+        raise missing_extra("nbtasks serve", "server") from None
     from nbtasks.board.board import Board
 
     token = args.token or os.environ.get(TOKEN_VARIABLE) or None

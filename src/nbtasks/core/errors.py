@@ -34,8 +34,3 @@ class MissingExtra(NbtasksError, ImportError):
 
 class NbtasksWarning(UserWarning):
     """The call worked, but something needs attention."""
-
-
-def missing_extra(feature: str, extra: str, packages: str) -> MissingExtra:
-    # Names the packages, since `pip install nbtasks[...]` could fetch an unrelated project.
-    return MissingExtra(f"{feature} needs the '{extra}' extra. Run: pip install {packages}")

@@ -166,6 +166,11 @@ class TaskMagics(Magics):
         except (NameError, SyntaxError, AttributeError):
             if expression.split()[0] in (*NAMED, "use"):
                 raise Misuse(f"Did you mean: %task {expression}") from None
+            if expression.startswith("-"):
+                raise Misuse(
+                    f"Unknown option {one_line(expression, 60)!r}. "
+                    "%tasks takes --board, --plan and --follow."
+                ) from None
             raise Misuse(
                 f"{one_line(expression, 60)!r} is not a variable here. Give a Board, PlanTools or "
                 "Logs, or nothing for the notebook's board."

@@ -12,7 +12,8 @@ from nbtasks.board.holds import lease_seconds
 from nbtasks.board.location import without_password
 from nbtasks.board.store import schema
 from nbtasks.board.store.base import Store
-from nbtasks.core.errors import StoreError, missing_extra
+from nbtasks.core.errors import StoreError
+from nbtasks.core.extras import missing_extra
 from nbtasks.core.text import one_line
 
 try:
@@ -20,7 +21,7 @@ try:
     from psycopg.conninfo import conninfo_to_dict
     from psycopg.pq import TransactionStatus
 except ImportError:
-    raise missing_extra("A PostgreSQL board", "postgres", "'psycopg[binary]'") from None
+    raise missing_extra("A PostgreSQL board", "postgres") from None
 
 T = TypeVar("T")
 
