@@ -9,8 +9,7 @@ import pytest
 from nbtasks import NbtasksError
 from nbtasks.board.board import scope_of
 from nbtasks.board.jobs import control
-from nbtasks.board.system import native
-from tests.support.processes import python_process, wait_for
+from tests.support.processes import is_gone, python_process, wait_for
 
 # Ends by itself after a minute, should a test fail before it lets it go.
 UNTIL_GO = "echo run >> runs; for i in $(seq 1200); do test -e go && break; sleep 0.05; done"
@@ -18,10 +17,6 @@ UNTIL_GO = "echo run >> runs; for i in $(seq 1200); do test -e go && break; slee
 
 def finished(board, task):
     return wait_for(lambda: board[task].finished_at and board[task])
-
-
-def is_gone(pid):
-    return native.process_start(pid) is None
 
 
 @pytest.fixture

@@ -4,7 +4,6 @@ import os
 import signal
 import subprocess
 import sys
-import time
 from pathlib import Path
 
 import psutil
@@ -14,6 +13,7 @@ from nbtasks import read_logs
 from nbtasks.logs.files import decoding_run, helpers
 from tests.support.logs_builder import orchard
 from tests.support.logs_captures import assert_same_frames, read_quietly
+from tests.support.processes import is_gone, wait_for
 
 SCRIPT = """
 import sys
@@ -61,13 +61,6 @@ def start_script(folder, code):
     script.write_text(SCRIPT + code)
     command = [sys.executable, script, folder]
     return subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
-
-
-def wait_until(condition):
-    deadline = time.monotonic() + 60
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.02)
 
 
 def test_helpers_give_the_same_frames_and_fill_the_cache(folder, alone, decoded_here, monkeypatch):
@@ -136,7 +129,7 @@ def test_a_script_needs_no_main_guard(folder):
 
 def test_an_interrupt_ends_busy_helpers(folder):
     with start_script(folder, f"{STUCK}read_logs(sys.argv[1])") as script:
-        wait_until(lambda: len(list(folder.rglob("*.seen"))) == 2)
+        wait_for(lambda: len(list(folder.rglob("*.seen"))) == 2)
         started = psutil.Process(script.pid).children()
         script.send_signal(signal.SIGINT)
         errors = script.communicate(timeout=60)[1]
@@ -152,11 +145,4 @@ def test_helpers_end_when_the_reader_is_killed(folder):
         started = psutil.Process(script.pid).children()
         script.kill()
     assert len(started) == 2
-    wait_until(lambda: not any(map(is_alive, started)))
-
-
-def is_alive(process):
-    try:
-        return process.status() != psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return False
+    wait_for(lambda: all(is_gone(helper.pid) for helper in started))

@@ -6,6 +6,8 @@ import textwrap
 import time
 from contextlib import contextmanager
 
+from nbtasks.board.system import native
+
 
 def wait_for(condition, seconds=60):
     deadline = time.monotonic() + seconds
@@ -13,6 +15,10 @@ def wait_for(condition, seconds=60):
         assert time.monotonic() < deadline, f"still false after {seconds} s"
         time.sleep(0.02)
     return result
+
+
+def is_gone(pid):
+    return native.process_start(pid) is None
 
 
 def _command(code, arguments):
