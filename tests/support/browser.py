@@ -29,6 +29,7 @@ PATIENCE = 90
 AXE = Path(__file__).parents[2] / "js" / "node_modules" / "axe-core" / "axe.min.js"
 
 _NOTEBOOK = "window.jupyterapp.shell.currentWidget"
+_SELECT = f"i => {{ const c = {_NOTEBOOK}.content; c.deselectAll(); c.activeCellIndex = i; }}"
 _SETTINGS = {
     "apputils-extension/notification": {"fetchNews": "false", "checkForUpdates": False},
     # Otherwise cells that are off screen are not in the page.
@@ -217,15 +218,17 @@ class Notebook:
         )
 
     def select(self, index):
-        self.page.evaluate(
-            f"i => {{ const c = {_NOTEBOOK}.content; c.deselectAll(); c.activeCellIndex = i; }}",
-            index,
-        )
+        self.page.evaluate(_SELECT, index)
 
     def run(self, index, wait=True):
         """Run a cell. It does not raise if the cell does, nor wait for a widget to draw."""
-        self.select(index)
-        self.command("notebook:run-cell", wait=wait)
+        # In one step: the focus may still be in a panel, whose cell any move of it selects again.
+        self.page.evaluate(
+            f"async ([index, wait]) => {{ ({_SELECT})(index);"
+            " const done = window.jupyterapp.commands.execute('notebook:run-cell');"
+            " if (wait) await done; }",
+            [index, wait],
+        )
 
     def append(self, code):
         """Add a cell at the end. Returns its index."""
