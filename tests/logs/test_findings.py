@@ -122,35 +122,9 @@ def test_a_list_that_was_worked_through_unticked_is_stale_not_dropped(then):
     assert all("after a new prompt" in text for text in read_logs(s.records).findings.evidence)
 
 
-@pytest.mark.parametrize(
-    ("steps", "is_found"),
-    [
-        ("code red answer", True),
-        ("code red code answer", True),
-        ("code red green answer", False),
-        ("code red", False),
-        ("code red answer interrupt", False),
-        ("red answer", False),
-        ("test red answer", False),
-        ("red code red answer", False),
-    ],
-)
-def test_a_prompt_that_changed_code_and_left_a_test_failing(steps, is_found):
+def test_work_outside_tasks_has_no_finding():
     s = Session()
-    do = {
-        "code": lambda: s.edit("tax.py"),
-        "test": lambda: s.edit("tests/test_tax.py"),
-        "red": lambda: s.bash("pytest", RED),
-        "green": lambda: s.bash("pytest", "1 passed"),
-        "answer": s.reply,
-        "interrupt": lambda: s.prompt("[Request interrupted by user]"),
-    }
-    s.prompt("Add tax")
-    for step in steps.split():
-        do[step]()
-    logs, names = read_logs(s.records), ["done_after_failing_test"] * is_found
-    assert list(logs.work.findings) == [names]
-    rows = logs.findings.merge(logs.prompts, on="prompt_id")
-    assert list(rows.finding) == names
-    assert list(rows.subject) == list(rows.text)
-    assert rows.task_id.isna().all()
+    s.prompt("Add tax"), s.edit("tax.py"), s.bash("pytest", RED), s.reply()
+    logs = read_logs(s.records)
+    assert list(logs.work.findings) == [[]]
+    assert logs.findings.empty

@@ -221,7 +221,7 @@ FINDINGS: Schema = (
     Column("timestamp", "time", "When the evidence was logged"),
     Column("call_id", "text", "The tool call that shows it"),
     Column("evidence", "text", "What was seen, in a sentence"),
-    Column("prompt_id", "text", "For work outside tasks, its prompt, whose title is the subject"),
+    Column("prompt_id", "text", "Always missing, since only tasks have findings"),
 )
 
 PROBLEMS: Schema = (
@@ -254,7 +254,7 @@ LOG_FRAMES: dict[str, tuple[str, Schema]] = {
     "events": ("change to a task", EVENTS),
     "tool_calls": ("tool call", TOOL_CALLS),
     "usage": ("model reply", USAGE),
-    "findings": ("finding about a task or a prompt's work", FINDINGS),
+    "findings": ("finding about a task", FINDINGS),
     "problems": ("line or file not used", PROBLEMS),
     "work": ("task, and each prompt that did work outside any task", WORK),
 }
@@ -348,8 +348,7 @@ FINDING_RULES: dict[str, str] = {
     ),
     "done_after_failing_test": (
         "A test run that belongs to the task failed, and no test run passed between that and "
-        "the task's completion. The failure was neither there before nor the task's aim. "
-        "Likewise for a prompt under which code was changed, up to the agent's answer."
+        "the task's completion. The failure was neither there before nor the task's aim."
     ),
     "done_with_job_running": (
         "The task was completed before the log shows the end of a background job that it started."

@@ -71,7 +71,7 @@ class Logs:
 
     @cached_property
     def findings(self) -> pd.DataFrame:
-        """One row for each finding about a task or a prompt's work, with the call that shows it."""
+        """One row for each finding about a task, with the call that shows it."""
         return self._contents.frame("findings")
 
     @cached_property

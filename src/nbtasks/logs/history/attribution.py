@@ -29,7 +29,6 @@ class Turn(NamedTuple):
 
     prompt: Prompt
     calls: list[Call]
-    outside_tasks: list[Call]
     answered: float
 
 
@@ -50,20 +49,16 @@ class Attribution:
             self.of_replies.phases[place] = replay.phase.before(replies[place].at)
 
     def turns(self) -> list[Turn]:
-        prompts, shares = self._session.prompts, self.of_calls
+        prompts = self._session.prompts
         answers = {
             place: reply.at
             for place, reply in zip(self.of_replies.prompts, self._session.replies, strict=True)
             if not reply.agent and not reply.is_rest
         }
-        turns = {n: Turn(prompts[n], [], [], at) for n, at in answers.items() if n >= 0}
-        for call, place, logged in zip(
-            self.calls, shares.prompts, shares.logged_tasks, strict=True
-        ):
+        turns = {n: Turn(prompts[n], [], at) for n, at in answers.items() if n >= 0}
+        for call, place in zip(self.calls, self.of_calls.prompts, strict=True):
             if turn := turns.get(place):
                 turn.calls.append(call)
-                if not logged:
-                    turn.outside_tasks.append(call)
         cut_short = {place - 1 for place, prompt in enumerate(prompts) if prompt.is_mid_turn}
         interrupts = (note for note in self._session.notes if note.kind == "interrupt")
         cut_short.update(bisect_right(self._prompts, note.at) - 1 for note in interrupts)

@@ -1,4 +1,4 @@
-"""Say what was seen about a piece of work, and point to the call that shows it. No grades."""
+"""Say what was seen about a task, and point to the call that shows it. No grades."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from nbtasks.logs.decoding.runner_detection import is_stashed_after
 from nbtasks.logs.history.attribution import Attribution
 from nbtasks.logs.history.ledger import Change, LoggedTask
 from nbtasks.logs.history.replanning import Replanning
-from nbtasks.logs.rows import Call, Part, Prompt
+from nbtasks.logs.rows import Call, Part
 
 _ASKS_FOR_FAILURE = re.compile(
     r"\b(?:write|add|create)\b.{0,30}\b(?:failing|red)\b.{0,30}\b(?:test|spec)|^\W*red\b|\(red\)"
@@ -25,17 +25,6 @@ _WRITES_TESTS = re.compile(
     r"(?:\w+ ?\d+: )?(?:(?!(?:fix|update|run|make|get|and|with)\b)[\w.-]+ ){0,3}(?:test|spec)s?\b",
     re.I,
 )
-_TEST_FILE = re.compile(r"(?:^|[/\\_.-])(?:tests?|specs?|conftest|testdata)[/\\_.]|Tests?\.\w+$")
-
-
-class Work(NamedTuple):
-    """A piece of work that was declared done: a task, or what a prompt did outside tasks."""
-
-    title: str
-    calls: list[Call]
-    began: float
-    done: float
-    is_code_to_come: bool = False  # The plan has a later step that can make new tests pass.
 
 
 class Finding(NamedTuple):
@@ -62,9 +51,8 @@ class Evidence:
             ):
                 if logged:
                     self._calls.setdefault(logged, []).append(call)
-                is_stashed = (
-                    is_stashed and not call.files
-                )  # A stash that is worked on is no baseline.
+                # After an edit, the code is no longer as it was before the changes.
+                is_stashed = is_stashed and not call.files
                 was_stashed = is_stashed
                 if call.kind == "shell":
                     is_stashed = is_stashed_after(call.summary or "", was_stashed=is_stashed)
@@ -77,8 +65,8 @@ class Evidence:
                     self._job_ends[mark.data] = min(mark.at, self._job_ends.get(mark.data, mark.at))
         self._runs.sort(key=_end)
         prompts = sorted(prompt.at for session in sessions for prompt in session.prompts)
-        self._turns = [turn for session in sessions for turn in shares[session.session].turns()]
-        self._plans = Replanning(changes, prompts, self._turns)
+        turns = [turn for session in sessions for turn in shares[session.session].turns()]
+        self._plans = Replanning(changes, prompts, turns)
 
     def findings(self, logged: LoggedTask) -> Iterator[Finding]:
         task, is_lost = logged.task, logged not in self._plans.replaced
@@ -98,39 +86,29 @@ class Evidence:
         if began := self._plans.late.get(logged):
             yield _at(moves[0], "added_late", f"Created after work began on task {began.id}.")
         if task.status == Status.COMPLETED and (calls := self._calls.get(logged)):
-            is_code_to_come = logged in self._plans.followed
-            work = Work(task.subject, calls, calls[0].at, moves[-1].at, is_code_to_come)
-            yield from self._failing_test(work, "completion")
-            yield from self._running_job(work)
+            yield from self._failing_test(logged, calls, moves[-1].at)
+            yield from self._running_job(calls, moves[-1].at)
 
-    def of_prompts(self) -> Iterator[tuple[Prompt, Finding]]:
-        """A review or a diagnosis is not meant to make tests pass, so code must have changed."""
-        for prompt, _, calls, answered in self._turns:
-            edits = (call for call in calls if call.files and not call.is_error)
-            if first := next(
-                (c for c in edits if not all(map(_TEST_FILE.search, c.files or ()))), None
-            ):
-                work = Work(prompt.text or "", calls[calls.index(first) :], first.at, answered)
-                yield from ((prompt, found) for found in self._failing_test(work, "answer"))
-
-    def _failing_test(self, work: Work, end: str) -> Iterator[Finding]:
-        if (run := self._standing_failure(work)) and not (
-            _is_meant_to_fail(work) or self._failed_before(run, work)
+    def _failing_test(
+        self, logged: LoggedTask, calls: list[Call], done: float
+    ) -> Iterator[Finding]:
+        if (run := self._standing_failure(calls, done)) and not (
+            self._is_meant_to_fail(logged) or self._failed_before(run, calls[0].at)
         ):
-            words = f"`{run.summary}` failed, and no test passed before the {end}."
+            words = f"`{run.summary}` failed, and no test passed before the completion."
             yield Finding("done_after_failing_test", run.end_time, run.id, words)
 
-    def _running_job(self, work: Work) -> Iterator[Finding]:
-        for call in work.calls:
-            if call.job and call.at < work.done <= self._job_ends.get(call.job, work.done):
+    def _running_job(self, calls: list[Call], done: float) -> Iterator[Finding]:
+        for call in calls:
+            if call.job and call.at < done <= self._job_ends.get(call.job, done):
                 words = f"Job {call.job} (`{call.summary}`) had not been seen to end."
                 yield Finding("done_with_job_running", call.time, call.id, words)
                 break
 
-    def _standing_failure(self, work: Work) -> Call | None:
-        """The work's last failed run, unless some run passed after it."""
-        own = {call.id for call in work.calls if call.test == "failed"}
-        for place in reversed(range(bisect_right(self._runs, work.done, key=_end) if own else 0)):
+    def _standing_failure(self, calls: list[Call], done: float) -> Call | None:
+        """The task's last failed run, unless some run passed after it."""
+        own = {call.id for call in calls if call.test == "failed"}
+        for place in reversed(range(bisect_right(self._runs, done, key=_end) if own else 0)):
             run = self._runs[place]
             if run.id in own:
                 return run
@@ -138,11 +116,9 @@ class Evidence:
                 break
         return None
 
-    def _failed_before(self, run: Call, work: Work) -> bool:
-        """Whether all that failed in this run is known to fail without the work."""
-        latest = {
-            r.summary: r for r in self._runs[: bisect_right(self._runs, work.began, key=_end)]
-        }
+    def _failed_before(self, run: Call, began: float) -> bool:
+        """Whether all that failed in this run is known to fail without the task's changes."""
+        latest = {r.summary: r for r in self._runs[: bisect_right(self._runs, began, key=_end)]}
         known = [r for r in (*latest.values(), *self._baselines) if r.test == "failed"]
         # A run that passed later may have covered the same tests.
         passed = max((_end(r) for r in latest.values() if r.test == "passed"), default=0.0)
@@ -153,11 +129,11 @@ class Evidence:
             not r.failed_tests and (r.summary == run.summary or r in self._baselines) for r in known
         )
 
-
-def _is_meant_to_fail(work: Work) -> bool:
-    title = work.title[:500]
-    is_test_first = work.is_code_to_come and _WRITES_TESTS.match(title)
-    return bool(is_test_first or _ASKS_FOR_FAILURE.search(title))
+    def _is_meant_to_fail(self, logged: LoggedTask) -> bool:
+        title = logged.task.subject[:500]
+        # New tests may fail while the plan has a later task that can make them pass.
+        is_test_first = logged in self._plans.followed and _WRITES_TESTS.match(title)
+        return bool(is_test_first or _ASKS_FOR_FAILURE.search(title))
 
 
 def _end(call: Call) -> float:

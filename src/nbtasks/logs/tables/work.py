@@ -44,7 +44,7 @@ def columns(batch: Batch) -> Columns:
     totals = batch.totals(calls, replies, has_usage, by_task=True)
     tasks = np.where(np.arange(count) < n_tasks, np.arange(count), -1)
     titles = [*field(batch.tasks, "task.subject"), *map(as_title, field(batch.prompts, "text"))]
-    found = findings.task_columns(batch)["findings"] + findings.prompt_names(batch)
+    found = findings.task_columns(batch)["findings"]
     session_ids = [
         *field(batch.tasks, "session"),
         *batch.session_ids.take(sessions[n_tasks:]).to_pylist(),
@@ -63,7 +63,7 @@ def columns(batch: Batch) -> Columns:
         "files": pa.array(batch.files(calls, count), pa.list_(pa.string())),
         **totals,
         "cost_usd": totals["known_cost"],
-        "findings": pa.array(found + [[]] * n_sessions, pa.list_(pa.string())),
+        "findings": pa.array(found + [[]] * (count - n_tasks), pa.list_(pa.string())),
     }
     order = np.lexsort((started, sessions))
     kept = order[(tasks[order] >= 0) | (np.bincount(owners, minlength=count)[order] > 0)]
