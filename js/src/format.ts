@@ -16,8 +16,6 @@ export const clock = (at: number, seconds = true) => (seconds ? toSecond : toMin
 /** The name of the browser's zone, which every clock here is in. */
 export const zone = (at: number) =>
   toZone.formatToParts(at).find(({ type }) => type === "timeZoneName")?.value ?? "";
-// By toFixed, which rounds as Python does.
-export const cents = (cost: number) => money.format(Number(cost.toFixed(2)));
 export const day = (at: number) => toDay.format(at);
 
 export function dayAndClock(at: number): string {
@@ -39,8 +37,11 @@ export function duration(milliseconds: number): string {
   return `${Math.floor(s / 86400)}d ${Math.floor(s / 3600) % 24}h`;
 }
 
-export function dollars(cost: number): string {
-  return cost > 0 && cost < 0.005 ? "<$0.01" : cents(cost);
+/** As `dollars` in `core/text.py`: a lower bound is rounded down, so that it stays one. */
+export function dollars(cost: number, isFloor = false): string {
+  if (isFloor) return `≥ ${money.format(Math.floor(Number((cost * 100).toFixed(6))) / 100)}`;
+  // By toFixed, which rounds as Python does.
+  return cost > 0 && cost < 0.005 ? "<$0.01" : money.format(Number(cost.toFixed(2)));
 }
 
 /** So many a second, a minute or an hour, whichever reads best. */

@@ -173,7 +173,7 @@ def test_a_floor_is_marked_on_what_holds_it_and_on_nothing_else(s, floor, tmp_pa
     assert one.usage.is_partial.sum() == (floor is placeholder)
     assert list(one.spend("project").is_partial) == [True]
 
-    shown = f"≥ ${one.usage.cost_usd.sum():.2f}"
+    shown = f"≥ ${int(one.usage.cost_usd.sum() * 100) / 100:.2f}"
     assert shown in repr(one) and "≥" not in repr(logs.session("whole"))
     main(["logs", str(tmp_path)])
     lines = capsys.readouterr().out.splitlines()

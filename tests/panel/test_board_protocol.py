@@ -7,6 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from nbtasks import Board, NbtasksError, PlanTools
+from nbtasks.cli.main import main
+from nbtasks.core.text import dollars
 from nbtasks.views.dashboard import Dashboard
 from nbtasks.views.protocol import dumps
 from nbtasks.views.responder import Responder
@@ -168,6 +170,38 @@ def test_the_timeline_has_each_state_and_the_active_time_of_the_frame(board):
     active = pytest.approx(board.tasks.active_time[0].total_seconds() * 1000, abs=0.01)
     assert steps[-1]["activeTime"] == active
     assert sum(span["end"] - span["start"] for span in spans) == active
+
+
+def test_the_selection_has_the_tasks_cost_and_tokens(supervised):
+    board = supervised.board
+    selection = responder_of(board).view.selection("", board["Load"].id)
+    assert (selection.cost_usd[0], selection.n_tool_calls[0]) == (0.25, 4)
+    assert selection.input_tokens[0] + selection.output_tokens[0] == 9_000
+    assert selection.equals(board.tasks.query("subject == 'Load'").reset_index(drop=True))
+
+
+def test_the_terminal_shows_the_same_spend_and_progress(supervised, capsys):
+    for verb in (["list"], ["show", "Model"]):
+        assert main([*verb, "--board", supervised.board.location]) == 0
+    printed = capsys.readouterr().out
+    assert "Model  (1 of 3 subtasks done; cost ≥ $1.25; budget $5.00)" in printed
+    assert "≥ $1.25 with its subtasks" in printed
+
+
+@pytest.mark.parametrize(
+    ("amount", "how", "text"),
+    [
+        (1.006, {}, "$1.01"),
+        (1.006, {"is_floor": True}, "≥ $1.00"),
+        (0.29, {"is_floor": True}, "≥ $0.29"),
+        (0.004, {}, "<$0.01"),
+        (0, {}, "$0.00"),
+        (0.001, {"exact": True}, "$0.001"),
+        (1000, {"exact": True}, "$1,000.00"),
+    ],
+)
+def test_dollars(amount, how, text):
+    assert dollars(amount, **how) == text
 
 
 def test_spend_and_progress_roll_up_and_a_partial_sum_is_a_floor(supervised):

@@ -29,8 +29,7 @@ function whyUnknown({ tokens, cost, floor }: Usage): string | undefined {
 function costText({ tokens, cost, floor }: Usage): string {
   if (tokens === undefined) return "usage unknown";
   if (cost === undefined) return `${floor ? "≥ " : ""}${roughly(tokens)} tokens`;
-  // Rounded down, so that it stays a floor.
-  return floor ? `≥ $${(Math.floor(cost * 100 + 1e-9) / 100).toFixed(2)}` : dollars(cost);
+  return dollars(cost, floor);
 }
 
 export function totalUsage(parts: (Usage | undefined)[]): Usage | undefined {

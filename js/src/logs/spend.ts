@@ -1,4 +1,4 @@
-import { cents, dollars } from "../format";
+import { dollars } from "../format";
 import type { Spend } from "./protocol";
 
 export const tokensOf = ({ tokens }: Spend) => tokens.reduce((total, some) => total + some);
@@ -6,7 +6,7 @@ export const tokensOf = ({ tokens }: Spend) => tokens.reduce((total, some) => to
 /** A cost as text. An unknown price is not zero, and a floor is marked as one. */
 export function costText(cost: number | null, isPartial = false): string {
   if (cost === null) return isPartial ? "no price" : "";
-  return isPartial ? `≥ ${cents(cost)}` : dollars(cost);
+  return dollars(cost, isPartial);
 }
 
 export function costOf(spend: Spend, withCacheReads = true): string {

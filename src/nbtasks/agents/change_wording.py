@@ -10,7 +10,7 @@ from nbtasks.board.roles import CLAUDE_CODE
 from nbtasks.board.store.base import Store
 from nbtasks.core.events import Event
 from nbtasks.core.task import Task
-from nbtasks.core.text import one_line
+from nbtasks.core.text import dollars, one_line
 
 HEADING = "A person changed the task board. These changes are theirs, not yours:"
 
@@ -94,7 +94,8 @@ def _phrases(event: Event, named: Callable[[str], str]) -> Iterable[str]:
     if "review" in data:
         yield "needs a person's review" if data["review"] else "needs no review"
     if "budget" in data:
-        yield "budget removed" if data["budget"] is None else f"budget ${data['budget']:g}"
+        budget = data["budget"]
+        yield "budget removed" if budget is None else f"budget {dollars(budget, exact=True)}"
     if "job" in data:
         yield f"job {quote(data['job']['command'])}"
     if "plan" in data:

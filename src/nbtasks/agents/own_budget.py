@@ -10,6 +10,7 @@ from nbtasks.board import waiting
 from nbtasks.board.access import Access
 from nbtasks.board.inbox import dollars_in
 from nbtasks.core.errors import Stopped
+from nbtasks.core.text import dollars
 
 
 class OwnBudget:
@@ -22,7 +23,8 @@ class OwnBudget:
         """Once it is spent, take a person's new budget, or ask for one and raise `Stopped`."""
         while self.dollars is not None and round(self.spent, 9) >= self.dollars:
             actor = self._access.actor
-            spent = f"Agent {actor} has spent ${self.spent:.4g} of its ${self.dollars:g} budget."
+            budget = dollars(self.dollars, exact=True)
+            spent = f"Agent {actor} has spent {dollars(self.spent)} of its {budget} budget."
             try:
                 answer = yield waiting.for_answer(
                     self._access,
@@ -36,6 +38,6 @@ class OwnBudget:
             except Stopped:
                 way_out = "Give it a new one in the inbox, then run it again."
                 raise Stopped(f"{spent} {way_out}", code="budget") from None
-            if (dollars := dollars_in(answer)) is None:
+            if (raised := dollars_in(answer)) is None:
                 raise Stopped(f"{spent} A person said: {quote(answer)}", code="budget")
-            self.dollars = dollars
+            self.dollars = raised

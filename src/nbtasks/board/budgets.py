@@ -10,6 +10,7 @@ from nbtasks.board.store.base import Store
 from nbtasks.board.transaction import Transaction
 from nbtasks.core.request import Request
 from nbtasks.core.task import UNFINISHED, Task
+from nbtasks.core.text import dollars
 
 # Starts the key of a request about a budget that cannot be counted, which no raise would mend.
 NO_PRICE = "no price"
@@ -20,6 +21,10 @@ class Spent(NamedTuple):
 
     task: Task
     cost: float
+
+    @property
+    def budget(self) -> str:
+        return dollars(self.task.budget or 0.0, exact=True)
 
 
 def cost_with_subtasks(store: Store, task: Task) -> float | None:
@@ -59,7 +64,7 @@ def ask(tx: Transaction, spent: Spent) -> Request:
     """Ask for more. Once refused, the request keeps its answer until the budget is changed."""
     task = spent.task
     text = (
-        f"Task {quoted(task)} has cost ${spent.cost:.4g}, and its budget is ${task.budget:g}. "
+        f"Task {quoted(task)} has cost {dollars(spent.cost)}, and its budget is {spent.budget}. "
         "What is its new budget, in dollars?"
     )
     return tx.ask(task.id, "budget", text, key=repr(task.budget))

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import time
-from collections import defaultdict
 from collections.abc import Callable, Collection, Sequence
 from typing import TYPE_CHECKING, TypeVar
 
@@ -26,8 +25,6 @@ from nbtasks.core.text import storable
 
 if TYPE_CHECKING:
     from nbtasks.board.store.postgres import Listener
-
-__all__ = ["Feed", "Plan", "Record"]
 
 T = TypeVar("T")
 
@@ -104,18 +101,7 @@ class Feed:
 
     def tree(self, plan: str, folded: Collection[str] = ()) -> dict[str, int]:
         """Each task's depth by id, with subtasks after their parent. Empty if there are none."""
-        parents = dict(self.read(lambda store: overview.outline(store, plan)))
-        below: defaultdict[str | None, list[str]] = defaultdict(list)
-        for task_id, parent in parents.items():
-            below[parent if parent in parents else None].append(task_id)
-        depths, hidden = {}, set(folded)
-        ahead = [(task_id, 0) for task_id in reversed(below[None])]
-        while ahead:
-            task_id, depth = ahead.pop()
-            depths[task_id] = depth
-            if task_id in below and task_id not in hidden:
-                ahead += [(subtask, depth + 1) for subtask in reversed(below[task_id])]
-        return depths
+        return overview.tree(self.read(lambda store: overview.outline(store, plan)), folded)
 
     def records(self, ids: Sequence[str]) -> list[Record]:
         """In the order given, without those that do not exist."""
@@ -128,12 +114,6 @@ class Feed:
     def _find(self, store: Store, task: TaskRef) -> Record:
         by_id = store.get(storable(task)) if isinstance(task, str) else None
         return by_id or find(store, self._access.plan, task, deleted=True)
-
-    def blockers(self, task: Task) -> list[Task]:
-        """The tasks that it names as blockers, whatever their status."""
-        if not task.blocked_by:
-            return []
-        return [record.task for record in self.records(task.blocked_by)]
 
     def stranded(self, plan: str | None = None) -> dict[str, Task]:
         """For each unfinished task that waits on a failed one, however indirectly, that one."""

@@ -189,7 +189,7 @@ def _larger_budget(access: Access, held: Held, spent: budgets.Spent) -> _Steps[N
     if request := access.write(ask):
         if request.state != "open":
             message = (
-                f"Task {quoted(spent.task)} has spent its budget of ${spent.task.budget:g}, and a "
+                f"Task {quoted(spent.task)} has spent its budget of {spent.budget}, and a "
                 f"person gave it no more: {one_line(request.answer or '', 600)!r}."
             )
             raise Stopped(message, code="budget")

@@ -8,9 +8,9 @@ from collections.abc import Callable
 from nbtasks.board.backup import Summary, backup
 from nbtasks.board.board import Board
 from nbtasks.cli.tasks import add_option
-from nbtasks.core.text import one_line
+from nbtasks.core.text import counted, one_line
 from nbtasks.verbs.spec import BOARD, JSON
-from nbtasks.verbs.terminal import counted, json_text
+from nbtasks.verbs.terminal import json_text
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

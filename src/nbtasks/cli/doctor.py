@@ -37,10 +37,11 @@ from nbtasks.cli.tasks import add_option
 from nbtasks.core.errors import NbtasksError
 from nbtasks.core.extras import EXTRAS, install_command
 from nbtasks.core.task import UNFINISHED
-from nbtasks.core.text import one_line
+from nbtasks.core.text import counted, one_line
 from nbtasks.core.version import __version__
+from nbtasks.frames.text_table import columns
 from nbtasks.verbs.spec import BOARD, JSON
-from nbtasks.verbs.terminal import columns, counted, json_text
+from nbtasks.verbs.terminal import json_text
 
 _ERRORS_SHOWN = 5
 _INSTALL = "nbtasks install claude-code"

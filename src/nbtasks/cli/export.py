@@ -11,9 +11,8 @@ from typing import TYPE_CHECKING
 from nbtasks.cli.log_source import add_source, read_source
 from nbtasks.core.errors import InvalidInput, NbtasksWarning
 from nbtasks.core.files import atomic_write
-from nbtasks.core.text import one_line
+from nbtasks.core.text import counted, one_line
 from nbtasks.frames.schema import ALL_LOG_FRAMES
-from nbtasks.verbs.terminal import counted
 
 if TYPE_CHECKING:
     from nbtasks.board.board import Board

@@ -10,8 +10,8 @@ from typing import Any
 import pandas as pd
 from wcwidth import wcswidth
 
-from nbtasks.core.text import one_line
-from nbtasks.verbs.terminal import columns
+from nbtasks.core.text import dollars, one_line
+from nbtasks.frames.text_table import columns
 
 # The report fits a terminal of this many columns.
 PAGE_WIDTH = 100
@@ -34,10 +34,6 @@ def records(frame: pd.DataFrame) -> list[dict[str, Any]]:
     names = list(map(str, frame.columns))
     rows = zip(*(map(plain, _values(frame[name])) for name in names), strict=True)
     return [dict(zip(names, row, strict=True)) for row in rows]
-
-
-def dollars(amount: float, is_floor: bool = False) -> str:
-    return f"{'≥ ' * is_floor}${amount:,.2f}"
 
 
 def _duration(span: timedelta) -> str:

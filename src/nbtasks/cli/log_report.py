@@ -8,13 +8,12 @@ from datetime import datetime
 
 import pandas as pd
 
-from nbtasks.cli.frame_text import PAGE_WIDTH, dollars, table, wrapped
+from nbtasks.cli.frame_text import PAGE_WIDTH, table, wrapped
 from nbtasks.cli.overview_text import overview_parts
-from nbtasks.core.text import one_line
+from nbtasks.core.text import counted, dollars, one_line
 from nbtasks.frames.schema import SPEND_PERIODS
 from nbtasks.logs.logs import Logs, contents_of
 from nbtasks.logs.summary import describe_cost
-from nbtasks.verbs.terminal import counted
 from nbtasks.views.logs.overview import Shares
 
 _KEY = ["list_id", "task_id"]

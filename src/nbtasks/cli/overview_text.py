@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 
-from nbtasks.cli.frame_text import clipped, dollars
-from nbtasks.verbs.terminal import columns, counted
+from nbtasks.cli.frame_text import clipped
+from nbtasks.core.text import counted, dollars
+from nbtasks.frames.text_table import columns
 from nbtasks.views.logs.protocol import Overview, Share
 
 _BAR = 30

@@ -47,3 +47,16 @@ def one_line(text: str, width: int | None = None) -> str:
     """Inert text on one line, cut with an ellipsis past `width` characters."""
     line = " ".join(inert(text).split())
     return line if width is None or len(line) <= width else line[: width - 1] + "…"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def dollars(amount: float, is_floor: bool = False, *, exact: bool = False) -> str:
+    """To the cent. A lower bound is rounded down, and a budget, being `exact`, is not rounded."""
+    if exact:
+        return re.sub(r"0{1,4}$", "", f"${amount:,.6f}")
+    if is_floor:
+        return f"≥ ${round(amount * 100, 6) // 1 / 100:,.2f}"
+    return "<$0.01" if 0 < amount < 0.005 else f"${amount:,.2f}"

@@ -55,7 +55,7 @@ BOARD_EVENTS: Schema = (
 
 
 def tasks_frame(
-    tasks: Sequence[Task], events: Iterable[Event], totals: Mapping[str, object] | None = None
+    tasks: Sequence[Task], events: Iterable[Event], totals: Mapping[str, object]
 ) -> pd.DataFrame:
     """`totals` has each metered task's figures, as attributes named after their columns."""
     own = defaultdict(list)
@@ -67,7 +67,7 @@ def tasks_frame(
         name: [getattr(task, name) for task in tasks] for name in Task._fields
     }
     columns.update(task_id=columns["id"], active_time=active, parent_id=columns["parent"])
-    metered = [(totals or {}).get(task.id) for task in tasks]
+    metered = [totals.get(task.id) for task in tasks]
     for column in _FIGURES:
         columns[column.name] = [getattr(figures, column.name, None) for figures in metered]
     return build_frame(BOARD_TASKS, columns)

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from nbtasks.core.task_list import TASK_TOOLS, TODO_TOOLS
-from nbtasks.core.text import one_line
+from nbtasks.core.text import counted, dollars, one_line
 from nbtasks.frames.schema import DETAIL_FRAMES, LOG_FRAMES
 from nbtasks.logs.rows import Part
 
@@ -23,14 +23,14 @@ _INSTEAD = "The prompts show the work by what was asked."
 
 def describe(table: Callable[[str], pa.Table], why_no_tasks: Callable[[], str | None]) -> str:
     sessions, statuses = table("sessions"), Counter(table("tasks")["status"].to_pylist())
-    counted = (("sessions", "session"), ("prompts", "prompt"), ("tool_calls", "tool call"))
-    lines = ["Logs: " + ", ".join(_count(len(table(name)), word) for name, word in counted)]
+    nouns = (("sessions", "session"), ("prompts", "prompt"), ("tool_calls", "tool call"))
+    lines = ["Logs: " + ", ".join(counted(len(table(name)), word) for name, word in nouns)]
     starts, ends = (sessions[name].drop_null().to_pylist() for name in ("started_at", "ended_at"))
     if starts:
         lines[0] += f", {min(starts):%Y-%m-%d %H:%M} to {max(ends):%Y-%m-%d %H:%M} UTC"
     if statuses:
         parts = ", ".join(f"{n:,} {status.replace('_', ' ')}" for status, n in statuses.items())
-        lines.append(f"{_count(statuses.total(), 'task')}: {parts}")
+        lines.append(f"{counted(statuses.total(), 'task')}: {parts}")
     elif why := why_no_tasks():
         lines.append(why)
     if len(table("usage")):
@@ -38,7 +38,7 @@ def describe(table: Callable[[str], pa.Table], why_no_tasks: Callable[[], str | 
     if findings := Counter(table("findings")["finding"].to_pylist()):
         lines.append("Findings: " + ", ".join(f"{n:,} {name}" for name, n in findings.items()))
     if problems := len(table("problems")):
-        lines.append(f"{_count(problems, 'problem')}: see `problems`")
+        lines.append(f"{counted(problems, 'problem')}: see `problems`")
     lines += ["Frames: " + ", ".join(LOG_FRAMES), "In detail: " + ", ".join(DETAIL_FRAMES)]
     return "\n  ".join(lines)
 
@@ -65,8 +65,8 @@ def describe_cost(usage: pa.Table) -> str:
     models = sorted(rows["model"][is_unpriced].fillna("unnamed").unique())
     facts = [f"no price for {one_line(', '.join(models), 100)}"] if models else []
     if not models or not is_unpriced.all():
-        bound = "≥" if models or rows["is_floor"].any() else "about"
-        facts.insert(0, f"{bound} ${rows['cost_usd'].sum():,.2f}")
+        is_floor = bool(models or rows["is_floor"].any())
+        facts.insert(0, ("" if is_floor else "about ") + dollars(rows["cost_usd"].sum(), is_floor))
     return ", ".join(facts)
 
 
@@ -76,9 +76,5 @@ def _spend(table: pa.Table) -> str:
         return f"Cost unknown: {cost}"
     outside = usage["cost_usd"][usage["task_id"].isna()].sum()
     amount, _, unpriced = cost.partition(", ")
-    text = f"{amount.capitalize()} at list prices, ${outside:,.2f} of it outside any task"
+    text = f"{amount.capitalize()} at list prices, {dollars(outside)} of it outside any task"
     return f"{text}; {unpriced}" if unpriced else text
-
-
-def _count(number: int, word: str) -> str:
-    return f"{number:,} {word}{'s' * (number != 1)}"

@@ -11,7 +11,8 @@ from IPython.core.magic import Magics, magics_class, no_var_expand
 from nbtasks.board.board import Board, access_of, board_for
 from nbtasks.board.bulk_add import add_listed
 from nbtasks.board.limits import checked_name
-from nbtasks.core.text import one_line
+from nbtasks.core.text import counted, one_line
+from nbtasks.frames.text_table import columns
 from nbtasks.notebook import display
 from nbtasks.notebook.magic_arguments import read, words_of
 from nbtasks.notebook.markdown_list import read_plan
@@ -19,7 +20,6 @@ from nbtasks.notebook.usage_errors import in_one_line
 from nbtasks.verbs.perform import perform
 from nbtasks.verbs.spec import BOARD, COMMON, PLAN, Misuse, Option, command_place, unknown
 from nbtasks.verbs.table import NAMED, overview
-from nbtasks.verbs.terminal import columns, counted
 
 if TYPE_CHECKING:
     from nbtasks.board.claims.work import Work

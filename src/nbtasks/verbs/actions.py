@@ -7,20 +7,25 @@ from typing import Any
 
 from nbtasks.board.board import access_of
 from nbtasks.board.claims.claimant import start_next
-from nbtasks.board.feed import Feed
 from nbtasks.board.limits import typed_budget
 from nbtasks.board.system import native
 from nbtasks.core.encoding import event_to_json, task_to_json
 from nbtasks.core.request import Request
 from nbtasks.core.task import Status, Task
-from nbtasks.core.text import as_last_shown, inert, one_line
-from nbtasks.verbs import listing
+from nbtasks.core.text import as_last_shown, counted, inert, one_line
+from nbtasks.verbs.listing import (
+    answered_text,
+    inbox_text,
+    plans_text,
+    task_line,
+    why_none_is_ready,
+)
 from nbtasks.verbs.spec import Invocation, Misuse, Reply, unknown
-from nbtasks.verbs.terminal import counted, say
+from nbtasks.verbs.terminal import say
 
 
 def _changed(task: Task, remark: str = "") -> Reply:
-    return Reply(lambda: listing.line(task) + remark, lambda: task_to_json(task))
+    return Reply(lambda: task_line(task) + remark, lambda: task_to_json(task))
 
 
 def _given_fields(call: Invocation, *names: str) -> dict[str, Any]:
@@ -83,7 +88,7 @@ def delete(call: Invocation) -> Reply:
 
 def note(call: Invocation) -> Reply:
     task = call.board.note(call.task, call.text)
-    return Reply(lambda: listing.line(task, noted=True), lambda: task_to_json(task))
+    return Reply(lambda: task_line(task, noted=True), lambda: task_to_json(task))
 
 
 def complete(call: Invocation) -> Reply:
@@ -108,16 +113,14 @@ def move(call: Invocation) -> Reply:
 def inbox(call: Invocation) -> Reply:
     requests = call.board.inbox()
     return Reply(
-        lambda: listing.inbox(Feed(call.board), requests, call.program),
+        lambda: inbox_text(call.feed, requests, call.program),
         lambda: [_request_to_json(request) for request in requests],
     )
 
 
 def answer(call: Invocation) -> Reply:
     request = call.board.answer(call.task, call.text)
-    return Reply(
-        lambda: listing.answered(Feed(call.board), request), lambda: _request_to_json(request)
-    )
+    return Reply(lambda: answered_text(call.feed, request), lambda: _request_to_json(request))
 
 
 def _request_to_json(request: Request) -> dict[str, Any]:
@@ -144,7 +147,7 @@ def claim(call: Invocation) -> Reply:
 
 def _handed_out(call: Invocation, task: Task | None) -> Reply:
     if task is None:
-        return Reply(lambda: listing.why_none_is_ready(call.board), lambda: None)
+        return Reply(lambda: why_none_is_ready(call.feed), lambda: None)
     return _changed(task, f"\n{inert(task.description)}" if task.description else "")
 
 
@@ -153,14 +156,14 @@ def list_(call: Invocation) -> Reply:
     for status in statuses:
         if status not in tuple(Status):
             raise Misuse(f"{unknown('status', status, Status)} There are: {', '.join(Status)}.")
-    feed = Feed(call.board, quiet=False)
+    feed = call.feed
     plan = None if call.options.get("all") else feed.plan
     tasks = [record.task for record in feed.page(plan, statuses=statuses, limit=None)[0]]
     notices = [f"Task file: {one_line(line)}" for line in (feed.notice() or "").splitlines()]
     for notice in notices if call.options.get("json") else ():
         say(notice)
     return Reply(
-        lambda: "\n".join([listing.plans(call.board, plan, tasks, call.program), *notices]),
+        lambda: "\n".join([plans_text(feed, plan, tasks, call.program), *notices]),
         lambda: [task_to_json(task) for task in tasks],
     )
 
@@ -168,11 +171,10 @@ def list_(call: Invocation) -> Reply:
 def show(call: Invocation) -> Reply:
     from nbtasks.verbs.task_details import details
 
-    feed = Feed(call.board, quiet=False)
-    record = feed.record(call.task)
-    events = feed.events(task_id=record.task.id)
+    record = call.feed.record(call.task)
+    events = call.feed.events(task_id=record.task.id)
     return Reply(
-        lambda: details(call.board, record, events),
+        lambda: details(call.feed, record, events),
         lambda: {
             **task_to_json(record.task),
             "extras": [list(pair) for pair in record.extras],

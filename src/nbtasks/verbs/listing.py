@@ -4,23 +4,21 @@ from __future__ import annotations
 
 import os
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from itertools import groupby
 
-from nbtasks.board.board import Board, access_of
-from nbtasks.board.budgets import cost_with_subtasks
+from nbtasks.board.board import Board
 from nbtasks.board.feed import Feed
-from nbtasks.board.store import usage
 from nbtasks.board.store.base import Store
+from nbtasks.board.store.overview import TaskSummary, summaries, tree
 from nbtasks.board.store.requests import open_requests
 from nbtasks.core.request import YES, Request
 from nbtasks.core.task import FINISHED, UNFINISHED, Job, Status, Task
-from nbtasks.core.text import inert, one_line
-from nbtasks.verbs.terminal import columns, counted
+from nbtasks.core.text import counted, dollars, inert, one_line
+from nbtasks.frames.text_table import columns
 
 _REMARK_WIDTH = 100
 _UNFINISHED_SHOWN = 10
-_OPEN = (*UNFINISHED, Status.FAILED)
 _HOW_TO_ANSWER = {
     "question": "Answer: {answer} TEXT",
     "approval": "Approve: {answer} yes    Refuse: {answer} REASON",
@@ -46,11 +44,7 @@ def progress(done: float, total: float | None) -> str:
     return f"{done:,.12g} of {total:,.12g}" if total else f"{done:,.12g} done"
 
 
-def dollars(amount: float) -> str:
-    return f"${amount:,.4f}" if 0 < amount < 0.01 else f"${amount:,.2f}"
-
-
-def line(task: Task, *, noted: bool = False) -> str:
+def task_line(task: Task, *, noted: bool = False) -> str:
     """One task, as the answer to a change."""
     where = "" if task.plan == "main" else f"plan {one_line(task.plan)}"
     parent = f"subtask of {one_line(task.parent)}" if task.parent else ""
@@ -71,7 +65,7 @@ def _remarks(task: Task, *, noted: bool = False) -> list[str]:
         remarks.append(f"held by {one_line(task.holder)}")
     if task.status != Status.COMPLETED:
         remarks += ["check"] * bool(task.check) + ["review"] * (task.review and not task.waiting)
-        remarks += [] if task.budget is None else [f"budget {dollars(task.budget)}"]
+        remarks += [] if task.budget is None else [f"budget {dollars(task.budget, exact=True)}"]
     if task.progress and task.status in UNFINISHED:
         remarks.append(progress(*task.progress))
     if task.jobs:
@@ -84,66 +78,34 @@ def _remarks(task: Task, *, noted: bool = False) -> list[str]:
     return remarks
 
 
-def _as_tree(tasks: Sequence[Task]) -> list[tuple[Task, int]]:
-    """Each task with its depth, followed by its subtasks."""
-    ids = {task.id for task in tasks}
-    below: dict[str | None, list[Task]] = {}
-    for task in tasks:
-        below.setdefault(task.parent if task.parent in ids else None, []).append(task)
-    tree, stack = [], [(task, 0) for task in reversed(below.get(None, []))]
-    while stack:
-        task, depth = stack.pop()
-        tree.append((task, depth))
-        stack += [(subtask, depth + 1) for subtask in reversed(below.get(task.id, []))]
-    return tree
-
-
-def _costs(store: Store, tasks: Sequence[Task]) -> dict[str, float]:
-    """Each task's cost with that of its subtasks, where any is known."""
-    parents = {task.parent for task in tasks}
-    own = usage.totals(store, [task.id for task in tasks])
-    costs = {task_id: totals.cost_usd for task_id, totals in own.items()}
-    costs |= {t.id: cost_with_subtasks(store, t) for t in tasks if t.id in parents}
-    return {task_id: cost for task_id, cost in costs.items() if cost is not None}
-
-
-def _rows(store: Store, tasks: Sequence[Task], stranded: Mapping[str, Task]) -> list[str]:
-    statuses = {task.id: task.status for task in tasks}
-    others = {other for task in tasks for other in task.blocked_by} - statuses.keys()
-    statuses |= {r.task.id: r.task.status for r in map(store.get, others) if r}
-    parents, costs = {task.parent for task in tasks}, _costs(store, tasks)
-    rows = []
-    for task, depth in _as_tree(tasks):
-        word, remarks = state(task), []
-        waits = [id_ for id_ in task.blocked_by if statuses.get(id_) in _OPEN]
-        if task.id in stranded:
-            remarks.append(f"stranded behind failed task {stranded[task.id].id}")
-        elif waits and task.status in UNFINISHED:
-            remarks.append(f"waits for {', '.join(waits)}")
-        if remarks and task.status == Status.PENDING:
-            word = "blocked"
-        if task.parent and not depth:
-            remarks.append(f"subtask of {task.parent}")
-        if task.id in parents and (below := [r.task.status for r in store.subtasks(task.id)]):
-            done = below.count(Status.COMPLETED)
-            remarks.append(f"{done:,} of {counted(len(below), 'subtask')} done")
-        if task.id in costs:
-            remarks.append(f"cost {dollars(costs[task.id])}")
-        told = _described(task, [*map(one_line, remarks), *_remarks(task)])
-        rows.append((one_line(task.id), word, "  " * depth + told))
-    # The last column stays out of it, as measuring long text costs time and gains nothing.
-    starts = columns([(*row[:2], "|") for row in rows])
-    return [f"  {start[:-1]}{row[2]}" for start, row in zip(starts, rows, strict=True)]
+def _row(summary: TaskSummary, depth: int) -> tuple[str, str, str]:
+    task, remarks = summary.task, []
+    if summary.stranded_behind:
+        remarks.append(f"stranded behind failed task {summary.stranded_behind.id}")
+    elif summary.waits_for:
+        remarks.append(f"waits for {', '.join(other.id for other in summary.waits_for)}")
+    word = "blocked" if remarks and task.status == Status.PENDING else state(task)
+    if task.parent and not depth:
+        remarks.append(f"subtask of {task.parent}")
+    if summary.subtasks:
+        done, total = summary.subtasks
+        remarks.append(f"{done:,} of {counted(total, 'subtask')} done")
+    if summary.spend and summary.spend.cost is not None:
+        remarks.append(f"cost {dollars(summary.spend.cost, summary.spend.is_partial)}")
+    told = _described(task, [*map(one_line, remarks), *_remarks(task)])
+    return f"  {one_line(task.id)}", word, "  " * depth + told
 
 
 def _by_plan(store: Store, tasks: Sequence[Task]) -> list[str]:
-    stranded = store.stranded(None) if any(t.blocked_by or t.parent for t in tasks) else {}
+    by_id = {summary.task.id: summary for summary in summaries(store, tasks)}
     blocks = []
     for name, members in groupby(tasks, key=lambda task: task.plan):
         count = _counts(store, name)
         title = f"{one_line(name)}: {count[Status.COMPLETED]:,} of {count.total():,} done"
         failed = f", {count[Status.FAILED]:,} failed" if count[Status.FAILED] else ""
-        blocks.append("\n".join([title + failed, *_rows(store, list(members), stranded)]))
+        depths = tree({task.id: task.parent for task in members})
+        rows = [_row(by_id[task_id], depth) for task_id, depth in depths.items()]
+        blocks.append("\n".join([title + failed, *columns(rows)]))
     return blocks
 
 
@@ -156,17 +118,17 @@ def _inbox_hint(store: Store, program: str) -> list[str]:
     return [f"Needs you: {counted(count, 'request')}. See: {program} inbox"] if count else []
 
 
-def plans(board: Board, plan: str | None, tasks: Sequence[Task], program: str) -> str:
+def plans_text(feed: Feed, plan: str | None, tasks: Sequence[Task], program: str) -> str:
     """The tasks of one plan, or of all, under a heading for each."""
 
     def compose(store: Store) -> str:
         blocks, total = _by_plan(store, tasks), _counts(store, plan).total()
         if not tasks:
             where = one_line(f"{'on the board' if plan is None else f'in plan {plan!r}'}")
-            at = one_line(board.location)
+            at = one_line(feed.label)
             if total:
                 blocks.append(f"No task {where} has that status.")
-            elif os.path.isabs(board.location) and not os.path.exists(board.location):
+            elif os.path.isabs(feed.label) and not os.path.exists(feed.label):
                 blocks.append(f"No tasks: there is no folder {at}. Check the path.")
             else:
                 blocks.append(f"No tasks {where} at {at}. Add one with: {program} add SUBJECT")
@@ -174,7 +136,7 @@ def plans(board: Board, plan: str | None, tasks: Sequence[Task], program: str) -
             blocks.append(f"Other plans have {counted(elsewhere, 'task')}: {program} list --all")
         return "\n\n".join([*blocks, *_inbox_hint(store, program)])
 
-    return access_of(board).read(compose)
+    return feed.read(compose)
 
 
 def unfinished(board: Board) -> str:
@@ -194,18 +156,18 @@ def unfinished(board: Board) -> str:
     def compose(store: Store) -> list[str]:
         return [*_by_plan(store, tasks), *[summary] * bool(tasks), *_inbox_hint(store, "%task")]
 
-    return "\n".join(access_of(board).read(compose))
+    return "\n".join(feed.read(compose))
 
 
-def why_none_is_ready(board: Board) -> str:
-    count = access_of(board).read(lambda store: _counts(store, board.plan))
+def why_none_is_ready(feed: Feed) -> str:
+    count = feed.read(lambda store: _counts(store, feed.plan))
     words = {Status.PENDING: "blocked", Status.IN_PROGRESS: "in progress", Status.PAUSED: "paused"}
     reasons = [f"{count[status]:,} {word}" for status, word in words.items() if count[status]]
     why = ", ".join(reasons) or ("all are finished" if count.total() else "it is empty")
-    return f"No task is ready in plan {one_line(board.plan)!r}: {why}."
+    return f"No task is ready in plan {one_line(feed.plan)!r}: {why}."
 
 
-def inbox(feed: Feed, requests: Sequence[Request], program: str) -> str:
+def inbox_text(feed: Feed, requests: Sequence[Request], program: str) -> str:
     """Each request whole, since a person approves exactly what it says."""
     blocks = []
     for request in requests:
@@ -226,9 +188,11 @@ def inbox(feed: Feed, requests: Sequence[Request], program: str) -> str:
     return "\n\n".join(blocks) or "Nothing waits for you."
 
 
-def answered(feed: Feed, request: Request) -> str:
+def answered_text(feed: Feed, request: Request) -> str:
     if request.kind in ("question", "budget"):
         verdict = f"Answered request {request.id}."
     else:
         verdict = f"{'Accepted' if request.answer == YES else 'Refused'} request {request.id}."
-    return f"{verdict}\n{line(feed.record(request.task_id).task)}" if request.task_id else verdict
+    return (
+        f"{verdict}\n{task_line(feed.record(request.task_id).task)}" if request.task_id else verdict
+    )

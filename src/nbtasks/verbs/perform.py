@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from nbtasks.board.board import Board, access_of, board_for
+from nbtasks.board.feed import Feed
 from nbtasks.core.errors import TaskNotFound
 from nbtasks.core.text import one_line
 from nbtasks.verbs.spec import Arguments, Invocation, Misuse, Verb
@@ -34,7 +35,10 @@ def perform(verb: Verb, typed: Arguments, board: Board, via: str) -> str:
             task, text = _task_and_text(board, typed)
         if second == "TEXT" and not text:
             raise Misuse(f"The text is missing. {usage}")
-    reply = verb.act(Invocation(board, task, text, typed.options, typed.command, _PROGRAMS[via]))
+    feed = Feed(board, quiet=False)
+    reply = verb.act(
+        Invocation(board, feed, task, text, typed.options, typed.command, _PROGRAMS[via])
+    )
     return json_text(reply.json()) if typed.options.get("json") else reply.text()
 
 

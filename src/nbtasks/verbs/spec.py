@@ -1,4 +1,4 @@
-"""What a verb is, and what a door hands to it."""
+"""What a verb is, and what the command line or `%task` hands to it."""
 
 from __future__ import annotations
 
@@ -10,6 +10,7 @@ from nbtasks.core.text import one_line
 
 if TYPE_CHECKING:
     from nbtasks.board.board import Board
+    from nbtasks.board.feed import Feed
 
 
 class Misuse(InvalidInput):
@@ -46,9 +47,10 @@ class Arguments(NamedTuple):
 
 
 class Invocation(NamedTuple):
-    """A verb's checked arguments. `program` is how this door is typed, for hints."""
+    """A verb's checked arguments. `program` is `nbtasks` or `%task`, for hints."""
 
     board: Board
+    feed: Feed
     task: str
     text: str
     options: Mapping[str, Any]
@@ -88,8 +90,8 @@ def command_place(arguments: list[str]) -> int:
     return at
 
 
-# What people bring from other trackers.
-_ELSEWHERE = {
+# The words of other task trackers, with our verb for each.
+_SYNONYMS = {
     "ls": "list",
     "status": "list",
     "new": "add",
@@ -113,6 +115,6 @@ def unknown(kind: str, word: str, known: Iterable[str]) -> str:
     import difflib
 
     names = list(known)
-    meant = _ELSEWHERE.get(word.lower(), word.lower()[:50])
+    meant = _SYNONYMS.get(word.lower(), word.lower()[:50])
     near = difflib.get_close_matches(meant, names, 1, cutoff=0.7 if kind == "option" else 0.6)
     return f"Unknown {kind} {one_line(word, 40)!r}." + (f" Did you mean {near[0]}?" if near else "")

@@ -6,38 +6,38 @@ from collections.abc import Iterator, Sequence
 from datetime import datetime
 
 from nbtasks.board import history
-from nbtasks.board.board import Board, access_of
-from nbtasks.board.budgets import cost_with_subtasks
 from nbtasks.board.claims.holders import describe_holder
-from nbtasks.board.feed import Feed, Record
+from nbtasks.board.feed import Feed
+from nbtasks.board.record import Record
 from nbtasks.board.store import usage
 from nbtasks.board.store.base import Store
+from nbtasks.board.store.overview import TaskSummary, summaries
 from nbtasks.board.store.requests import open_requests
 from nbtasks.core.events import Event
 from nbtasks.core.narration import VERDICT_WORDS, narrate
-from nbtasks.core.task import UNFINISHED, Status, Task
-from nbtasks.core.text import inert, one_line
-from nbtasks.verbs.listing import dollars, job_state, progress, state
-from nbtasks.verbs.terminal import columns
+from nbtasks.core.task import Status, Task
+from nbtasks.core.text import dollars, inert, one_line
+from nbtasks.frames.text_table import columns
+from nbtasks.verbs.listing import job_state, progress, state
 
 _LABEL_WIDTH = 12
 
 
-def details(board: Board, record: Record, events: Sequence[Event]) -> str:
+def details(feed: Feed, record: Record, events: Sequence[Event]) -> str:
     # Later lines of a value are indented, so that text cannot pass for a field.
     fields = [
         f"{one_line(label):<{_LABEL_WIDTH}} "
         + inert(value).replace("\n", "\n" + " " * (_LABEL_WIDTH + 1))
-        for label, value in _labelled_values(board, record)
+        for label, value in _labelled_values(feed, record)
         if value
     ]
-    starts = columns([(_when(e.timestamp), _who(e), "|") for e in events])
-    told = (f"  {start[:-1]}{narrate(e)}" for start, e in zip(starts, events, strict=True))
+    told = columns([(f"  {_when(e.timestamp)}", _who(e), narrate(e)) for e in events])
     return "\n".join([*fields, "", "History", *told])
 
 
-def _labelled_values(board: Board, record: Record) -> Iterator[tuple[str, str | None]]:
-    feed, task = Feed(board), record.task
+def _labelled_values(feed: Feed, record: Record) -> Iterator[tuple[str, str | None]]:
+    task = record.task
+    [summary] = feed.read(lambda store: summaries(store, [task]))
     yield "Id", task.id
     yield "Subject", task.subject
     yield "Status", state(task) + (f" ({record.wording})" if record.wording else "")
@@ -46,11 +46,10 @@ def _labelled_values(board: Board, record: Record) -> Iterator[tuple[str, str | 
     yield "Owner", task.owner
     holder = (task.holder, record.holder and describe_holder(record.holder))
     yield "Held by", ", ".join(filter(None, holder))
-    yield from access_of(board).read(lambda store: list(_supervision(store, task)))
+    yield from feed.read(lambda store: list(_supervision(store, summary)))
     yield "Progress", progress(*task.progress) if task.progress else None
-    for blocker in feed.blockers(task):
-        yield "Blocked by", _named(blocker)
-    if task.status in UNFINISHED and (cause := feed.stranded(task.plan).get(task.id)):
+    yield from (("Blocked by", _named(other.task)) for other in feed.records(task.blocked_by))
+    if cause := summary.stranded_behind:
         yield "Stranded", f"Task {cause.id} failed. Reopen, complete or delete it."
     yield from (("Note", note) for note in task.notes)
     yield "Result", task.result
@@ -69,7 +68,8 @@ def _labelled_values(board: Board, record: Record) -> Iterator[tuple[str, str | 
     yield "Updated", _when(task.updated_at)
 
 
-def _supervision(store: Store, task: Task) -> Iterator[tuple[str, str | None]]:
+def _supervision(store: Store, summary: TaskSummary) -> Iterator[tuple[str, str | None]]:
+    task, spend = summary.task, summary.spend
     for request in open_requests(store, task.id):
         yield "Needs you", f"Request {request.id} ({request.kind}): {request.text}"
     yield from (("Parent", _named(parent)) for parent in store.ancestors(task)[:1])
@@ -78,10 +78,11 @@ def _supervision(store: Store, task: Task) -> Iterator[tuple[str, str | None]]:
     if verdict := history.latest_verdict(store, task):
         yield "Last check", f"{VERDICT_WORDS[verdict.passed]}\n{verdict.output}".strip()
     yield "Review", "A person must accept an agent's result" if task.review else None
-    yield "Budget", None if task.budget is None else dollars(task.budget)
+    yield "Budget", None if task.budget is None else dollars(task.budget, exact=True)
     own = usage.totals(store, [task.id]).get(task.id)
-    if (cost := cost_with_subtasks(store, task)) is not None:
-        yield "Cost", dollars(cost) + ("" if own and own.cost_usd == cost else " with its subtasks")
+    if spend and spend.cost is not None:
+        whose = "" if own and own.cost_usd == spend.cost else " with its subtasks"
+        yield "Cost", dollars(spend.cost, spend.is_partial) + whose
     if own:
         yield "Tool calls", f"{own.n_tool_calls:,}, of which {own.n_tool_errors:,} failed"
         if own.input_tokens is not None:
@@ -98,5 +99,5 @@ def _when(time: datetime | None) -> str:
 
 
 def _who(event: Event) -> str:
-    door = "" if event.via in (None, "engine", "file") else f" ({event.via})"
-    return one_line(f"{event.actor or ''}{door}")
+    via = "" if event.via in (None, "engine", "file") else f" ({event.via})"
+    return one_line(f"{event.actor or ''}{via}")

@@ -1,11 +1,11 @@
-"""Text for a terminal: messages, columns, counts and JSON."""
+"""Text for a terminal: messages, warnings and JSON."""
 
 from __future__ import annotations
 
 import json
 import sys
 import warnings
-from collections.abc import Container, Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -33,29 +33,6 @@ def plain_warnings() -> Iterator[None]:
         yield
     finally:
         warnings.showwarning = show_others
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
-
-
-def columns(rows: Sequence[Sequence[str]], right: Container[int] = ()) -> list[str]:
-    """Rows of inert text, lined up. Columns whose place is in `right` are set flush right."""
-    widths = [max(map(_width, column)) for column in zip(*rows, strict=True)]
-
-    def padded(place: int, text: str) -> str:
-        gap = " " * (widths[place] - _width(text))
-        return gap + text if place in right else text + gap
-
-    return ["  ".join(padded(*cell) for cell in enumerate(row)).rstrip() for row in rows]
-
-
-def _width(text: str) -> int:
-    if text.isascii():
-        return len(text)
-    from wcwidth import wcswidth  # Slow to import, so ASCII does without.
-
-    return max(wcswidth(text), 0)
 
 
 def json_text(value: object) -> str:

@@ -6,6 +6,8 @@ from datetime import datetime
 from html import escape
 from typing import NamedTuple
 
+from nbtasks.frames.text_table import columns
+
 MARKS = {
     "pending": "○ Pending",
     "in_progress": "▶\ufe0e In progress",
@@ -16,6 +18,7 @@ MARKS = {
     "failed": "✗ Failed",
 }
 _MOST_ROWS = 100
+_WIDEST_COLUMN = 44
 # Inline, because an untrusted notebook loses its style sheets.
 _CELL = "text-align:left;vertical-align:top;padding:3px 12px 3px 6px"
 # In the panel's place JupyterLab says "Loading widget..." for ever if there is no kernel, and
@@ -71,10 +74,7 @@ class Table(NamedTuple):
         )
 
     def text(self) -> str:
-        rows = [self.headings, *self.rows] if self.rows else []
-        # One long cell should not push every other row's columns off the screen.
-        widths = [min(44, max(map(len, column))) for column in zip(*rows, strict=True)]
-        lines = ("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
+        lines = columns([self.headings, *self.rows], widest=_WIDEST_COLUMN) if self.rows else []
         return "\n".join([self.title, *self.remarks, *lines, self.footnote])
 
 

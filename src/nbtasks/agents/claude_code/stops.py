@@ -105,7 +105,6 @@ def _over_budget(tx: Transaction, session: Session, task: Task) -> str | None:
         return None
     request = budgets.ask(tx, spent)
     way_out = f"A person can give it more with: nbtasks answer {request.id} DOLLARS"
-    return (
-        f"Task {quoted(spent.task)} has spent its budget of ${spent.task.budget:g}, so stop now. "
-        + (way_out if request.state == "open" else f"A person gave it no more: {request.answer!r}.")
+    return f"Task {quoted(spent.task)} has spent its budget of {spent.budget}, so stop now. " + (
+        way_out if request.state == "open" else f"A person gave it no more: {request.answer!r}."
     )

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
 from nbtasks.board.record import Record
@@ -11,6 +12,7 @@ from nbtasks.board.store.base import Store
 from nbtasks.board.store.database import placeholders
 from nbtasks.board.store.usage import NO_TASK
 from nbtasks.core.events import Event
+from nbtasks.core.task import UNFINISHED, Task
 
 IDS_PER_QUERY = 500
 
@@ -23,6 +25,21 @@ class Spend(NamedTuple):
     tokens: int | None
     cost: float | None
     is_partial: bool
+
+
+class TaskSummary(NamedTuple):
+    """What the panel and `nbtasks list` both show of a task.
+
+    `waits_for` are its unfinished blockers, and `stranded_behind` a failed task that it waits on,
+    however indirectly. `subtasks` are those completed and all, at any depth. `spend` includes them.
+    """
+
+    task: Task
+    parent: Task | None
+    waits_for: list[Task]
+    stranded_behind: Task | None
+    subtasks: tuple[int, int] | None
+    spend: Spend | None
 
 
 # A cost is a floor if the meter says so, or if some of the work has no cost at all.
@@ -53,7 +70,30 @@ def _spend(store: Store, query: str, values: Sequence[str] = ()) -> dict[str, Sp
     }
 
 
-def spend_with_subtasks(store: Store, ids: Sequence[str]) -> dict[str, Spend]:
+def summaries(store: Store, tasks: Sequence[Task]) -> list[TaskSummary]:
+    known = {task.id: task for task in tasks}
+    ids, spent, subtasks = list(known), {}, {}
+    for start in range(0, len(ids), IDS_PER_QUERY):
+        spent.update(_spend_with_subtasks(store, ids[start : start + IDS_PER_QUERY]))
+        subtasks.update(_subtasks_done(store, ids[start : start + IDS_PER_QUERY]))
+    named = {other for task in tasks for other in (*task.blocked_by, task.parent) if other}
+    known |= {r.task.id: r.task for r in with_ids(store, list(named - known.keys()))}
+    unfinished = {task.id for task in known.values() if task.status in UNFINISHED}
+    stranded = store.stranded(None) if named else {}
+    return [
+        TaskSummary(
+            task,
+            known.get(task.parent or ""),
+            [known[other] for other in task.blocked_by if {task.id, other} <= unfinished],
+            stranded.get(task.id),
+            subtasks.get(task.id),
+            spent.get(task.id),
+        )
+        for task in tasks
+    ]
+
+
+def _spend_with_subtasks(store: Store, ids: Sequence[str]) -> dict[str, Spend]:
     """Deleted subtasks count, as they do for a budget."""
     query = f"SELECT top, {_SUMS} FROM below JOIN nbtasks_usage ON task_id = id GROUP BY top"
     return _spend(store, _with_subtrees(ids) + query, ids)
@@ -73,7 +113,7 @@ def spend_of_session(store: Store, session_id: str) -> Spend | None:
     return _spend(store, query, [session_id]).get(session_id)
 
 
-def subtasks_done(store: Store, ids: Sequence[str]) -> dict[str, tuple[int, int]]:
+def _subtasks_done(store: Store, ids: Sequence[str]) -> dict[str, tuple[int, int]]:
     """How many are completed, of how many, at any depth."""
     query = (
         "SELECT top, count(CASE WHEN status = 'completed' THEN 1 END), count(*) FROM below "
@@ -110,15 +150,30 @@ def history_of_stopped(store: Store, ids: Sequence[str]) -> list[Event]:
     )
 
 
-def outline(store: Store, plan: str) -> list[tuple[str, str | None]]:
-    """Each task's id and parent, in order. Empty for a plan with no subtasks."""
+def outline(store: Store, plan: str) -> dict[str, str | None]:
+    """Each task's parent by id, in order. Empty for a plan with no subtasks."""
     # The concatenation keeps the planner on the index of subtasks.
     nested = "SELECT 1 FROM nbtasks_tasks WHERE parent IS NOT NULL AND plan || '' = ? LIMIT 1"
     every = (
         "SELECT id, parent FROM nbtasks_tasks WHERE plan = ? AND status <> 'deleted' "
         "ORDER BY position"
     )
-    return list(store._sql(every, (plan,))) if store._sql(nested, (plan,)) else []
+    return dict(store._sql(every, (plan,))) if store._sql(nested, (plan,)) else {}
+
+
+def tree(parents: Mapping[str, str | None], folded: Collection[str] = ()) -> dict[str, int]:
+    """Each task's depth by id, with subtasks after their parent unless that is `folded`."""
+    below: defaultdict[str | None, list[str]] = defaultdict(list)
+    for task_id, parent in parents.items():
+        below[parent if parent in parents else None].append(task_id)
+    depths, hidden = {}, set(folded)
+    ahead = [(task_id, 0) for task_id in reversed(below[None])]
+    while ahead:
+        task_id, depth = ahead.pop()
+        depths[task_id] = depth
+        if task_id in below and task_id not in hidden:
+            ahead += [(subtask, depth + 1) for subtask in reversed(below[task_id])]
+    return depths
 
 
 def with_ids(store: Store, ids: Sequence[str]) -> list[Record]:

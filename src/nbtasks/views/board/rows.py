@@ -1,4 +1,4 @@
-"""A board's task as a row of the panel, in full, and along the clock."""
+"""A board's task as the panel shows it: a row, its details and its timeline."""
 
 from __future__ import annotations
 
@@ -8,13 +8,13 @@ from itertools import groupby, pairwise
 
 from msgspec.structs import replace
 
-from nbtasks.board.feed import Feed, Record
-from nbtasks.board.record import MIRROR_TOKEN
+from nbtasks.board.feed import Feed
+from nbtasks.board.record import MIRROR_TOKEN, Record
 from nbtasks.board.store import overview, sessions, usage
 from nbtasks.board.store.base import Store
 from nbtasks.core.events import Event
 from nbtasks.core.narration import narrate
-from nbtasks.core.task import UNFINISHED, Status, Task
+from nbtasks.core.task import Status, Task
 from nbtasks.core.text import inert
 from nbtasks.core.timeline import WAITING, active_time, steps_of
 from nbtasks.views.board.protocol import (
@@ -38,19 +38,8 @@ SHOWN_EVENTS = 200
 
 def rows_of(feed: Feed, records: Sequence[Record]) -> list[Row]:
     """Rows with the start of each text, what each task still waits for, and what it has cost."""
-    waiting = [r.task for r in records if r.task.blocked_by and r.task.status in UNFINISHED]
-    known = {record.task.id: record.task for record in records}
-    named = {blocker for task in waiting for blocker in task.blocked_by}
-    named.update(task.parent for task in known.values() if task.parent)
-    if elsewhere := named - known.keys():
-        found = feed.blockers(Task("", "", blocked_by=tuple(elsewhere)))
-        known.update((task.id, task) for task in found)
-    stranded = feed.stranded() if waiting else {}
-    blockers = {task.id: _blockers(task, known, stranded.get(task.id)) for task in waiting}
-    rows = [
-        _row(record, blockers.get(record.task.id, []), known.get(record.task.parent or ""))
-        for record in records
-    ]
+    summaries = feed.read(lambda store: overview.summaries(store, [r.task for r in records]))
+    rows = list(map(_row, records, summaries))
     by_id = {record.task.id: record for record in records}
     for start in range(0, len(rows), overview.IDS_PER_QUERY):
         some = rows[start : start + overview.IDS_PER_QUERY]
@@ -60,26 +49,24 @@ def rows_of(feed: Feed, records: Sequence[Record]) -> list[Row]:
 
 def _add_supervision(rows: list[Row], records: Mapping[str, Record], store: Store) -> None:
     ids = [row.id for row in rows]
-    spent, subtasks = overview.spend_with_subtasks(store, ids), overview.subtasks_done(store, ids)
     verdicts = overview.checks_passed(store, ids)
     working = (r.id for r in rows if r.status == Status.IN_PROGRESS and not r.interrupted)
     latest = usage.totals(store, list(working))
     history = groupby(overview.history_of_stopped(store, ids), lambda event: event.task_id)
     stopped = {task_id: list(events) for task_id, events in history}
-    at_rest = [one.id for one in sessions.live(store) if one.state == "idle"] if latest else []
-    their_tokens = {MIRROR_TOKEN + one for one in at_rest}
-    resting = {task_id for one in at_rest for task_id in usage.totals_of_session(store, one)}
+    idle = [one.id for one in sessions.live(store) if one.state == "idle"] if latest else []
+    idle_tokens = {MIRROR_TOKEN + one for one in idle}
+    idle_tasks = {task_id for one in idle for task_id in usage.totals_of_session(store, one)}
     for row in rows:
         if row.id in stopped:
             _add_stops(row, stopped[row.id])
-        row.usage, row.subtasks = usage_of(spent.get(row.id)), subtasks.get(row.id)
-        is_theirs = not row.held or records[row.id].token in their_tokens
-        if row.id in latest and row.id in resting and is_theirs and row.job != "running":
+        is_unattended = not row.held or records[row.id].token in idle_tokens
+        if row.id in latest and row.id in idle_tasks and is_unattended and row.job != "running":
             row.waiting = row.waiting or "prompt"
         if row.id in latest and not row.waiting:
             row.activity = line(latest[row.id].activity)
         command, passed = verdicts.get(row.id, (None, None))
-        # A verdict says nothing of another command, and a pass nothing of work that is redone.
+        # Ignore a verdict of an earlier check command, and a pass once the task is reopened.
         if row.id in verdicts and command in (None, records[row.id].task.check):
             is_done = row.status == Status.COMPLETED or row.waiting == "review"
             row.check = "failed" if not passed else "passed" if is_done else row.check
@@ -104,20 +91,15 @@ def link_to(task: Task, width: int = 300) -> Link:
     return Link(task.id, line(task.subject, width), task.status)
 
 
-def _blockers(task: Task, known: Mapping[str, Task], failed: Task | None) -> list[Link]:
-    named = (known.get(blocker) for blocker in task.blocked_by)
-    open_ones = [other for other in named if other and other.status in UNFINISHED]
-    return [link_to(other, 60) for other in ([failed] if failed else open_ones[:_SHOWN_BLOCKERS])]
-
-
 def _result(task: Task) -> str:
     """A job's result ends with the end of its output, where the last line says the most."""
     earlier, _, last = (task.result or "").rstrip().rpartition("\n")
     return f"… {line(last)}" if task.jobs and earlier else line(task.result)
 
 
-def _row(record: Record, blockers: list[Link], parent: Task | None) -> Row:
-    task = record.task
+def _row(record: Record, summary: overview.TaskSummary) -> Row:
+    task, parent, failed = record.task, summary.parent, summary.stranded_behind
+    blockers = [failed] if failed and task.blocked_by else summary.waits_for[:_SHOWN_BLOCKERS]
     subject = line(task.subject, 300)
     jobs = [job.state for job in task.jobs]
     return Row(
@@ -131,7 +113,7 @@ def _row(record: Record, blockers: list[Link], parent: Task | None) -> Row:
         result=_result(task),
         note=line(task.notes[-1]) if task.notes else "",
         owner=line(task.owner),
-        blockers=blockers,
+        blockers=[link_to(other, 60) for other in blockers],
         progress=task.progress,
         started=stamp(task.started_at),
         finished=stamp(task.finished_at),
@@ -141,6 +123,8 @@ def _row(record: Record, blockers: list[Link], parent: Task | None) -> Row:
         exit_code=task.jobs[-1].exit_code if jobs and "running" not in jobs else None,
         held=bool(task.holder),
         parent=link_to(parent, 60) if parent and parent.status != Status.DELETED else None,
+        subtasks=summary.subtasks,
+        usage=usage_of(summary.spend),
         waiting=task.waiting,
         check="set" if task.check else None,
         review=task.review,
@@ -179,8 +163,7 @@ def detail_of(feed: Feed, record: Record, row: Row, events: Sequence[Event]) -> 
         history=_history(events[-SHOWN_EVENTS:]),
         blocked_by=task.blocked_by,
         blockers=[
-            link_to(other, 2_000)
-            for other in feed.blockers(task._replace(blocked_by=task.blocked_by[:_LINKED_BLOCKERS]))
+            link_to(other.task, 2_000) for other in feed.records(task.blocked_by[:_LINKED_BLOCKERS])
         ],
         check=inert(task.check or ""),
         verdicts=[_verdict(e) for e in reversed(events) if e.kind == "checked"][:_SHOWN_VERDICTS],
@@ -198,7 +181,7 @@ def _verdict(event: Event) -> Verdict:
 
 def _history(events: Sequence[Event]) -> list[HistoryLine]:
     """Who did what, newest first."""
-    # A job is reported again when its process id becomes known, which is no news.
+    # A job is reported again when its process id becomes known, so show that only once.
     runs = groupby(events, lambda e: narrate(e) if e.kind == "job" else id(e))
     return [
         HistoryLine(

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import math
-import re
 from collections import Counter
 from datetime import timedelta
 
 from nbtasks.core.task import Status
+from nbtasks.core.text import counted, dollars
 from nbtasks.core.timeline import INTERRUPTED, WAITING
 from nbtasks.views.board.protocol import BoardFrame, Need, Row, Usage
 from nbtasks.views.protocol import line
@@ -48,7 +47,8 @@ def board_table(frame: BoardFrame) -> Table:
             row.check or "",
             _time(row, frame.at),
             f"{row.usage.calls:,}" if row.usage else "",
-            _cost(row.usage) + ("" if row.budget is None else f" (budget {_exact(row.budget)})"),
+            _cost(row.usage)
+            + ("" if row.budget is None else f" (budget {dollars(row.budget, exact=True)})"),
             row.result or _waiting(row) or row.activity or row.note,
         )
         for row in frame.page.rows
@@ -96,9 +96,7 @@ def _time(row: Row, now: float) -> str:
 
 
 def _calls_and_cost(usage: Usage | None) -> str:
-    if usage is None:
-        return ""
-    return f"{usage.calls:,} call{'' if usage.calls == 1 else 's'}, {_cost(usage)}"
+    return f"{counted(usage.calls, 'call')}, {_cost(usage)}" if usage else ""
 
 
 def _cost(usage: Usage | None) -> str:
@@ -106,13 +104,7 @@ def _cost(usage: Usage | None) -> str:
         return ""
     if usage.cost is None:
         return "usage unknown" if usage.tokens is None else f"{usage.tokens:,} tokens"
-    if usage.floor:
-        return f"≥ ${math.floor(round(usage.cost * 100, 6)) / 100:,.2f}"
-    return "<$0.01" if 0 < usage.cost < 0.005 else f"${usage.cost:,.2f}"
-
-
-def _exact(budget: float) -> str:
-    return "$" + re.sub(r"0{1,4}$", "", f"{budget:,.6f}")
+    return dollars(usage.cost, usage.floor)
 
 
 def _left_out(frame: BoardFrame) -> str:

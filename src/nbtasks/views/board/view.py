@@ -8,10 +8,13 @@ from collections.abc import Collection, Sequence
 from itertools import dropwhile
 from typing import TYPE_CHECKING
 
-from nbtasks.board.board import Board
-from nbtasks.board.feed import Feed, Plan, Record
+from nbtasks.board.board import Board, access_of
+from nbtasks.board.feed import Feed
+from nbtasks.board.meter import log_paths, task_totals
+from nbtasks.board.record import Record
 from nbtasks.board.store import overview, usage
-from nbtasks.core.errors import TaskNotFound
+from nbtasks.board.store.plans import Plan
+from nbtasks.core.errors import InvalidInput, TaskNotFound
 from nbtasks.core.task import Status, Task
 from nbtasks.views.board.commands import COMMANDS, Add, Answer, TaskCommand, carry_out
 from nbtasks.views.board.deadline import Deadline
@@ -30,7 +33,6 @@ from nbtasks.views.board.protocol import (
     TaskQuestion,
     Timeline,
 )
-from nbtasks.views.board.replay import BoardReplay
 from nbtasks.views.board.rows import SHOWN_EVENTS, detail_of, rows_of, timeline_of, usage_of
 from nbtasks.views.board.sessions import live_sessions
 from nbtasks.views.logs.protocol import QUESTIONS
@@ -38,6 +40,8 @@ from nbtasks.views.protocol import Message, Request, line
 
 if TYPE_CHECKING:
     import pandas as pd
+
+    from nbtasks.views.logs.view import LogsView
 
 PAGE_SIZE = 100
 _COLUMN_SIZE = 30
@@ -64,7 +68,8 @@ class BoardView:
         self._feed = Feed(board)
         label = self._feed.label
         self._label = (os.path.basename(label) if os.path.isabs(label) else None) or label
-        self._replay = BoardReplay(board)
+        self._engine = access_of(board).engine
+        self._logs: tuple[list[str], LogsView] | None = None
         self._deadline = Deadline(label) if self._feed.is_on_server else None
         self._timelines: dict[str, tuple[Task, Timeline]] = {}
 
@@ -136,7 +141,7 @@ class BoardView:
         if isinstance(request, NeedQuestion):
             return whole_need(self._feed, request.request)
         if isinstance(request, QUESTIONS):
-            return self._replay.answer(request)
+            return self._logs_view().answer(request)
         if isinstance(request, Add | Answer | TaskCommand):
             return carry_out(self._feed, request)
         assert isinstance(request, PageQuestion)
@@ -175,11 +180,26 @@ class BoardView:
         except TaskNotFound:
             task = None
         if task is None or task.status == Status.DELETED:
-            return tasks_frame([], [])
-        return tasks_frame([task], self._feed.events(task_id=task.id))
+            return tasks_frame([], [], {})
+        events = self._feed.events(task_id=task.id)
+        return tasks_frame([task], events, task_totals(self._engine, [task.id]))
+
+    def _logs_view(self) -> LogsView:
+        """The logs of the board's agents, read when a person first opens a timeline."""
+        from nbtasks.logs.read import read_logs
+        from nbtasks.views.logs.view import LogsView
+
+        paths = log_paths(self._engine)
+        if not paths:
+            raise InvalidInput("The log of this work was removed, or is on another machine.")
+        if self._logs is None or self._logs[0] != paths:
+            self._logs = paths, LogsView(read_logs(paths), follow=True)
+        view = self._logs[1]
+        view.version()  # Reads what the logs have gained.
+        return view
 
     def _plans(self) -> list[Plan]:
-        """Our own first, then the recent ones in an order that holds still, then the rest."""
+        """Our own first, then the recent ones by name so that they do not jump, then the rest."""
         found = {plan.name: plan for plan in self._feed.plans()}
         own = found.pop(self._plan, Plan(self._plan, dict.fromkeys(Status, 0)))
         others = [plan for plan in found.values() if _size(plan, _LISTED)]

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from nbtasks.core import timeline
 from nbtasks.core.task import Status
+from nbtasks.core.text import counted
 from nbtasks.logs.logs import Logs, contents_of
 from nbtasks.views.logs.keys import OUTSIDE, TaskKey, prompt_name, task_names
 from nbtasks.views.logs.protocol import (
@@ -106,8 +107,7 @@ class SessionReplay:
                 dropped.calls.extend(work[key].calls)
                 dropped.replies.extend(work[key].replies)
         if deleted:
-            subject = f"{len(deleted):,} deleted task{'s' * (len(deleted) > 1)}"
-            lanes.append(self._lane(":deleted", subject, dropped))
+            lanes.append(self._lane(":deleted", counted(len(deleted), "deleted task"), dropped))
             lanes[-1].deleted = deleted
         rest = work[None, None]
         outside = self._lane(OUTSIDE, "Outside any task", rest)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from nbtasks.core.text import dollars
 from nbtasks.views.logs.protocol import LogsFrame, Session, SessionRow
 from nbtasks.views.protocol import line
 from nbtasks.views.static_table import MARKS, Table, when
@@ -42,4 +43,4 @@ def _session(session: Session) -> Table:
 def _cost(row: SessionRow) -> str:
     if row.cost is None:
         return "no price" if row.is_partial else ""
-    return f"{'≥ ' * row.is_partial}${row.cost:.2f}" if row.cost or row.is_partial else ""
+    return dollars(row.cost, row.is_partial) if row.cost or row.is_partial else ""
