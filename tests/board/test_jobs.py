@@ -76,6 +76,14 @@ def test_running_the_cell_again_starts_no_second_copy(board, location, project):
     assert (project / "runs").read_text() == "run\n"
 
 
+def test_only_the_latest_command_counts_as_already_run(board, project):
+    for rate in ("0.1", "0.5", "0.1", "0.1"):
+        task = finished(board, board.launch("Train", f"echo {rate} | tee -a runs"))
+        board.attach("Train", command="tensorboard")
+    assert (project / "runs").read_text().split() == ["0.1", "0.5", "0.1"]
+    assert task.result == "Exit code 0: 0.1"
+
+
 def test_a_job_is_alive_from_the_moment_it_is_on_the_board(board, monkeypatch):
     tell, states = control._Supervisor.tell, []
 

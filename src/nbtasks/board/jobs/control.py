@@ -97,13 +97,20 @@ def running_job(session: str, shown: str) -> Job:
 
 def has_run(record: Record, command: str) -> bool:
     status = record.task.status
-    same = [job for job in record.task.jobs if job.command == command]
+    if status == Status.COMPLETED and last_run_succeeded(record, command):
+        return True
     return status != Status.DELETED and any(
-        job.state == "running"
-        or (job.state == "remote" and status == Status.IN_PROGRESS)
-        or (job.exit_code == 0 and status == Status.COMPLETED)
-        for job in same
+        job.state == "running" or (job.state == "remote" and status == Status.IN_PROGRESS)
+        for job in record.task.jobs
+        if job.command == command
     )
+
+
+def last_run_succeeded(record: Record, command: str) -> bool:
+    """An earlier run does not count: a later one may have overwritten what it made."""
+    launched = {process.job for process in record.processes if process.origin == "launched"}
+    runs = [j for j in record.task.jobs if j.exit_code is not None or job_key(j) in launched]
+    return bool(runs) and (runs[-1].command, runs[-1].exit_code) == (command, 0)
 
 
 class _Supervisor:

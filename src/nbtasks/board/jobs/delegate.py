@@ -91,7 +91,7 @@ def _word(argument: object) -> str:
 def _has_run(record: Record, shown: str) -> bool:
     """So that running a cell again spends nothing."""
     if record.task.waiting == "review":
-        return any(job.command == shown and job.exit_code == 0 for job in record.task.jobs)
+        return control.last_run_succeeded(record, shown)
     return control.has_run(record, shown)
 
 
