@@ -139,7 +139,7 @@ def _judge(
     if not doubt and not task.review:
         return tx.set_status(record, Status.COMPLETED, result), None
     record = tx.set_status(record, Status.IN_PROGRESS, holder=None)
-    record = tx.set_state(tx.edit(record, result=result or task.result), holder=None)
+    record = tx.set_state(tx.edit(record, result=result or record.task.result), holder=None)
     said = f"Result: {fitted(record.task.result, 4_000)}" if record.task.result else ""
     lines = (f"{tx.asker.actor} says that task {quoted(task)} is completed.", said, doubt)
     return tx.ask_for_review(record, Status.COMPLETED, "\n".join(filter(None, lines))), None
