@@ -10,6 +10,7 @@ from pathlib import Path
 import nbtasks
 from nbtasks.board.claims.work import Work
 from nbtasks.cli.commands import COMMANDS, load
+from nbtasks.core import errors
 from nbtasks.frames.board import BOARD_EVENTS, BOARD_TASKS
 from nbtasks.frames.schema import ALL_LOG_FRAMES, COMPARISON, FINDING_RULES, HITS
 from nbtasks.notebook.magics import TaskMagics
@@ -21,15 +22,8 @@ from nbtasks.verbs.table import VERBS
 PAGE = Path(__file__).with_name("reference.md")
 
 # Objects that users are handed, and never make.
-NOT_CALLED = (
-    nbtasks.Logs,
-    nbtasks.Request,
-    nbtasks.Status,
-    nbtasks.NbtasksError,
-    nbtasks.Stopped,
-    nbtasks.TaskNotFound,
-    Work,
-)
+NOT_CALLED = (nbtasks.Logs, nbtasks.Request, nbtasks.Status, Work)
+ERRORS = [name for name in vars(errors) if name in nbtasks.__all__]
 OPERATORS = {
     "__getitem__": ("board[task]", "A task of the plan, or `TaskNotFound`."),
     "__contains__": ("task in board", "Whether the plan has the task."),
@@ -108,13 +102,21 @@ def python_name(name, value):
         yield table(["Member", "Meaning"], found)
 
 
+def error_row(name):
+    kind = getattr(nbtasks, name)
+    return f"`{name}`", ", ".join(f"`{base.__name__}`" for base in kind.__bases__), prose(kind)
+
+
 def python():
     yield "## Python"
     first = ["Board", "Task", "Job", "Status", "PlanTools", "read_logs", "Logs", "TaskPanel"]
     for name in dict.fromkeys([*first, *nbtasks.__all__]):
-        yield from python_name(name, getattr(nbtasks, name))
+        if name not in ERRORS:
+            yield from python_name(name, getattr(nbtasks, name))
         if name == "Board":
             yield from python_name("What `track` gives", Work)
+    yield "### Errors and warnings"
+    yield table(["Import from `nbtasks`", "Is a", "Meaning"], map(error_row, ERRORS))
     for function in (create_app, write_logs):
         package = ".".join(function.__module__.split(".")[:2])
         yield from python_name(f"{package}.{function.__name__}", function)

@@ -11,7 +11,17 @@ if TYPE_CHECKING:
 
     from nbtasks.agents.plan_tools import PlanTools
     from nbtasks.board.board import Board
-    from nbtasks.core.errors import NbtasksError, Stopped, TaskNotFound
+    from nbtasks.core.errors import (
+        Conflict,
+        InvalidInput,
+        MissingExtra,
+        NbtasksError,
+        NbtasksWarning,
+        Refused,
+        Stopped,
+        StoreError,
+        TaskNotFound,
+    )
     from nbtasks.core.request import Request
     from nbtasks.core.task import Job, Status, Task
     from nbtasks.core.version import __version__ as __version__
@@ -21,13 +31,19 @@ if TYPE_CHECKING:
 
 __all__ = [
     "Board",
+    "Conflict",
+    "InvalidInput",
     "Job",
     "Logs",
+    "MissingExtra",
     "NbtasksError",
+    "NbtasksWarning",
     "PlanTools",
+    "Refused",
     "Request",
     "Status",
     "Stopped",
+    "StoreError",
     "Task",
     "TaskNotFound",
     "TaskPanel",
@@ -36,13 +52,19 @@ __all__ = [
 
 _HOMES = {
     "Board": "board.board",
+    "Conflict": "core.errors",
+    "InvalidInput": "core.errors",
     "Job": "core.task",
     "Logs": "logs.logs",
+    "MissingExtra": "core.errors",
     "NbtasksError": "core.errors",
+    "NbtasksWarning": "core.errors",
     "PlanTools": "agents.plan_tools",
+    "Refused": "core.errors",
     "Request": "core.request",
     "Status": "core.task",
     "Stopped": "core.errors",
+    "StoreError": "core.errors",
     "Task": "core.task",
     "TaskNotFound": "core.errors",
     "TaskPanel": "notebook.panel",
