@@ -28,9 +28,6 @@ _STATUS = re.compile(
     r"|Process running with session ID (\d+)$)",
     re.M,
 )
-# A script prints these as it likes: as JSON, or after a label of its own.
-_PRINTED_CODE = re.compile(r"\bexit(?:[_ ]?code)?\"?[=: ] ?(-?\d{1,10})\b", re.I)
-_PRINTED_PROCESS = re.compile(r"\bsession(?:[_ ]?id)?\"?[=: ] ?(\d+)\b", re.I)
 _REFUSED = re.compile(
     r"(?:exec command |patch |user )?rejected (?:by user|MCP)|.*Rejected\(.*by user"
 )
@@ -45,9 +42,6 @@ _MOST_UNREPORTED = 100
 
 class Script(Struct):
     calls: list[str]
-    # Whether its text names `exit_code` and `session_id`, and so may print them.
-    prints_code: bool
-    prints_process: bool
     output: str = ""
 
 
@@ -78,7 +72,7 @@ def begin(draft: Draft[CallState], call: Call, given: Fields) -> None:
         inner = Call(names[place], None, tool, None, call.reply_at, at, call.time)
         _add(draft, inner, kept(fields))
         inner.trusted = False  # The script may fail before it gets there.
-    state.scripts[name] = Script(names, "exit_code" in script, "session_id" in script)
+    state.scripts[name] = Script(names)
     state.unreported = [*state.unreported[-_MOST_UNREPORTED:], *names]
 
 
@@ -197,7 +191,7 @@ def _read_script_output(
 
 
 def _printed_results(draft: Draft[CallState], script: Script) -> dict[str, _Result]:
-    """The results of a script's commands, where its output shows whose each is."""
+    """The results that a script printed whole. Other output is its only command's or test's."""
     names = [n for n in script.calls if draft.calls[n].tool in ("exec_command", "write_stdin")]
     lines = script.output.split("\n") if names else []
     objects = [as_object(line) for line in lines if line.startswith("{") and '"output"' in line]
@@ -210,13 +204,9 @@ def _printed_results(draft: Draft[CallState], script: Script) -> dict[str, _Resu
             )
             for name, shown in zip(names, objects, strict=True)
         }
-    if len(names) == 1:
-        codes = _PRINTED_CODE.findall(script.output) if script.prints_code else []
-        process = _PRINTED_PROCESS.search(script.output) if script.prints_process else None
-        code = int(codes[0]) if len(set(codes)) == 1 else None
-        return {names[0]: _Result(script.output, code, process[1] if process else None)}
     tests = [name for name in names if draft.calls[name].test]
-    return {tests[0]: _Result(script.output)} if len(tests) == 1 else {}
+    only = names if len(names) == 1 else tests
+    return {only[0]: _Result(script.output)} if len(only) == 1 else {}
 
 
 def _stopped(
