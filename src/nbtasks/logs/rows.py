@@ -199,13 +199,13 @@ class Part(Struct, array_like=True):
     subagents: list[str] = []  # The sessions that it launched, where only the launcher says so.
     spans: list[Span] = []  # None are left after merging.
 
-    def add_to_bill(self, reply: Reply, cost: float) -> None:
-        """The client worked out this cost for the reply."""
-        if cost and reply.model:
-            bill = self.bills.setdefault(reply.model, Bill(0.0))
+    def add_to_bill(self, model: str | None, replies: list[Reply], cost: float) -> None:
+        """The client worked out this cost for these replies."""
+        if cost and model:
+            bill = self.bills.setdefault(model, Bill(0.0))
             bill.cost += cost
             for kind in ("input", "output", "cache_read", "cache_write"):
-                setattr(bill, kind, getattr(bill, kind) + getattr(reply, kind))
+                setattr(bill, kind, getattr(bill, kind) + sum(getattr(r, kind) for r in replies))
 
 
 class Problem(Struct, array_like=True, gc=False):

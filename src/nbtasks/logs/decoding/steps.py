@@ -157,7 +157,7 @@ class StepFormat(JsonFormat[State]):
             return
         reply.input, reply.output, reply.cache_read, reply.cache_write = step.tokens
         reply.is_partial = step.is_partial
-        draft.part.add_to_bill(reply, cost)
+        draft.part.add_to_bill(reply.model, [reply], cost)
 
 
 def exit_code(value: Any) -> int | None:

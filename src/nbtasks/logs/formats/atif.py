@@ -18,7 +18,7 @@ from nbtasks.logs.decoding.recorder import Draft
 from nbtasks.logs.decoding.steps import Step, StepFormat, StepState
 from nbtasks.logs.decoding.values import count, dollars, seconds
 from nbtasks.logs.formats.codex import own_requests
-from nbtasks.logs.rows import Bill, Outcome, Reply
+from nbtasks.logs.rows import Outcome, Reply
 
 # The format has no field for cache writes, errors or exit codes. These are what Harbor's
 # converters write in `extra` and in the text of a result.
@@ -335,6 +335,5 @@ def _add_totals(draft: Draft[StepState], trajectory: Fields, replies: list[Reply
         replies = [*replies, draft.add_reply(rest)]
     # Some converters guess each step's share of the cost, and the shares do not add up.
     if cost and model and (covers_steps or not part.bills) and models <= {model}:
-        bill = part.bills[model] = Bill(cost)
-        for kind in ("input", "output", "cache_read", "cache_write"):
-            setattr(bill, kind, sum(getattr(reply, kind) for reply in replies))
+        part.bills.pop(model, None)
+        part.add_to_bill(model, replies, cost)

@@ -201,7 +201,7 @@ def _count_tokens(session: Part, nodes: list[_Node]) -> None:
             named.add(span.response)
             reply.id = span.response
         reply.is_rest = span.kind == "agent"
-        session.add_to_bill(reply, span.cost)
+        session.add_to_bill(reply.model, [reply], span.cost)
 
 
 def _put_in_order(session: Part, nodes: list[_Node]) -> None:
