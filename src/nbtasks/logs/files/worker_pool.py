@@ -28,7 +28,7 @@ T = TypeVar("T")
 BYTES_EACH = 40 * MIB
 # Each process adds 30 MB, or 100 MB once it builds tables.
 MOST = 4
-_PROGRAM = "from nbtasks.logs.files import worker_pool; worker_pool.serve()"
+_PROGRAM = f"from {__name__} import serve; serve()"
 
 
 def process_count(sizes: Collection[int]) -> int:

@@ -1,4 +1,4 @@
-"""One module for each log format. A module adds its format by defining a subclass of `Format`."""
+"""A module or a folder for each log format, which it adds by defining a subclass of `Format`."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from nbtasks.logs.decoding.format import Format
 @cache
 def all_formats() -> tuple[type[Format], ...]:
     """The fullest sources first, and those by name."""
-    modules = (f"{__name__}.{module.name}" for module in pkgutil.iter_modules(__path__))
+    modules = (module.name for module in pkgutil.walk_packages(__path__, f"{__name__}."))
     found = [
         value
         for module in modules

@@ -6,14 +6,16 @@ import hashlib
 import importlib.util
 import os
 from collections.abc import Callable
-from typing import IO
+from typing import IO, TYPE_CHECKING
 
 from nbtasks.logs.files.cache import RECENT_SHARE, Cache
 from nbtasks.logs.files.parallel import TABULATED_BYTES
 from nbtasks.logs.files.snapshot import Snapshot
 from nbtasks.logs.history.history import Selection
 from nbtasks.logs.history.session_groups import Group, in_batches
-from nbtasks.logs.tables.table_set import TableSet
+
+if TYPE_CHECKING:
+    from nbtasks.logs.tables.table_set import TableSet
 
 _DIGEST_BYTES = 32
 
@@ -25,6 +27,8 @@ def assemble(
     ready: list[TableSet],
 ) -> TableSet:
     """The tables of these groups. Only those that no ready set covers are built."""
+    from nbtasks.logs.tables.table_set import TableSet
+
     prices, covered = snapshot.options.prices, {k for t in ready for k in t.contents.groups}
     batches = in_batches((g for g in groups if g.key not in covered), TABULATED_BYTES)
     built = (TableSet.build({g.key: select(g) for g in batch}, prices) for batch in batches)
@@ -33,6 +37,8 @@ def assemble(
 
 
 def whole_read(snapshot: Snapshot, store: Cache | None) -> TableSet:
+    from nbtasks.logs.tables.table_set import TableSet
+
     def select(group: Group) -> Selection:
         return snapshot.history(group, keep=False).select(snapshot.options)
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from typing import IO
 
 import numpy as np
@@ -15,7 +15,6 @@ from nbtasks.frames.schema import LOG_FRAMES, PROBLEMS
 from nbtasks.logs.history.gc_pause import gc_paused
 from nbtasks.logs.history.history import History, Selection
 from nbtasks.logs.prices import Prices
-from nbtasks.logs.problems import ProblemRow
 from nbtasks.logs.tables.batch import Batch
 from nbtasks.logs.tables.builders import BUILDERS, build
 from nbtasks.logs.tables.columns import SESSION_PLACE, Places
@@ -105,6 +104,7 @@ def _take(table: pa.Table, rows: Places) -> pa.Table:
     return pa.concat_tables(table.slice(run[0], len(run)) for run in np.split(rows, breaks))
 
 
-def problems_table(problems: list[ProblemRow]) -> pa.Table:
+def problems_table(problems: Sequence[object]) -> pa.Table:
+    """Each problem has an attribute for each column."""
     columns = {column.name: [getattr(row, column.name) for row in problems] for column in PROBLEMS}
     return build_table(PROBLEMS, columns)
