@@ -24,10 +24,10 @@ def problems_of(decoded: Decoded, sources: Sources) -> list[ProblemRow]:
     """A folder holds all sorts of files. Only one that could be taken for a log is reported."""
     if not decoded.problems:
         return []
-    is_bystander = not decoded.is_log and decoded.problems[0].kind == "not_a_log"
+    is_other_file = not decoded.is_log and decoded.problems[0].kind == "not_a_log"
     is_asked_for = decoded.path in sources.paths or decoded in sources.consumed
     looks_like_one = is_named_like_a_log(decoded.path) and not sources.is_default
-    if is_bystander and not is_asked_for and not looks_like_one:
+    if is_other_file and not is_asked_for and not looks_like_one:
         return []
     return [ProblemRow(decoded.path, p.line, p.reason, p.kind) for p in decoded.problems]
 
@@ -38,7 +38,7 @@ def refuse_problems(problems: list[ProblemRow]) -> None:
 
 
 def check_found(sources: Sources, has_logs: bool, problems: list[ProblemRow]) -> None:
-    """Say so when a source holds no log at all, as empty frames would look like an answer."""
+    """Raise or warn if a source has no log, since empty frames would look like a result."""
     if has_logs or not (sources.paths or sources.consumed):
         return
     if any(problem.kind != "cut_short" for problem in problems):

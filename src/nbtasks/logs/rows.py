@@ -4,7 +4,7 @@ Archives store these by position, so a field may be added at the end, with a def
 moved or removed.
 
 A `time` is seconds since 1970 as the log gives it. An `at` orders rows: it follows `time`, but
-always rises through a file, because timestamps step backwards and many logs have none.
+always rises through a file, because timestamps can go back and many logs have none.
 
 A `line` counts from 1 in the row's file. That is its part's `path`, unless merging moved the row
 into another file's part and gave it a `path` of its own.
@@ -16,8 +16,8 @@ from typing import Any, Literal
 
 from msgspec import Struct, field, msgpack
 
-# Kinds of source. When two hold the same session, the lower one leads. A session log is the full
-# record that an agent keeps for itself, whatever its format.
+# Kinds of source. When two hold the same session, the lower one is preferred. A session log is
+# the full record that an agent keeps for itself, whatever its format.
 SESSION_LOG, STREAM, HOOKS, ABBADO, TASK_FILES = range(5)
 
 TICK = 1e-6
@@ -79,15 +79,15 @@ class Reply(Struct, array_like=True, gc=False):
     cache_write: int = 0
     cache_write_1h: int = 0  # The part of `cache_write` at the one-hour price.
     is_rest: bool = False  # Tokens that a stream reports only in a prompt's total.
-    is_partial: bool = False  # Its tokens are only a floor.
+    is_partial: bool = False  # Its tokens are only a lower bound.
     branch: str | None = None
     is_fast: bool = False
     is_regional: bool = False  # Run in one region on request, which costs more.
-    searches: int = 0  # Web searches by the model's maker, billed by the piece.
+    searches: int = 0  # Web searches by the provider, billed one by one.
     line: int | None = None
     end_line: int | None = None  # The last of the lines that it is spread over.
     path: str | None = None
-    least_output: int = 0  # What its content must have taken, while no line has a stop reason.
+    least_output: int = 0  # The fewest tokens its content needs, until it has a stop reason.
 
 
 class Prompt(Struct, array_like=True, gc=False):
@@ -241,7 +241,7 @@ class Decoded(Struct, array_like=True, dict=True):
         return unpack(self.packed) if spare is None else spare
 
     def with_spare(self, parts: list[Part]) -> Decoded:
-        """Keep the parts that were packed for the first reader, who then need not unpack them."""
+        """Keep these unpacked parts, so that the first call of `parts` need not unpack them."""
         self.__dict__["spare"] = parts
         return self
 

@@ -1,6 +1,6 @@
 """Codex's tool calls and their results, also inside scripts and when a command outlasts its call.
 
-A script stands in the rows as the calls that it holds. Events, where the client logs them, say
+A script gives one row for each call in it. Events, where the client logs them, say
 what really ran; otherwise the script's text and output are all there is.
 """
 
@@ -163,7 +163,7 @@ def _end(
         if call.test:
             state.outputs[name] = text[-OUTPUT_CHARACTERS:] + "\n"
     elif calls.result_matters(call):
-        if call.test == "alone" and result.code is None:  # Silence is then no pass.
+        if call.test == "alone" and result.code is None:  # With no exit code, it may have failed.
             call.test = "run"
         draft.conclude(call, None, text)
 

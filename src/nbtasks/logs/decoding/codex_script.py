@@ -57,7 +57,7 @@ def _is_block_end(tokens: list[str], place: int) -> bool:
 
 def _called_tool(literals: _Literals, place: int) -> tuple[str, int] | None:
     """The name in `tools.name(` or `tools["name"](`, and where its argument begins."""
-    first, name, third, fourth = (literals.token(place + step) for step in range(1, 5))
+    first, name, third, fourth = (literals.token(place + ahead) for ahead in range(1, 5))
     if (first, third) == (".", "("):
         return name, place + 4
     if (first, third, fourth) == ("[", "]", "(") and name[0] in "\"'":
@@ -71,11 +71,11 @@ class _Literals:
     def __init__(self, tokens: list[str]) -> None:
         self._tokens = tokens
         self._variables: dict[str, Any] = {}
-        self._steps_left = 20 * len(tokens)  # Keeps deeply nested calls from taking long.
+        self._reads_left = 20 * len(tokens)  # Keeps deeply nested calls from taking long.
 
     def token(self, place: int) -> str:
-        self._steps_left -= 1
-        return self._tokens[place] if place < len(self._tokens) and self._steps_left > 0 else ""
+        self._reads_left -= 1
+        return self._tokens[place] if place < len(self._tokens) and self._reads_left > 0 else ""
 
     def assign(self, place: int) -> None:
         if place > 1 and self.token(place - 2) == ".":  # Some object changes; we cannot tell which.

@@ -122,8 +122,8 @@ class _Decoder:
         self._line = 0
         self._last = b"\n"
         # Lines that are not records by themselves, and the number of the first.
-        self._loose = bytearray()
-        self._loose_from = 0
+        self._unparsed = bytearray()
+        self._unparsed_from = 0
 
     def resume(self, earlier: Decoded, position: Position) -> None:
         recorder = self._recorder
@@ -141,13 +141,13 @@ class _Decoder:
         try:
             for block in found:
                 if block is None:
-                    self._search_loose()
+                    self._salvage_unparsed()
                     self._line += 1
                     self._report(_too_long(self._line, "line"))
                 else:
                     self._read_lines(block)
         except (_GivenUp, MemoryError) as error:
-            self._loose.clear()
+            self._unparsed.clear()
             self._has_given_up = True
             if isinstance(error, MemoryError):
                 self._problems.append(_too_large(self._line + 1, "rest of the file"))
@@ -156,8 +156,8 @@ class _Decoder:
         recorder = self._recorder
         recorder.first_line = self._line + 1
         recorder.offsets = list(accumulate(map(len, lines), initial=recorder.offsets[-1]))
-        if self._loose and b"\n{" not in (text := b"".join(lines)) and text[:1] != b"{":
-            self._add_loose(text)  # The inside of a document, in which no line is a record.
+        if self._unparsed and b"\n{" not in (text := b"".join(lines)) and text[:1] != b"{":
+            self._add_unparsed(text)  # The inside of a document, in which no line is a record.
         elif not all(map(bytes.isspace, lines)):
             self._read_records(lines)
         self._line += len(lines)
@@ -166,13 +166,13 @@ class _Decoder:
     def _read_records(self, lines: list[bytes]) -> None:
         place = 0
         while place < len(lines):
-            if self._dispatcher.current is not None and not self._loose:
+            if self._dispatcher.current is not None and not self._unparsed:
                 place = self._dispatcher.current.read_lines(lines, place)
             if place < len(lines):
                 try:
                     self._read_line(lines[place], self._line + place + 1)
                 except MemoryError:
-                    self._loose.clear()
+                    self._unparsed.clear()
                     self._report(_too_large(self._line + place + 1, "record"))
                 place += 1
 
@@ -201,14 +201,16 @@ class _Decoder:
         return over_limit[:1] or (problems if is_first_write else [_NOT_A_LOG])
 
     def _settle(self, file: io.BufferedReader | None) -> Position | None:
-        """Read what is still loose, and say where more bytes could carry on from."""
+        """Read what is still unparsed, and say where more bytes could carry on from."""
         recorder, offset, line = self._recorder, file.tell() if file else 0, self._line
-        is_whole = not self._loose or (self._loose_from == line and not self._loose.count(b"\n"))
-        if self._loose and is_whole:  # A half-written last line is read again next time.
-            offset, line = offset - len(self._loose), line - 1
+        is_whole = not self._unparsed or (
+            self._unparsed_from == line and not self._unparsed.count(b"\n")
+        )
+        if self._unparsed and is_whole:  # A half-written last line is read again next time.
+            offset, line = offset - len(self._unparsed), line - 1
         clock = recorder.clock
         try:
-            self._search_loose()
+            self._salvage_unparsed()
         except _GivenUp:
             return None
         if line == self._line and not self._last.endswith(b"\n"):
@@ -225,12 +227,12 @@ class _Decoder:
         return Position(offset, line, clock, recorder.session, tail, states)
 
     def _read_line(self, line: bytes, number: int) -> None:
-        if not self._loose and line[:1] != b"{" and not line.strip(_BLANK):
+        if not self._unparsed and line[:1] != b"{" and not line.strip(_BLANK):
             return
-        ends_object = self._loose.endswith((b"\n}\n", b"\n}\r\n"))
+        ends_object = self._unparsed.endswith((b"\n}\n", b"\n}\r\n"))
         if line.startswith(b"{" if ends_object else b'{"'):
-            self._search_loose()
-        if not self._loose:
+            self._salvage_unparsed()
+        if not self._unparsed:
             try:
                 value = msgspec.json.decode(line)
             except (*JSON_ERRORS, ValueError):
@@ -238,32 +240,36 @@ class _Decoder:
             if isinstance(value, dict):
                 self._read_value(value, number)
                 return
-            self._loose_from = number
-        self._add_loose(line)
+            self._unparsed_from = number
+        self._add_unparsed(line)
 
-    def _add_loose(self, text: bytes) -> None:
-        self._loose += text
-        if len(self._loose) > limits.RECORD_BYTES:
-            self._report(_too_long(self._loose_from, "JSON document"))
+    def _add_unparsed(self, text: bytes) -> None:
+        self._unparsed += text
+        if len(self._unparsed) > limits.RECORD_BYTES:
+            self._report(_too_long(self._unparsed_from, "JSON document"))
             raise _GivenUp
-        if not self._is_log and len(self._loose) > limits.MIB and not _JSON.match(self._loose):
+        if (
+            not self._is_log
+            and len(self._unparsed) > limits.MIB
+            and not _JSON.match(self._unparsed)
+        ):
             self._report(_NOT_A_LOG)
             raise _GivenUp
 
-    def _search_loose(self) -> None:
-        if not self._loose:
+    def _salvage_unparsed(self) -> None:
+        if not self._unparsed:
             return
         try:
-            text = self._loose.decode("utf-8", "replace")
-            self._loose.clear()
-            for found in salvage.objects(text, self._loose_from):
+            text = self._unparsed.decode("utf-8", "replace")
+            self._unparsed.clear()
+            for found in salvage.objects(text, self._unparsed_from):
                 if isinstance(found, Problem):
                     self._report(found)
                 elif not found.is_suspect or is_whole_record(found.value):
                     self._read_value(found.value, found.line, quietly=found.is_suspect)
         except MemoryError:
-            self._loose.clear()
-            self._report(_too_large(self._loose_from, "record"))
+            self._unparsed.clear()
+            self._report(_too_large(self._unparsed_from, "record"))
 
     def _read_value(self, value: dict[str, Any], line: int, *, quietly: bool = False) -> None:
         self._recorder.line = line

@@ -60,7 +60,7 @@ def _inner_records(record: Fields) -> list[Fields]:
 
 
 def identify(record: Fields) -> str | None:
-    """The name of the format that fits best. In a tie, the fuller source has it."""
+    """The name of the format that fits best. In a tie, the more complete kind of log wins."""
     best, found = Match.NO, None
     for name, format in _json_formats().items():
         if (match := format.recognise(record)) is Match.SURE:

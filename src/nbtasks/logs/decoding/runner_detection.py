@@ -80,7 +80,7 @@ _FAILED_TEST = re.compile(
     r"|(?:\(fail\)|FAIL |●) (.+?)(?: [\[(][\d.]+ ?m?s[\])])?$)",
     re.M,
 )
-_STEP_CHARACTERS, OUTPUT_CHARACTERS = 500, 20_000
+_COMMAND_CHARACTERS, OUTPUT_CHARACTERS = 500, 20_000
 
 
 def kind_of_run(command: str) -> str | None:
@@ -91,10 +91,10 @@ def kind_of_run(command: str) -> str | None:
     """
     if _may_name_runner(command):
         bare = _HERE_DOCUMENT.sub(r"\2", command) if "<<" in command else command
-        bare = _QUOTED_LINES.sub(_without_steps, bare.replace("\\\n", " "))
-        steps = (step[:_STEP_CHARACTERS] for step in _SEPARATOR.split(bare))
-        runs = [s for s in filter(_may_name_runner, steps) if _COMMAND.match(s)]
-        if runs := [step for step in runs if not _NOT_A_RUN.search(step)]:
+        bare = _QUOTED_LINES.sub(_without_separators, bare.replace("\\\n", " "))
+        pieces = (piece[:_COMMAND_CHARACTERS] for piece in _SEPARATOR.split(bare))
+        runs = [s for s in filter(_may_name_runner, pieces) if _COMMAND.match(s)]
+        if runs := [piece for piece in runs if not _NOT_A_RUN.search(piece)]:
             before, _, after = bare.rpartition(runs[-1])
             if is_stashed_after(before, was_stashed=False):
                 return "stashed"
@@ -104,8 +104,8 @@ def kind_of_run(command: str) -> str | None:
     return "hook" if "git " in command and _COMMIT.search(command) else None
 
 
-def _without_steps(quoted: re.Match[str]) -> str:
-    """What is quoted holds no further command."""
+def _without_separators(quoted: re.Match[str]) -> str:
+    """A separator inside quotes starts no new command."""
     return _SEPARATOR.sub(" ", quoted[0])
 
 

@@ -93,10 +93,10 @@ def _listed(attributes: Fields, *names: str) -> list[Any]:
         for key in [key for key in attributes if key.startswith(f"{name}.")]:
             *path, last = key[len(name) + 1 :].split(".")
             holder = tree
-            for step in path:
-                if not isinstance(holder.get(step), dict):
-                    holder[step] = {}
-                holder = holder[step]
+            for level in path:
+                if not isinstance(holder.get(level), dict):
+                    holder[level] = {}
+                holder = holder[level]
             holder[last] = attributes[key]
         if found := _items(tree):
             return found

@@ -1,4 +1,4 @@
-"""For a format whose records can each be told as plain steps, which give both rows and text."""
+"""For a format whose records each come down to a few facts, which give both rows and text."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ class Asked(Struct):
 
 
 class Replied(Struct):
-    """A request to the model. Told again under the same id, it corrects its tokens."""
+    """A request to the model. A second one with the same id corrects its tokens."""
 
     id: str
     time: float | None
@@ -67,19 +67,21 @@ class Happened(Struct):
     detail: str | None = None
 
 
-Step = Asked | Replied | Said | Called | Returned | Happened
+Fact = Asked | Replied | Said | Called | Returned | Happened
 
 
-class StepState(Struct):
+class FactState(Struct):
     reply_at: dict[str, float] = {}  # The place of each agent's latest reply.
     # Prompts, words and incidents, which a log can repeat. A set would be saved in any order.
-    told: dict[str, None] = {}
+    seen: dict[str, None] = {}
 
 
-State = TypeVar("State", bound=StepState)
+State = TypeVar("State", bound=FactState)
 
 
-class StepFormat(JsonFormat[State]):
+class FactFormat(JsonFormat[State]):
+    """A format that turns each record into a few facts, which give both its rows and its text."""
+
     # Whether a call is logged again as it goes on. If not, a known id is that of a new call.
     repeats_calls = False
 
@@ -89,21 +91,21 @@ class StepFormat(JsonFormat[State]):
 
     @staticmethod
     @abstractmethod
-    def steps(record: Fields) -> Iterable[Step]: ...
+    def facts(record: Fields) -> Iterable[Fact]: ...
 
     @classmethod
     def texts(cls, record: Fields) -> Iterator[Text]:
-        for step in cls.steps(record):
-            if isinstance(step, Asked):
-                yield Text("user", prompt_text.asked(step.texts), step.id)
-            elif isinstance(step, Said):
-                yield Text("assistant", step.text, step.id)
-            elif isinstance(step, Called):
-                yield Text("input", step.input, step.id)
-            elif isinstance(step, Returned):
-                yield Text("output", step.text, step.id)
-                if step.diff and (start := step.diff.find("\n@@ ")) >= 0:
-                    yield Text("diff", step.diff[start:].strip("\n"), step.id)
+        for fact in cls.facts(record):
+            if isinstance(fact, Asked):
+                yield Text("user", prompt_text.asked(fact.texts), fact.id)
+            elif isinstance(fact, Said):
+                yield Text("assistant", fact.text, fact.id)
+            elif isinstance(fact, Called):
+                yield Text("input", fact.input, fact.id)
+            elif isinstance(fact, Returned):
+                yield Text("output", fact.text, fact.id)
+                if fact.diff and (start := fact.diff.find("\n@@ ")) >= 0:
+                    yield Text("diff", fact.diff[start:].strip("\n"), fact.id)
 
     def resume(self, part: Part, saved_state: bytes) -> None:
         super().resume(part, saved_state)
@@ -114,49 +116,49 @@ class StepFormat(JsonFormat[State]):
         self.session = session or self.session
         return self.draft(self.session)
 
-    def add_steps(
-        self, draft: Draft[State], steps: Iterable[Step], agent: str | None = None
+    def add_facts(
+        self, draft: Draft[State], facts: Iterable[Fact], agent: str | None = None
     ) -> None:
         state, tick = draft.state, self.recorder.tick
-        for step in steps:
-            if isinstance(step, Replied):
-                self._add_reply(draft, step, agent)
-            elif isinstance(step, Called):
-                if not (self.repeats_calls and step.id in draft.calls):
-                    at = tick(step.time)
+        for fact in facts:
+            if isinstance(fact, Replied):
+                self._add_reply(draft, fact, agent)
+            elif isinstance(fact, Called):
+                if not (self.repeats_calls and fact.id in draft.calls):
+                    at = tick(fact.time)
                     reply_at = state.reply_at.get(agent or "", at)
-                    call = Call(step.id, agent, step.tool, None, reply_at, at, step.time)
-                    draft.describe(draft.add_call(call), step.input)
-            elif isinstance(step, Returned):
-                if (started := draft.calls.get(step.id)) and started.end_at is None:
-                    _end_call(draft, started, step, tick(step.time))
-            elif (key := f"{type(step).__name__} {step.id}") not in state.told:
-                state.told[key] = None
-                self._add_words(draft, step, agent)
+                    call = Call(fact.id, agent, fact.tool, None, reply_at, at, fact.time)
+                    draft.describe(draft.add_call(call), fact.input)
+            elif isinstance(fact, Returned):
+                if (started := draft.calls.get(fact.id)) and started.end_at is None:
+                    _end_call(draft, started, fact, tick(fact.time))
+            elif (key := f"{type(fact).__name__} {fact.id}") not in state.seen:
+                state.seen[key] = None
+                self._add_words(draft, fact, agent)
 
     def _add_words(
-        self, draft: Draft[State], step: Asked | Said | Happened, agent: str | None
+        self, draft: Draft[State], fact: Asked | Said | Happened, agent: str | None
     ) -> None:
-        at = self.recorder.tick(step.time)
-        if isinstance(step, Asked):
-            draft.add_user_text(step.id, at, step.time, step.texts, is_mid_turn=step.is_mid_turn)
+        at = self.recorder.tick(fact.time)
+        if isinstance(fact, Asked):
+            draft.add_user_text(fact.id, at, fact.time, fact.texts, is_mid_turn=fact.is_mid_turn)
             draft.state.reply_at.pop("", None)
-        elif isinstance(step, Happened):
-            draft.add_note(step.kind, step.id, at, step.time, step.detail, agent)
-        elif step.text.strip():
-            draft.add_note("words", step.id, at, step.time, None, agent)
+        elif isinstance(fact, Happened):
+            draft.add_note(fact.kind, fact.id, at, fact.time, fact.detail, agent)
+        elif fact.text.strip():
+            draft.add_note("words", fact.id, at, fact.time, None, agent)
 
-    def _add_reply(self, draft: Draft[State], step: Replied, agent: str | None) -> None:
-        reply = draft.replies.get(step.id)
-        cost = step.cost if reply is None else 0.0
+    def _add_reply(self, draft: Draft[State], fact: Replied, agent: str | None) -> None:
+        reply = draft.replies.get(fact.id)
+        cost = fact.cost if reply is None else 0.0
         if reply is None:
-            at = draft.state.reply_at[agent or ""] = self.recorder.tick(step.time)
-            reply = draft.add_reply(Reply(step.id, agent, at, step.time, step.end_time, step.model))
+            at = draft.state.reply_at[agent or ""] = self.recorder.tick(fact.time)
+            reply = draft.add_reply(Reply(fact.id, agent, at, fact.time, fact.end_time, fact.model))
             reply.branch = draft.part.branch
-        elif step.is_partial:
+        elif fact.is_partial:
             return
-        reply.input, reply.output, reply.cache_read, reply.cache_write = step.tokens
-        reply.is_partial = step.is_partial
+        reply.input, reply.output, reply.cache_read, reply.cache_write = fact.tokens
+        reply.is_partial = fact.is_partial
         draft.part.add_to_bill(reply.model, [reply], cost)
 
 

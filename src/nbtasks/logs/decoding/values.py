@@ -1,4 +1,4 @@
-"""Make the values in a log sound: times, counts, text, and JSON that is kept in a row."""
+"""Check and clean the values in a log: times, counts, text, and JSON that is kept in a row."""
 
 from __future__ import annotations
 
@@ -71,7 +71,7 @@ def scrubbed(value: Any) -> Any:
 
 
 def kept(value: Any, depth: int = limits.KEPT_DEPTH) -> Any:
-    """A copy that is safe to store: shallow, with sound strings and numbers of ordinary size."""
+    """A copy that is safe to store: shallow, with valid strings and numbers of ordinary size."""
     if isinstance(value, str):
         return value if value.isascii() else scrubbed(value)
     if isinstance(value, dict) and depth:

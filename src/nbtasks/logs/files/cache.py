@@ -85,7 +85,7 @@ class Cache:
 
 @cache
 def code_version() -> bytes:
-    """A digest of the code that makes rows and tables, so no change to it can be forgotten."""
+    """A digest of the code that makes rows and tables, so that any change empties the cache."""
     package = Path(__file__).parents[2]
     digest = hashlib.sha256(f"{__version__} {msgspec.__version__}".encode())
     for folder in ("core", "frames", "logs"):

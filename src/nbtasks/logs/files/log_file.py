@@ -18,7 +18,7 @@ class LogFile(Struct, array_like=True, dict=True):
     decoded: Decoded
     links: list[Links]
     stamp: Stamp = (0, 0, 0, 0)
-    # A file can change twice within one tick of its clock, so a fresh one is known by content.
+    # Two quick writes can leave the same stamp, so a file that just changed gets a checksum too.
     checksum: int | None = None
 
     @classmethod
@@ -30,7 +30,7 @@ class LogFile(Struct, array_like=True, dict=True):
         return cls(decoded, list(map(links_of, parts, packed)), stamp)
 
     def parts(self, places: list[int]) -> list[Part]:
-        """A copy of its own for each caller, since merging uses parts up."""
+        """A copy of its own for each caller, since merging changes parts in place."""
         if len(places) == len(self.links):
             return self.decoded.parts()
         return [unpack_part(self.packed_parts[place]) for place in places]

@@ -138,7 +138,7 @@ def _on_executor(
 def _beside_workers(
     pool: WorkerPool, files: Stamps, batch_bytes: int, options: Options | None
 ) -> Iterator[Result]:
-    """This process reads too. An empty result says that it now has only to wait."""
+    """This process reads too. An empty result means that it is idle until a worker answers."""
     room = len(pool.processes) * _BYTES_IN_FLIGHT_PER_WORKER // batch_bytes
     left = deque(_batches(files, batch_bytes))
     given: deque[tuple[Future[Result], Stamps]] = deque()

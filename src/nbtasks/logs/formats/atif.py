@@ -1,4 +1,7 @@
-"""Harbor's Agent Trajectory Interchange Format (ATIF): one run of any agent as one document."""
+"""Harbor's Agent Trajectory Interchange Format (ATIF): one run of any agent as one document.
+
+A "step" here is ATIF's: one message, with its tool calls and their results.
+"""
 
 from __future__ import annotations
 
@@ -15,7 +18,7 @@ from nbtasks.logs.decoding import claude_messages, codex_calls, steps
 from nbtasks.logs.decoding.any_agent import ANY_TOOLS
 from nbtasks.logs.decoding.format import Match
 from nbtasks.logs.decoding.recorder import Draft
-from nbtasks.logs.decoding.steps import Step, StepFormat, StepState
+from nbtasks.logs.decoding.steps import Fact, FactFormat, FactState
 from nbtasks.logs.decoding.values import count, dollars, seconds
 from nbtasks.logs.formats.codex import own_requests
 from nbtasks.logs.rows import Outcome, Reply
@@ -39,14 +42,14 @@ _EXIT_CODE = re.compile(
 _RUNNING = re.compile(r"^Process running with session ID (\d+)$", re.M)
 
 
-class _Told(NamedTuple):
+class _AgentFact(NamedTuple):
     agent: str | None
-    step: Step
+    fact: Fact
     written_for_an_hour: int = 0
 
 
 class _Commands:
-    """A command of Codex can outlast its call. The `write_stdin` that waits for it has its end."""
+    """A Codex command can outlast its call. Its exit code then comes in a later `write_stdin`."""
 
     def __init__(self) -> None:
         self.running: dict[str, steps.Returned] = {}
@@ -66,9 +69,9 @@ class _Commands:
         yield result
 
 
-class Trajectory(StepFormat[StepState]):
+class Trajectory(FactFormat[FactState]):
     name, agent = "atif", None
-    state_type, repeats_calls = StepState, True
+    state_type, repeats_calls = FactState, True
     record_keys = (("schema_version", "steps"),)
     tools = ANY_TOOLS
 
@@ -84,8 +87,8 @@ class Trajectory(StepFormat[StepState]):
         return Match.LIKELY if is_alike else Match.NO
 
     @staticmethod
-    def steps(record: Fields) -> Iterator[Step]:
-        return (told.step for told in _walk(record, _session(record), None))
+    def facts(record: Fields) -> Iterator[Fact]:
+        return (found.fact for found in _walk(record, _session(record), None))
 
     def read(self, record: Fields) -> None:
         draft, client = self.own_draft(_session(record)), as_object(record.get("agent"))
@@ -93,7 +96,7 @@ class Trajectory(StepFormat[StepState]):
         part.is_secondhand = True
         part.agent = part.agent or first_text(client, "name")
         part.client_version = first_text(client, "version")
-        # In no order, and the agent may have gone into folders of the project.
+        # `cwds` is unordered and may include subfolders, so the shortest is the project's.
         folders = (name for name in as_list(extra.get("cwds")) if isinstance(name, str))
         part.cwd = first_text(extra, "cwd") or min(folders, key=len, default=None)
         part.branch = first_text(as_object(extra.get("git")), "branch")
@@ -101,14 +104,14 @@ class Trajectory(StepFormat[StepState]):
         if (launcher := _run(extra.get("parent_session_id"))) != part.session:
             part.launcher = launcher
         replies: list[Reply] = []
-        for agent, step, for_an_hour in _walk(record, part.session, None):
-            self.add_steps(draft, [step], agent)
-            if isinstance(step, steps.Replied):
-                replies.append(reply := draft.replies[step.id])
+        for agent, fact, for_an_hour in _walk(record, part.session, None):
+            self.add_facts(draft, [fact], agent)
+            if isinstance(fact, steps.Replied):
+                replies.append(reply := draft.replies[fact.id])
                 reply.cache_write_1h = min(for_an_hour, reply.cache_write)
-            elif isinstance(step, steps.Returned) and step.subagent:
-                call = draft.calls[step.id]
-                call.kind, call.link = call.kind or "agent", step.subagent
+            elif isinstance(fact, steps.Returned) and fact.subagent:
+                call = draft.calls[fact.id]
+                call.kind, call.link = call.kind or "agent", fact.subagent
         elsewhere = list(_other_files(record))
         named = (_run(reference.get("session_id")) for reference in elsewhere)
         part.subagents = sorted({*part.subagents, *filter(None, named)} - {part.session})
@@ -186,7 +189,7 @@ def _own_steps(trajectory: Fields) -> list[Fields]:
     return [step for step in found if not step.get("is_copied_context")]
 
 
-def _walk(trajectory: Fields, session: str, owner: str | None) -> Iterator[_Told]:
+def _walk(trajectory: Fields, session: str, owner: str | None) -> Iterator[_AgentFact]:
     client, embedded = as_object(trajectory.get("agent")), _embedded(trajectory)
     waiting, follows_summary = dict(embedded), False
     is_codex, commands = client.get("name") == "codex", _Commands()
@@ -205,20 +208,22 @@ def _walk(trajectory: Fields, session: str, owner: str | None) -> Iterator[_Told
         is_summary = source == "system" and bool(references) and "summarization" in text
         if source == "user" and not agent and not follows_summary:
             if claude_messages.is_interrupt([text]) or text.startswith("<turn_aborted>"):
-                yield _Told(agent, steps.Happened(name, time, "interrupt"))
-            yield _Told(
+                yield _AgentFact(agent, steps.Happened(name, time, "interrupt"))
+            yield _AgentFact(
                 agent, steps.Asked(name, time, own_requests([text]) if is_codex else [text])
             )
         elif source == "agent":
             yield from _reply(agent, name, time, step, client)
-            yield _Told(agent, steps.Said(name, time, text))
+            yield _AgentFact(agent, steps.Said(name, time, text))
         if is_summary or as_object(extra.get("context_management")).get("type") == "compaction":
-            yield _Told(agent, steps.Happened(f"{name}-compaction", time, "compaction"))
+            yield _AgentFact(agent, steps.Happened(f"{name}-compaction", time, "compaction"))
         follows_summary = is_summary  # The summary is handed on in the user's name.
         names = [f"{as_id(c.get('tool_call_id')) or n}@{name}" for n, c in enumerate(calls)]
         for call_id, call in zip(names, calls, strict=True):
             tool = first_text(call, "function_name") or "unknown"
-            yield _Told(agent, steps.Called(call_id, time, tool, as_object(call.get("arguments"))))
+            yield _AgentFact(
+                agent, steps.Called(call_id, time, tool, as_object(call.get("arguments")))
+            )
         for reference in references:
             if (inner := as_id(reference.get("trajectory_id")) or "") in waiting:
                 yield from _walk(waiting.pop(inner), session, inner)
@@ -233,15 +238,15 @@ def _walk(trajectory: Fields, session: str, owner: str | None) -> Iterator[_Told
                     inner = as_id(reference.get("trajectory_id")) or call_id
                     apart = None if inner in embedded else _run(reference.get("session_id"))
                     returned.subagent = apart if apart and apart != session else inner
-                yield from (_Told(agent, ended) for ended in commands.ended(returned, call))
-    yield from (_Told(owner, returned) for returned in commands.running.values())
+                yield from (_AgentFact(agent, ended) for ended in commands.ended(returned, call))
+    yield from (_AgentFact(owner, returned) for returned in commands.running.values())
     for inner, unreferenced in waiting.items():
         yield from _walk(unreferenced, session, inner)
 
 
 def _reply(
     agent: str | None, name: str, time: float | None, step: Fields, client: Fields
-) -> Iterator[_Told]:
+) -> Iterator[_AgentFact]:
     """A step with no metrics is no request: converters also split one request into steps."""
     metrics = as_object(step.get("metrics"))
     extra, cost = as_object(metrics.get("extra")), dollars(metrics.get("cost_usd"))
@@ -249,7 +254,7 @@ def _reply(
         model = first_text(step, "model_name") or first_text(client, "model_name")
         model = model or ("unknown" if cost else None)  # A cost is kept by model.
         hourly = count(as_object(extra.get("cache_creation")).get("ephemeral_1h_input_tokens"))
-        yield _Told(agent, steps.Replied(name, time, time, model, tokens, cost), hourly)
+        yield _AgentFact(agent, steps.Replied(name, time, time, model, tokens, cost), hourly)
 
 
 def _tokens(metrics: Fields, prefix: str, client: Fields) -> steps.Tokens:
@@ -309,7 +314,7 @@ def _exit_code(text: str, extra: Fields) -> int | None:
     return steps.exit_code(found[1]) if found else None
 
 
-def _add_totals(draft: Draft[StepState], trajectory: Fields, replies: list[Reply]) -> None:
+def _add_totals(draft: Draft[FactState], trajectory: Fields, replies: list[Reply]) -> None:
     """One more row for what the totals have beyond the steps, and the bill for them all."""
     part, client = draft.part, as_object(trajectory.get("agent"))
     totals = as_object(trajectory.get("final_metrics"))

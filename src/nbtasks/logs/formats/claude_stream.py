@@ -172,7 +172,7 @@ def _read_totals(draft: Draft[_State], result: Fields, at: float, time: float | 
 
 
 def _read_denials(draft: Draft[_State], result: Fields) -> None:
-    """A host words its own refusals, but the total lists them."""
+    """A host can word a refusal in any way, but the `result` record lists the refused calls."""
     for denial in map(as_object, as_list(result.get("permission_denials"))):
         call = draft.calls.get(first_text(denial, "tool_use_id") or "")
         if call is not None and call.is_error:

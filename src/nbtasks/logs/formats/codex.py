@@ -122,7 +122,7 @@ class Codex(JsonFormat[_State]):
         elif kind == "token_usage_record":
             _read_usage(draft, item, at, time)
         elif kind == "compacted":
-            draft.add_note("compaction", _lasting_id(draft, kind, draft.state.total), at, time)
+            draft.add_note("compaction", _stable_id(draft, kind, draft.state.total), at, time)
 
     def _read_header(self, header: Fields, time: float | None) -> None:
         self.recorder.tick(time)
@@ -171,13 +171,13 @@ def _read_settings(draft: Draft[_State], settings: Fields) -> None:
     state.model = first_text(settings, "model") or state.model
     if "service_tier" in settings:
         state.is_fast = settings["service_tier"] in ("priority", "fast")
-    # Early versions only count their turns, which tells no session from another.
+    # Early versions number their turns, and those numbers repeat across sessions.
     turn = first_text(settings, "turn_id") or ""
     if len(turn) >= _UUID_LENGTH and turn != state.turn:
         state.turn, state.named = turn, 0
 
 
-def _lasting_id(draft: Draft[_State], *facts: object) -> str:
+def _stable_id(draft: Draft[_State], *facts: object) -> str:
     """An id that is the same in every descendant's copy of a row."""
     state = draft.state
     scope = state.turn or (state.ancestors[-1] if state.ancestors else draft.part.session)
@@ -199,10 +199,10 @@ def _read_event(draft: Draft[_State], event: Fields, at: float, time: float | No
         elif kind == "turn_aborted":
             codex_calls.cancel_open(draft)
             if event.get("reason", "interrupted") == "interrupted":
-                draft.add_note("interrupt", _lasting_id(draft, kind, state.named), at, time)
+                draft.add_note("interrupt", _stable_id(draft, kind, state.named), at, time)
     elif kind in ("error", "stream_error"):
         message = first_text(event, "message")
-        name = _lasting_id(draft, message, state.named, state.total)
+        name = _stable_id(draft, message, state.named, state.total)
         draft.add_note("api_error", name, at, time, message)
     elif kind == "thread_settings_applied":
         _read_settings(draft, {"service_tier": None, **as_object(event.get("thread_settings"))})
@@ -241,16 +241,16 @@ def _read_item(draft: Draft[_State], item: Fields, at: float, time: float | None
             state.reply_at = state.uncounted_at = at
             state.uncounted_line = draft.recorder.line
         if kind == "message":
-            name = _lasting_id(draft, state.named, result_text(item.get("content")))
+            name = _stable_id(draft, state.named, result_text(item.get("content")))
             draft.add_note("words", name, state.reply_at, time)
         elif kind.endswith("_call") and call_id not in draft.calls:
             state.named += not call_id
             tool = first_text(item, "name") or kind.removeprefix("local_").removesuffix("_call")
-            name = call_id or _lasting_id(draft, state.named, state.total)
+            name = call_id or _stable_id(draft, state.named, state.total)
             call = Call(name, None, tool, None, state.reply_at, at, time)
             given = as_object(item.get("arguments")) or as_object(item.get("action"))
             codex_calls.begin(draft, call, given or {"input": item.get("input")})
-            if "call_id" not in item:  # The model's maker ran it, and no result follows.
+            if "call_id" not in item:  # The provider ran it, and no result follows.
                 draft.end_call(call, at, time, "failed" if item.get("status") == "failed" else "ok")
 
 
@@ -276,7 +276,7 @@ def _read_message(draft: Draft[_State], item: Fields, at: float, time: float | N
     if texts := own_requests(texts):
         state.named += 1
         is_mid_turn = state.is_working and state.turn is not None
-        name = _lasting_id(draft, state.named, texts)
+        name = _stable_id(draft, state.named, texts)
         draft.add_user_text(name, at, time, texts, is_mid_turn=is_mid_turn)
 
 
@@ -292,10 +292,10 @@ def _read_usage(draft: Draft[_State], record: Fields, at: float, time: float | N
         return
     state.responses += [response] if response else []
     state.recorded = sizes
-    # It is named like its count, since a copy may hold only that.
-    name = _lasting_id(draft, state.total[0] + sizes[0], state.total[1] + sizes[1])
+    # It gets the id of its `token_count` event, since a fork may copy only that event.
+    name = _stable_id(draft, state.total[0] + sizes[0], state.total[1] + sizes[1])
     if name in draft.replies:
-        name = _lasting_id(draft, response)
+        name = _stable_id(draft, response)
     reply = _add_reply(draft, name, used, at, time)
     reply.model = first_text(record, "model") or reply.model
 
@@ -312,7 +312,7 @@ def _read_count(draft: Draft[_State], info: Fields, at: float, time: float | Non
     # A fork that copies no lines still starts from its parent's count.
     is_inherited = draft.part.parent and not any(before) and state.uncounted_at is None
     if any(_sizes(used)) and _sizes(used) != recorded and not is_inherited:
-        _add_reply(draft, _lasting_id(draft, *total), used, at, time)
+        _add_reply(draft, _stable_id(draft, *total), used, at, time)
 
 
 def _add_reply(

@@ -14,7 +14,7 @@ from nbtasks.core.tool_values import Fields, as_id, as_object, first_text
 from nbtasks.logs.decoding import steps
 from nbtasks.logs.decoding.format import Match
 from nbtasks.logs.decoding.recorder import Draft
-from nbtasks.logs.decoding.steps import Step, StepFormat, StepState
+from nbtasks.logs.decoding.steps import Fact, FactFormat, FactState
 from nbtasks.logs.decoding.values import count, seconds
 from nbtasks.logs.rows import Outcome, Reply, ToolKind
 
@@ -32,7 +32,7 @@ _ADDED = re.compile(r"\n\n<(?:current_datetime|reminder)>")
 _EXIT_CODE = re.compile(r"with exit code (-?\d{1,9})>\s*\Z")
 
 
-class _State(StepState):
+class _State(FactState):
     model: str | None = None
     has_usage_records: bool = False
     # The places of the session's start and of its latest shutdown.
@@ -41,7 +41,7 @@ class _State(StepState):
     questions: dict[str, float | None] = field(default_factory=dict)  # When each was put.
 
 
-class CopilotEvents(StepFormat[_State]):
+class CopilotEvents(FactFormat[_State]):
     name, agent = "copilot-cli", "copilot-cli"
     state_type = _State
     record_keys = (("type", "data", "parentId"),)
@@ -77,7 +77,7 @@ class CopilotEvents(StepFormat[_State]):
         return Match.SURE if "parentId" in record else Match.LIKELY
 
     @staticmethod
-    def steps(record: Fields) -> Iterator[Step]:
+    def facts(record: Fields) -> Iterator[Fact]:
         kind, data = record["type"], record["data"]
         name, time = as_id(record.get("id")) or "", seconds(record.get("timestamp"))
         call, text = as_id(data.get("toolCallId")), first_text(data, "content") or ""
@@ -107,7 +107,7 @@ class CopilotEvents(StepFormat[_State]):
         draft = self.own_draft(as_id(data.get("sessionId")) if kind == "session.start" else None)
         state, time = draft.state, seconds(record.get("timestamp"))
         call = as_id(data.get("toolCallId")) or ""
-        self.add_steps(draft, [*_usage(state, record, time), *self.steps(record)], agent)
+        self.add_facts(draft, [*_usage(state, record, time), *self.facts(record)], agent)
         if kind == "subagent.started" and call in draft.calls:
             draft.calls[call].link = as_id(record.get("agentId")) or call
         elif kind == "permission.requested":
@@ -155,7 +155,7 @@ def _tokens(usage: Fields) -> steps.Tokens:
     return fresh, count(usage.get("outputTokens")), read, written
 
 
-def _usage(state: _State, record: Fields, time: float | None) -> Iterator[Step]:
+def _usage(state: _State, record: Fields, time: float | None) -> Iterator[Fact]:
     """Newer versions record each request. Older ones give a reply only its output tokens."""
     kind, data, name = record["type"], record["data"], as_id(record.get("id")) or ""
     if kind == "session.usage_record":

@@ -12,7 +12,7 @@ from typing import Any, ClassVar
 from nbtasks.core.tool_values import Fields, as_id, as_list, as_object, first_text
 from nbtasks.logs.decoding import steps
 from nbtasks.logs.decoding.format import Match
-from nbtasks.logs.decoding.steps import Step, StepFormat, StepState
+from nbtasks.logs.decoding.steps import Fact, FactFormat, FactState
 from nbtasks.logs.decoding.values import count, seconds
 from nbtasks.logs.rows import Outcome, ToolKind
 
@@ -42,9 +42,9 @@ _CONTEXT = (
 _EXIT_CODE = re.compile(r"^Exit Code: (-?\d{1,9})$", re.M)
 
 
-class GeminiChat(StepFormat[StepState]):
+class GeminiChat(FactFormat[FactState]):
     name, agent = "gemini-cli", "gemini-cli"
-    state_type, repeats_calls = StepState, True
+    state_type, repeats_calls = FactState, True
     record_keys = (("sessionId", "projectHash"), ("id", "timestamp", "type", "content"))
     hidden_folders = (".gemini",)
     tools: ClassVar[dict[str, ToolKind]] = {
@@ -79,7 +79,7 @@ class GeminiChat(StepFormat[StepState]):
         return Match.SURE if is_change or is_header else Match.NO
 
     @staticmethod
-    def steps(record: Fields) -> Iterator[Step]:
+    def facts(record: Fields) -> Iterator[Fact]:
         holder = as_object(record.get("$set")) or record
         for message in map(as_object, as_list(holder.get("messages")) or [record]):
             name, time = as_id(message.get("id")), seconds(message.get("timestamp"))
@@ -87,7 +87,7 @@ class GeminiChat(StepFormat[StepState]):
             if not name:
                 continue
             if kind == "gemini":
-                yield from _model_steps(name, time, message, "".join(words))
+                yield from _model_facts(name, time, message, "".join(words))
             elif kind == "user" and words and words[0].lstrip().startswith("<state_snapshot>"):
                 yield steps.Happened(name, time, "compaction")
             elif kind == "user":
@@ -111,7 +111,7 @@ class GeminiChat(StepFormat[StepState]):
             part.title = first_text(changed or record, "summary") or part.title
         # A history that is set anew, rewound or patched undoes nothing that was done or spent.
         if not (changed and part.prompts):
-            self.add_steps(draft, self.steps(record))
+            self.add_facts(draft, self.facts(record))
 
 
 def _place(path: str) -> tuple[str | None, str | None]:
@@ -131,7 +131,7 @@ def _words(content: Any) -> list[str]:
     return [text for part in parts if (text := first_text(part, "text")) and "thought" not in part]
 
 
-def _model_steps(name: str, time: float | None, message: Fields, words: str) -> Iterator[Step]:
+def _model_facts(name: str, time: float | None, message: Fields, words: str) -> Iterator[Fact]:
     model, usage = first_text(message, "model"), as_object(message.get("tokens"))
     if model or usage:
         given, cached = count(usage.get("input")), count(usage.get("cached"))

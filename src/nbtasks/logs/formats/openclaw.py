@@ -13,7 +13,7 @@ from nbtasks.logs import limits
 from nbtasks.logs.decoding import database, openclaw_text, steps
 from nbtasks.logs.decoding.format import BinaryFormat, Match
 from nbtasks.logs.decoding.recorder import Recorder
-from nbtasks.logs.decoding.steps import Step, StepFormat, StepState
+from nbtasks.logs.decoding.steps import Fact, FactFormat, FactState
 from nbtasks.logs.decoding.text import Text
 from nbtasks.logs.decoding.values import count, dollars, loaded, seconds
 from nbtasks.logs.rows import Decoded, Outcome, Problem, ToolKind
@@ -42,9 +42,9 @@ _OUTCOMES: dict[str | None, Outcome] = {
 _EXIT_CODE = re.compile(r"Command exited with code (-?\d{1,9})")
 
 
-class OpenClawTranscript(StepFormat[StepState]):
+class OpenClawTranscript(FactFormat[FactState]):
     name, agent = "openclaw", "openclaw"
-    state_type = StepState
+    state_type = FactState
     record_keys = (("type", "id", "parentId"),)
     hidden_folders = (".openclaw",)
     tools: ClassVar[dict[str, ToolKind]] = {
@@ -84,7 +84,7 @@ class OpenClawTranscript(StepFormat[StepState]):
         return Match.LIKELY if is_message and "role" in as_object(record["message"]) else Match.NO
 
     @staticmethod
-    def steps(record: Fields) -> Iterator[Step]:
+    def facts(record: Fields) -> Iterator[Fact]:
         time = seconds(record.get("timestamp"))
         name = as_id(record.get("id")) or str(time)
         message = as_object(record.get("message"))
@@ -94,7 +94,7 @@ class OpenClawTranscript(StepFormat[StepState]):
         elif role == "user":
             yield steps.Asked(name, time, openclaw_text.typed(message))
         elif role == "assistant" and message.get("provider") not in _GATEWAYS:
-            yield from _assistant_steps(name, time, message, text)
+            yield from _assistant_facts(name, time, message, text)
         elif role == "toolResult" and (call := as_id(message.get("toolCallId"))):
             yield _result(call, time, message, text)
 
@@ -108,8 +108,8 @@ class OpenClawTranscript(StepFormat[StepState]):
             part.title = first_text(record, "name")
         call, tool = as_id(message.get("toolCallId")), first_text(message, "toolName")
         if call and tool and call not in draft.calls:  # A call to an unknown tool is not kept.
-            self.add_steps(draft, [steps.Called(call, time, tool, {})])
-        self.add_steps(draft, self.steps(record))
+            self.add_facts(draft, [steps.Called(call, time, tool, {})])
+        self.add_facts(draft, self.facts(record))
 
 
 class OpenClawDatabase(BinaryFormat):
@@ -137,7 +137,7 @@ class OpenClawDatabase(BinaryFormat):
                 yield text
 
 
-def _assistant_steps(name: str, time: float | None, message: Fields, text: str) -> Iterator[Step]:
+def _assistant_facts(name: str, time: float | None, message: Fields, text: str) -> Iterator[Fact]:
     usage = as_object(message.get("usage"))
     fresh, output, read, written = (
         count(usage.get(kind)) for kind in ("input", "output", "cacheRead", "cacheWrite")

@@ -12,7 +12,7 @@ from nbtasks.core.tool_values import Fields, as_id, as_list, as_object, first_te
 from nbtasks.logs.decoding import database, steps
 from nbtasks.logs.decoding.format import BinaryFormat, Match
 from nbtasks.logs.decoding.recorder import Recorder
-from nbtasks.logs.decoding.steps import Step, StepFormat, StepState
+from nbtasks.logs.decoding.steps import Fact, FactFormat, FactState
 from nbtasks.logs.decoding.text import Text
 from nbtasks.logs.decoding.values import count, dollars, loaded, seconds
 from nbtasks.logs.rows import Decoded, Outcome, Problem, ToolKind
@@ -29,11 +29,11 @@ _NO_LOGS = frozenset(
 )
 
 
-class OpenCodeExport(StepFormat[StepState]):
+class OpenCodeExport(FactFormat[FactState]):
     """What `opencode export` prints: one session as one document."""
 
     name, agent = "opencode", "opencode"
-    state_type, repeats_calls = StepState, True
+    state_type, repeats_calls = FactState, True
     record_keys = (("info", "messages"),)
     tools: ClassVar[dict[str, ToolKind]] = {
         "bash": "shell",
@@ -52,7 +52,7 @@ class OpenCodeExport(StepFormat[StepState]):
         return Match.SURE if is_export and isinstance(record.get("messages"), list) else Match.NO
 
     @staticmethod
-    def steps(record: Fields) -> Iterator[Step]:
+    def facts(record: Fields) -> Iterator[Fact]:
         opened = _time(as_object(record.get("info")), "created") or 0.0
         for message in map(as_object, as_list(record.get("messages"))):
             info = as_object(message.get("info"))
@@ -62,9 +62,9 @@ class OpenCodeExport(StepFormat[StepState]):
             if not name or (time and time < opened):
                 continue
             if info.get("role") == "user":
-                yield from _user_steps(name, time, parts)
+                yield from _user_facts(name, time, parts)
             elif info.get("role") == "assistant":
-                yield from _assistant_steps(name, time, info, parts)
+                yield from _assistant_facts(name, time, info, parts)
 
     def read(self, record: Fields) -> None:
         info = as_object(record["info"])
@@ -73,7 +73,7 @@ class OpenCodeExport(StepFormat[StepState]):
         part.cwd, part.client_version = first_text(info, "directory"), first_text(info, "version")
         part.opened, part.launcher = _time(info, "created"), as_id(info.get("parentID"))
         part.title = None if title.startswith(("New session - ", "Child session - ")) else title
-        self.add_steps(draft, self.steps(record))
+        self.add_facts(draft, self.facts(record))
 
 
 class OpenCodeStore(BinaryFormat):
@@ -130,7 +130,7 @@ def _words(parts: list[Fields]) -> list[str]:
     return [text for part in own if (text := first_text(part, "text"))]
 
 
-def _user_steps(name: str, time: float | None, parts: list[Fields]) -> Iterator[Step]:
+def _user_facts(name: str, time: float | None, parts: list[Fields]) -> Iterator[Fact]:
     for part in parts:
         if part.get("type") == "compaction":
             yield steps.Happened(name, time, "compaction", "auto" if part.get("auto") else "manual")
@@ -139,9 +139,9 @@ def _user_steps(name: str, time: float | None, parts: list[Fields]) -> Iterator[
         yield steps.Asked(name, time, words)
 
 
-def _assistant_steps(
+def _assistant_facts(
     name: str, time: float | None, info: Fields, parts: list[Fields]
-) -> Iterator[Step]:
+) -> Iterator[Fact]:
     # Early versions put several requests in one message, whose own tokens are only the last's.
     requests: list[list[Fields]] = [[]]
     for part in parts:
@@ -164,7 +164,7 @@ def _assistant_steps(
             yield steps.Said(reply, said, "\n".join(words))
         for part in request:
             if part.get("type") == "tool":
-                yield from _call_steps(part, time)
+                yield from _call_facts(part, time)
     if error := as_object(info.get("error")):
         if error.get("name") == "MessageAbortedError":
             yield steps.Happened(name, ended or time, "interrupt")
@@ -188,7 +188,7 @@ def _tokens(usage: Fields, model: str) -> steps.Tokens:
     return fresh, output, read, written
 
 
-def _call_steps(part: Fields, time: float | None) -> Iterator[Step]:
+def _call_facts(part: Fields, time: float | None) -> Iterator[Fact]:
     # Not `callID`, which some providers number anew in each reply.
     name, state = as_id(part.get("id")) or as_id(part.get("callID")), as_object(part.get("state"))
     if not name:

@@ -19,7 +19,7 @@ from nbtasks.logs.decoding.any_agent import ANY_TOOLS
 from nbtasks.logs.decoding.format import Match
 from nbtasks.logs.decoding.span_content import dig, parsed
 from nbtasks.logs.decoding.span_libraries import conventional
-from nbtasks.logs.decoding.steps import Step, StepFormat, StepState
+from nbtasks.logs.decoding.steps import Fact, FactFormat, FactState
 from nbtasks.logs.decoding.values import count, dollars, seconds
 from nbtasks.logs.rows import Span
 
@@ -66,9 +66,9 @@ class _Read(NamedTuple):
     error: str | None  # Empty for an error with no message.
 
 
-class Traces(StepFormat[StepState]):
+class Traces(FactFormat[FactState]):
     name, agent = "otlp", None
-    state_type, repeats_calls = StepState, True
+    state_type, repeats_calls = FactState, True
     record_keys = (("resourceSpans",),)
     tools = ANY_TOOLS
 
@@ -80,8 +80,8 @@ class Traces(StepFormat[StepState]):
         return Match.SURE if is_ours else Match.NO
 
     @staticmethod
-    def steps(record: Fields) -> Iterator[Step]:
-        return (step for read in _spans(record)[0] for step in _steps(read))
+    def facts(record: Fields) -> Iterator[Fact]:
+        return (fact for read in _spans(record)[0] for fact in _facts(read))
 
     def read(self, record: Fields) -> None:
         spans, unnamed = _spans(record)
@@ -89,12 +89,12 @@ class Traces(StepFormat[StepState]):
             span, attributes = read.span, read.attributes
             named = as_id(_field(attributes, "gen_ai.conversation.id", "session.id"))
             draft = self.own_draft(named or span.trace)
-            if span.id not in draft.state.told:
-                draft.state.told[span.id] = None
-                found = list(_steps(read))
-                span.calls = [step.id for step in found if isinstance(step, steps.Called)]
+            if span.id not in draft.state.seen:
+                draft.state.seen[span.id] = None
+                found = list(_facts(read))
+                span.calls = [fact.id for fact in found if isinstance(fact, steps.Called)]
                 draft.part.spans.append(span)
-                self.add_steps(draft, found)
+                self.add_facts(draft, found)
         if unnamed:
             raise InvalidInput(
                 f"{unnamed} of its spans lack a traceId or spanId, and were not used."
@@ -232,10 +232,10 @@ def _has_cache_apart(attributes: Fields, library: str) -> bool:
     return read + written > given or given + output < total == given + output + read + written
 
 
-def _steps(read: _Read) -> Iterator[Step]:
+def _facts(read: _Read) -> Iterator[Fact]:
     span, attributes, events, _ = read
     if span.kind == "tool":
-        yield from _tool_steps(read)
+        yield from _tool_facts(read)
         return
     if span.kind == "other" and span.parent:
         return
@@ -255,10 +255,10 @@ def _steps(read: _Read) -> Iterator[Step]:
         model = first_text(attributes, *_MODELS)
         yield steps.Replied(span.id, span.time, span.end_time, model, tokens, 0.0, not any(tokens))
     if is_model:
-        yield from _answer_steps(read)
+        yield from _answer_facts(read)
 
 
-def _answer_steps(read: _Read) -> Iterator[Step]:
+def _answer_facts(read: _Read) -> Iterator[Fact]:
     span, answers = read.span, content.outputs(read.attributes, read.events)
     yield steps.Said(span.id, span.end_time, "\n".join(a.text for a in answers if a.text))
     for place, (name, tool, given) in enumerate(call for a in answers for call in a.calls):
@@ -279,7 +279,7 @@ def _given(tool: str, value: Any) -> Fields:
     return value
 
 
-def _tool_steps(read: _Read) -> Iterator[Step]:
+def _tool_facts(read: _Read) -> Iterator[Fact]:
     span, attributes, events, error = read
     tool = first_text(attributes, "gen_ai.tool.name", "tool.name", "traceloop.entity.name")
     tool = tool or span.name.removeprefix("execute_tool ") or "unknown"

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from nbtasks.logs.history.ledger import LoggedTask, StepFunction, T
+from nbtasks.logs.history.ledger import LoggedTask, T, ValueOverTime
 from nbtasks.logs.history.replay import Replay
 from nbtasks.logs.rows import Call, Part, Prompt
 
@@ -38,7 +38,7 @@ class Attribution:
         self._session, self._replay = session, replay
         self._prompts = [prompt.at for prompt in session.prompts]
         self._launches = launches(session)
-        # A reply and its calls ask the same question.
+        # A subagent's reply and its calls have the same owner, so it is looked up once.
         self._inherited: dict[tuple[str, float], tuple[LoggedTask | None, int]] = {}
         replies = session.replies
         self.of_calls = self._share([c.reply_at for c in self.calls], [c.agent for c in self.calls])
@@ -109,7 +109,7 @@ class Attribution:
         return logged, bisect_right(self._prompts, at) - 1
 
 
-def _before(timeline: StepFunction[T], places: NDArray[np.float64]) -> list[T]:
+def _before(timeline: ValueOverTime[T], places: NDArray[np.float64]) -> list[T]:
     if not timeline.places:
         return timeline.values * len(places)
     return list(map(timeline.values.__getitem__, np.searchsorted(timeline.places, places).tolist()))

@@ -6,15 +6,15 @@ from bisect import bisect_right
 from dataclasses import dataclass
 from math import inf
 
-from nbtasks.logs.history.ledger import LoggedTask, StepFunction
+from nbtasks.logs.history.ledger import LoggedTask, ValueOverTime
 from nbtasks.logs.rows import Part
 
 Worker = tuple[str, str | None]  # A session, and a subagent or None.
 
 
 @dataclass(eq=False, slots=True)
-class Stint:
-    """From when a worker put a task in progress, until the task left it or was forgotten."""
+class WorkInterval:
+    """From when a worker put a task in progress, until it left that status or was abandoned."""
 
     worker: Worker
     logged: LoggedTask
@@ -28,50 +28,54 @@ class Focus:
     """A replay reports to this, and calls `settle` when it has seen the whole log."""
 
     def __init__(self) -> None:
-        self.stints: list[Stint] = []
-        self.running: dict[LoggedTask, dict[Worker, Stint]] = {}
+        self.intervals: list[WorkInterval] = []
+        self.running: dict[LoggedTask, dict[Worker, WorkInterval]] = {}
         self._touched: dict[tuple[str, LoggedTask], float] = {}
 
     def take(self, worker: Worker, logged: LoggedTask, at: float, time: float | None) -> None:
         running = self.running.setdefault(logged, {})
         if earlier := running.get(worker):
             earlier.end_at, earlier.end_time = at, time
-        running[worker] = Stint(worker, logged, at, time)
-        self.stints.append(running[worker])
+        running[worker] = WorkInterval(worker, logged, at, time)
+        self.intervals.append(running[worker])
         self.touch(worker[0], logged, at)
 
     def touch(self, session: str, logged: LoggedTask, at: float) -> None:
-        """The session's agent shows that it still has the task in mind."""
+        """Record that the session's agent used the task at this point."""
         self._touched[session, logged] = max(at, self._touched.get((session, logged), at))
 
     def release(self, logged: LoggedTask, at: float, time: float | None) -> None:
-        for stint in self.running.pop(logged, {}).values():
-            stint.end_at, stint.end_time = at, time
+        for interval in self.running.pop(logged, {}).values():
+            interval.end_at, interval.end_time = at, time
 
-    def settle(self, sessions: list[Part]) -> dict[Worker, StepFunction[LoggedTask | None]]:
+    def settle(self, sessions: list[Part]) -> dict[Worker, ValueOverTime[LoggedTask | None]]:
         """Each worker's task: the one that it took last, of those that it still had."""
-        by_worker: dict[Worker, list[Stint]] = {}
-        for stint in self.stints:
-            by_worker.setdefault(stint.worker, []).append(stint)
+        by_worker: dict[Worker, list[WorkInterval]] = {}
+        for interval in self.intervals:
+            by_worker.setdefault(interval.worker, []).append(interval)
         for session in sessions:
             # A subagent gets no prompts, and can work on in the background through them.
             self._forget(session, by_worker.get((session.session, None), []))
-        return {worker: _latest(stints) for worker, stints in by_worker.items()}
+        return {worker: _latest(intervals) for worker, intervals in by_worker.items()}
 
-    def _forget(self, session: Part, stints: list[Stint]) -> None:
-        """A task ends at the first prompt after the agent last touched it."""
-        prompts = [prompt for prompt in session.prompts if not prompt.is_mid_turn] if stints else []
-        for stint in stints:
-            touched = self._touched[session.session, stint.logged]
+    def _forget(self, session: Part, intervals: list[WorkInterval]) -> None:
+        """An interval ends at the first prompt after the agent last touched it."""
+        prompts = (
+            [prompt for prompt in session.prompts if not prompt.is_mid_turn] if intervals else []
+        )
+        for interval in intervals:
+            touched = self._touched[session.session, interval.logged]
             place = bisect_right(prompts, touched, key=lambda prompt: prompt.at)
-            if place < len(prompts) and prompts[place].at < stint.end_at:
-                stint.end_at, stint.end_time = prompts[place].at, prompts[place].time
+            if place < len(prompts) and prompts[place].at < interval.end_at:
+                interval.end_at, interval.end_time = prompts[place].at, prompts[place].time
 
 
-def _latest(stints: list[Stint]) -> StepFunction[LoggedTask | None]:
-    focus: StepFunction[LoggedTask | None] = StepFunction(None)
-    waiting, taken = stints[::-1], []
-    for at in sorted({at for stint in stints for at in (stint.at, stint.end_at)} - {inf}):
+def _latest(intervals: list[WorkInterval]) -> ValueOverTime[LoggedTask | None]:
+    focus: ValueOverTime[LoggedTask | None] = ValueOverTime(None)
+    waiting, taken = intervals[::-1], []
+    for at in sorted(
+        {at for interval in intervals for at in (interval.at, interval.end_at)} - {inf}
+    ):
         while waiting and waiting[-1].at <= at:
             taken.append(waiting.pop())
         while taken and taken[-1].end_at <= at:

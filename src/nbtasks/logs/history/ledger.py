@@ -13,7 +13,7 @@ from nbtasks.core.task_list import TaskList, number
 T = TypeVar("T")
 
 
-class StepFunction(Generic[T]):
+class ValueOverTime(Generic[T]):
     """A value that changes along the order of a log."""
 
     def __init__(self, first: T) -> None:
@@ -80,7 +80,7 @@ class LoggedTask:
 
 @dataclass(eq=False, slots=True)
 class Ledger:
-    """One list. `agent` is set for a subagent's own; `is_over` once its ids have restarted."""
+    """One task list. `agent` is set for a subagent's own; `is_over` once its ids have restarted."""
 
     list: TaskList
     kind: str

@@ -33,7 +33,7 @@ _UNIQUE_ID_LENGTH = 20
 # Files with no times follow one another in the order given, this far apart.
 _UNTIMED_FILE_GAP = 100.0
 _AT, _TOKENS = attrgetter("at"), attrgetter(*RATES)
-_DEED = attrgetter("tool", "summary", "exit_code")
+_ACTION = attrgetter("tool", "summary", "exit_code")
 _FIRST_KNOWN = (
     "cwd",
     "title",
@@ -49,7 +49,7 @@ Row = Call | Reply | Prompt | Mark | Note
 
 
 def merge_sessions(files: Iterable[list[Part]]) -> tuple[list[Part], list[Part]]:
-    """One part for each session, and the task folders. The parts given are used up."""
+    """One part for each session, and the task folders. The parts given are changed in place."""
     found: dict[str, list[Part]] = {}
     folders: list[Part] = []
     untimed_files = 0
@@ -78,7 +78,7 @@ def is_folder(part: Part) -> bool:
 
 
 def copy_keys(part: Part) -> list[bytes]:
-    """A key for each row, which every row that counts as a copy of it has too."""
+    """A key for each row. Copies of a row have the same key."""
     rows: list[Row] = [*part.prompts, *part.replies, *part.calls, *part.marks]
     keys = [r.id if len(r.id) >= _UNIQUE_ID_LENGTH else f"{r.id} {r.time}" for r in rows]
     keys += [span.response for span in part.spans if span.response]
@@ -184,9 +184,9 @@ def _absorb(session: Part, part: Part, calls: dict[str, Call], replies: dict[str
         else:
             _keep_largest(same, reply)
     _absorb_prompts(session, part)
-    # Each kind of source names notes in its own way, so a lesser one adds only missing kinds.
-    told = {note.kind for note in session.notes} if part.source != session.source else set()
-    session.notes += [note for note in part.notes if note.kind not in told]
+    # Each kind of source names notes in its own way, so a second adds only missing kinds.
+    known_kinds = {note.kind for note in session.notes} if part.source != session.source else set()
+    session.notes += [note for note in part.notes if note.kind not in known_kinds]
     marks = {mark.id for mark in session.marks} if part.marks else ()
     session.marks += [mark for mark in part.marks if mark.id not in marks]
     for name in _FIRST_KNOWN:
@@ -229,8 +229,8 @@ def _complete(known: Call, other: Call, source: int) -> None:
         known.line, known.path, known.is_baseline = other.line, other.path, other.is_baseline
     if other.end_at is not None:
         # A hook sees what really ran, and sees it even if the client dies before writing it down.
-        is_witness = source == HOOKS and other.is_error is False and other.given is not None
-        if known.end_at is None or (is_witness and known.is_error):
+        hook_saw_it = source == HOOKS and other.is_error is False and other.given is not None
+        if known.end_at is None or (hook_saw_it and known.is_error):
             known.end_at, known.is_error = max(other.end_at, known.at + TICK), other.is_error
             known.result, known.test, known.job = other.result, other.test, other.job
             known.outcome, known.exit_code = other.outcome, other.exit_code
@@ -238,7 +238,7 @@ def _complete(known: Call, other: Call, source: int) -> None:
             known.end_line, known.end_path = other.end_line, other.end_path or other.path
         elif known.outcome == "failed" and other.outcome in ("refused", "cancelled"):
             known.outcome = other.outcome
-        if is_witness and (isinstance(other.result, dict) or known.result is None):
+        if hook_saw_it and (isinstance(other.result, dict) or known.result is None):
             known.given, known.result = other.given or known.given, other.result
         known.end_time = known.end_time or other.end_time
     known.time, known.link = known.time or other.time, known.link or other.link
@@ -310,7 +310,7 @@ def _name_launchers(sessions: list[Part]) -> None:
 
 
 def _drop_copies(sessions: list[Part]) -> None:
-    """A fork that does not say so shares ids with its parent, which is the older session."""
+    """An unmarked fork repeats its parent's rows. They stay with the older session."""
     if len(sessions) < 2:
         return
     replies: dict[str, Reply] = {}
@@ -345,7 +345,7 @@ def _is_copy(row: Row, known: Row | None, is_fork: bool = False) -> bool:
         return True
     # Codex stamps what a fork inherits with the fork's time, so a call is known by what it did.
     is_call = isinstance(row, Call) and isinstance(known, Call)
-    return is_fork and is_call and _DEED(row) == _DEED(known)
+    return is_fork and is_call and _ACTION(row) == _ACTION(known)
 
 
 def _settle(session: Part) -> bool:

@@ -16,7 +16,7 @@ _GENERIC = words(
     "add update implement fix create write remove run use make new all phase step task from into"
     " it is go py ts js md"
 )
-_HUMP = re.compile(r"(?<=[a-z])(?=[A-Z])|_")
+_WORD_BREAK = re.compile(r"(?<=[a-z])(?=[A-Z])|_")
 _CHECKS = words(
     "run rerun verify verification check test tests suite full all lint linter linting format fmt"
     " build typecheck type final commit push change code quality pass fix any issue error"
@@ -24,7 +24,7 @@ _CHECKS = words(
 
 
 class Replanning:
-    """Sorts the tasks of some lists by what their changes amount to."""
+    """Which tasks of some lists were replaced, removed after a prompt, or added late."""
 
     def __init__(self, changes: list[Change], prompts: list[float], turns: list[Turn]) -> None:
         self.replaced: set[LoggedTask] = set()  # Removed, but not known to be left undone.
@@ -49,7 +49,7 @@ class Replanning:
             removed = {c.logged for c in revision if c.task.status == Status.DELETED}
             kept = unfinished.keys() - removed
             if not kept and (is_new_prompt or unfinished or not has_planned_ahead):
-                began = None  # A fresh plan, or one that is made a step at a time.
+                began = None  # A fresh plan, or one that is made a task at a time.
             if is_new_prompt:
                 self.redirected |= removed
             if removed and not kept and self._is_stale(revision, latest):
@@ -79,7 +79,7 @@ class Replanning:
     def _sort_out(
         self, revision: list[Change], unfinished: dict[LoggedTask, str]
     ) -> list[LoggedTask]:
-        """Note the removed tasks that others stand for. Returns those that are new work."""
+        """Note the removed tasks that others replace. Returns those that are new work."""
         last = {change.logged: change.task for change in revision}
         changed = {t for t in last if last[t].subject != unfinished.get(t, last[t].subject)}
         removed = {t for t in last if last[t].status == Status.DELETED}
@@ -88,7 +88,7 @@ class Replanning:
         gone = set().union(*old.values())
         if removed:
             new = set().union(*(_stems(last[t].subject) for t in {*changed, *created} - removed))
-            # What the rest of the plan says too is its theme, and points to no one task.
+            # Words that the plan's other tasks have too do not identify a replacement.
             theme = (_stems(subject) for t, subject in unfinished.items() if t not in last)
             new = new.difference(*theme)
             self.replaced.update(t for t in removed if not new.isdisjoint(old.get(t, ())))
@@ -125,9 +125,11 @@ def _topic(subject: str) -> set[str]:
 
 
 def _stems(subject: str, without: frozenset[str] = _GENERIC) -> set[str]:
-    telling = words(_HUMP.sub(" ", subject)) - without
+    distinctive = words(_WORD_BREAK.sub(" ", subject)) - without
     label = re.match(r"\w+ ?\d+(?=:)", subject)  # "Phase 4:" names a task whatever follows.
-    return {word[:5] for word in telling if not word.isdigit()} | ({label[0]} if label else set())
+    return {word[:5] for word in distinctive if not word.isdigit()} | (
+        {label[0]} if label else set()
+    )
 
 
 def _is_routine_check(subject: str) -> bool:

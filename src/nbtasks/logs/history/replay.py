@@ -14,7 +14,7 @@ from nbtasks.core.task_list import TASK_TOOLS, TODO_TOOLS, TaskList, number
 from nbtasks.logs.decoding.calls import guess_task_tool
 from nbtasks.logs.history import board_ids
 from nbtasks.logs.history.focus import Focus
-from nbtasks.logs.history.ledger import Change, Ledger, LoggedTask, StepFunction
+from nbtasks.logs.history.ledger import Change, Ledger, LoggedTask, ValueOverTime
 from nbtasks.logs.history.sharing import folder_name
 from nbtasks.logs.rows import HOOKS, Call, Mark, Part
 
@@ -27,38 +27,38 @@ class Replay:
     def __init__(self, sessions: list[Part]) -> None:
         self.ledgers: list[Ledger] = []
         self.changes: list[Change] = []
-        self.phase = StepFunction("before_plan")
+        self.phase = ValueOverTime("before_plan")
         self._scope = sessions[0].list_name or sessions[0].session
         self._open: dict[tuple[str, str, str | None], Ledger] = {}
         self._teams: dict[str, Ledger] = {}
         self._team_of: dict[str, Ledger] = {}
         self._focus = Focus()
         self._unfinished = 0
-        steps = [step for session in sessions for step in _steps(session)]
+        rows = [row for session in sessions for row in _task_rows(session)]
         delegated: dict[str, LoggedTask] = {}
         mirrored: list[Mark] = []
         charged: dict[tuple[str, str], float] = {}
-        for at, session, step in sorted(steps, key=lambda step: step[0]):
-            if isinstance(step, Mark) and step.kind == "task":
-                self._follow_board(session, step)
-            elif isinstance(step, Mark) and step.kind == "delegated":
-                delegated[session] = self._delegate(session, step)
-            elif isinstance(step, Mark) and step.kind == "mirrored":
-                mirrored.append(step)
-            elif isinstance(step, Mark) and step.kind == "charged":
-                charged[session, step.data] = at
-            elif isinstance(step, Mark):
-                self._observe(session, step)
+        for at, session, row in sorted(rows, key=lambda row: row[0]):
+            if isinstance(row, Mark) and row.kind == "task":
+                self._follow_board(session, row)
+            elif isinstance(row, Mark) and row.kind == "delegated":
+                delegated[session] = self._delegate(session, row)
+            elif isinstance(row, Mark) and row.kind == "mirrored":
+                mirrored.append(row)
+            elif isinstance(row, Mark) and row.kind == "charged":
+                charged[session, row.data] = at
+            elif isinstance(row, Mark):
+                self._observe(session, row)
             else:
-                self._call(session, step, at)
+                self._call(session, row, at)
         self._name_lists()
         if mirrored:
             board_ids.rename(self.ledgers, mirrored)
-        for stint in self._focus.stints if charged else ():
-            session = stint.worker[0]
-            if last := charged.get((session, stint.logged.board_id or "")):
-                self._focus.touch(session, stint.logged, last)
-        self.focus, self.stints = self._focus.settle(sessions), self._focus.stints
+        for interval in self._focus.intervals if charged else ():
+            session = interval.worker[0]
+            if last := charged.get((session, interval.logged.board_id or "")):
+                self._focus.touch(session, interval.logged, last)
+        self.focus, self.intervals = self._focus.settle(sessions), self._focus.intervals
         for session, logged in delegated.items():
             focus = self.focus[session, None]
             focus.values = [task or logged for task in focus.values]
@@ -194,7 +194,7 @@ class Replay:
             logged.changes.append(change)
             self.changes.append(change)
             logged.was_created_here |= event.kind == "created" and is_work
-            # To clear a stale task away is no sign of work on it.
+            # Deleting a stale task is not work on it.
             if is_work and task.status != Status.DELETED:
                 self._focus.touch(session, logged, at)
             if task.status == previous:
@@ -234,9 +234,9 @@ class _Newer:
         return logged is not None and logged.changes[-1].at > self._since
 
 
-def _steps(session: Part) -> list[tuple[float, str, Call | Mark]]:
+def _task_rows(session: Part) -> list[tuple[float, str, Call | Mark]]:
     name = session.session
-    steps: list[tuple[float, str, Call | Mark]] = []
+    rows: list[tuple[float, str, Call | Mark]] = []
     agents = None
     calls_only = session.source == HOOKS and not session.has_results
     for call in [c for c in session.calls if c.given is not None or c.result is not None]:
@@ -245,17 +245,17 @@ def _steps(session: Part) -> list[tuple[float, str, Call | Mark]]:
         if call.kind == "agent":
             agents = {other.agent for other in session.calls} if agents is None else agents
             if call.link not in agents and call.id not in agents:
-                steps += [(call.end_at or call.at, name, made) for made in _reported_calls(call)]
+                rows += [(call.end_at or call.at, name, made) for made in _reported_calls(call)]
         elif call.trusted or calls_only:
-            steps.append((call.at, name, call))
+            rows.append((call.at, name, call))
         elif call.end_at is not None:
-            steps.append((call.end_at, name, call))
+            rows.append((call.end_at, name, call))
     marks = [mark for mark in session.marks if mark.kind != "job_end"]
-    # After a delegated task's start come the run's own word and the board's, which replaces it.
+    # A delegated task has a start, the run's outcome, and then the board's, which overrides that.
     for replaced in [mark for mark in marks if mark.kind == "delegated"][1:-1]:
         marks.remove(replaced)
-    steps += [(mark.at, name, mark) for mark in marks]
-    return steps
+    rows += [(mark.at, name, mark) for mark in marks]
+    return rows
 
 
 def _reported_calls(launch: Call) -> list[Call]:

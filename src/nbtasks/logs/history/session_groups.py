@@ -1,8 +1,8 @@
 """Group the sessions that must be read together: a fork and its parent, or users of one list.
 
-Nothing in one group bears on another, so a group is the unit of merging, replay, tables and the
-cache. Groups are found from a few links that each part leaves, without unpacking its rows. A link
-too many only makes a group larger.
+No group affects another, so a group is the unit of merging, replay, tables and the
+cache. Groups are found from a few links that each part leaves, without unpacking its rows. A
+needless link only makes a group larger.
 """
 
 from __future__ import annotations
@@ -50,8 +50,8 @@ class Group(NamedTuple):
     def names(self) -> list[str]:
         return [file.links[place].session for file, places in self.members for place in places]
 
-    def history(self, told: SharedLists) -> History:
-        return History.of((file.parts(places) for file, places in self.members), told)
+    def history(self, given_lists: SharedLists) -> History:
+        return History.of((file.parts(places) for file, places in self.members), given_lists)
 
 
 def links_of(part: Part, packed: bytes) -> Links:
@@ -83,12 +83,12 @@ def link_tasks(files: Sequence[PartSource]) -> list[PartSource]:
     return changed
 
 
-def find_groups(files: Sequence[PartSource], told: SharedLists) -> list[Group]:
+def find_groups(files: Sequence[PartSource], given_lists: SharedLists) -> list[Group]:
     """The groups, and the members of each, in the order of the files."""
     link_tasks(files)
     parts = [links for file in files for links in file.links]
     sets = _DisjointSets()
-    for name, other in _ties(parts, told):
+    for name, other in _connections(parts, given_lists):
         sets.join(name, other)
     found: dict[str, list[tuple[PartSource, list[int]]]] = {}
     for file in files:
@@ -123,8 +123,8 @@ def _group(members: list[tuple[PartSource, list[int]]]) -> Group:
     return Group(key, sum([links.size for links in parts]), members)
 
 
-def _ties(parts: list[Links], told: SharedLists) -> Iterator[tuple[str, str]]:
-    for name, members in told.items():
+def _connections(parts: list[Links], given_lists: SharedLists) -> Iterator[tuple[str, str]]:
+    for name, members in given_lists.items():
         yield from ((folder_name(name), folder_name(member)) for member in members)
     folders: dict[int, set[str]] = {}
     for links in parts:

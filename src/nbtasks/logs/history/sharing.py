@@ -34,11 +34,11 @@ def join_folders(files: list[Part]) -> dict[str, Part]:
     return folders
 
 
-def share_lists(sessions: list[Part], files: list[Part], told: SharedLists) -> list[Part]:
+def share_lists(sessions: list[Part], files: list[Part], given_lists: SharedLists) -> list[Part]:
     """Name each session's shared list. A task folder that no session used becomes a session."""
     folders = join_folders(files)
     by_id = {session.session: session for session in sessions}
-    for name, members in told.items():
+    for name, members in given_lists.items():
         for member in filter(None, map(by_id.get, members)):
             member.list_name = name
     named = NamedFolders({name: part for name, part in folders.items() if name not in by_id})

@@ -1,4 +1,4 @@
-"""Make sessions of spans, which come in any order and any file, and often tell one thing twice."""
+"""Make sessions of spans, which come in any order and any file, and often repeat one another."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ class _Node:
         return self.reply is not None and not self.reply.is_partial
 
     def wrappers(self) -> Iterator[_Node]:
-        """The spans around it, as far as the tool that it ran in."""
+        """The spans around it, up to the tool that it ran in."""
         for outer in self.above:
             if outer.span.kind == "tool":
                 return
@@ -141,8 +141,8 @@ def _keep_innermost(nodes: list[_Node]) -> None:
                     node.span.cost, outer.span.cost = node.span.cost or outer.span.cost, 0.0
                 outer.reply = None
             if outer.span.kind == "model":
-                told = {note.kind for note in node.notes}
-                outer.notes = [note for note in outer.notes if note.kind not in told]
+                kinds = {note.kind for note in node.notes}
+                outer.notes = [note for note in outer.notes if note.kind not in kinds]
                 outer.calls = [] if node.calls else outer.calls
     for node in nodes:
         if not node.has_tokens and any(outer.has_tokens for outer in node.wrappers()):
@@ -150,7 +150,7 @@ def _keep_innermost(nodes: list[_Node]) -> None:
 
 
 def _keep_calls(nodes: list[_Node]) -> None:
-    """What a model asked for stands in for the calls only where no span tells of a tool."""
+    """Use the calls that a model asked for only if the session has no tool spans."""
     has_tools = any(node.span.kind == "tool" for node in nodes)
     seen: set[str] = set()
     for node in nodes:
@@ -183,7 +183,7 @@ def _keep_prompts(nodes: list[_Node]) -> None:
     runs |= {n: None for n in roots if n.span.kind == "other" and n.span.trace not in asked}
     prompts: dict[_Node, Prompt] = {}
     for run, holder in runs.items():
-        # A run whose words were not recorded was asked for all the same.
+        # A run has a prompt even if its text was not recorded.
         prompt = prompts[run] = (holder and holder.prompt) or Prompt(run.span.id, 0.0, None, None)
         prompt.time, prompt.path = run.span.time, (holder or run).part.path
     for node in nodes:

@@ -85,7 +85,7 @@ class Batch:
         self.cost = self.costs.sum(axis=1)
         self.has_usage = np.array([bool(session.replies) for session in sessions], bool)
         self.was_worked_on = np.array(field(self.tasks, "was_worked_on"), bool)
-        # What a task took is not known if it was worked on, and its replies went elsewhere.
+        # A task that was worked on but owns no reply has an unknown cost, not a cost of 0.
         self.task_has_usage = np.array([bool(history[t.session].replies) for t in self.tasks], bool)
         self.task_has_usage &= ~self.was_worked_on
         self.task_has_usage[self.of_replies.task[self.of_replies.task >= 0]] = True
@@ -130,7 +130,7 @@ class Batch:
         is_priced = ~np.isnan(self.cost)
         has_price, lacks_price = total(replies[is_priced]) > 0, total(replies[~is_priced]) > 0
         cost = total(replies[is_priced], self.cost[is_priced])
-        # A prompt's total belongs to no task, so it makes up for nothing there.
+        # A prompt's total belongs to no task, so a task's partial replies stay lower bounds.
         is_floor = self.floors | (self.partial_replies & (self.of_replies.task >= 0) & by_task)
         floors = total(replies[is_floor]) + total(calls[self.partial_calls])
         columns = {
@@ -146,7 +146,7 @@ class Batch:
         return columns
 
     def _floors(self) -> NDArray[np.bool_]:
-        """The partial replies whose lack is not made up by a stream's total for their prompt."""
+        """The replies with too few tokens, unless a stream's total for the prompt adds the rest."""
         floors, owners = self.partial_replies.copy(), self.of_replies
         if floors.any() and any(is_rest := field(self.replies, "is_rest")):
             keys = list(zip(owners.session, owners.prompt, self.models, strict=True))

@@ -1,4 +1,4 @@
-"""Small steps from lists of rows to columns."""
+"""Helpers that turn lists of rows into columns."""
 
 from __future__ import annotations
 

@@ -62,11 +62,11 @@ def _by_rate(tokens: NDArray[np.int64]) -> Floats:
 
 
 def _list_rates(model: str, times: Floats, context: Floats) -> Floats:
-    step = price_list.price_period(model)
+    length = price_list.price_period(model)
     periods, place = np.unique(
-        np.nan_to_num(times, nan=price_list.LATEST) // step, return_inverse=True
+        np.nan_to_num(times, nan=price_list.LATEST) // length, return_inverse=True
     )
-    found = [tuple(price_list.tariff(model, period * step, {}).items()) for period in periods]
+    found = [tuple(price_list.tariff(model, period * length, {}).items()) for period in periods]
     rates = np.empty((len(times), len(RATES)))
     for tariff in set(found):
         chosen = np.array([other == tariff for other in found])[place]

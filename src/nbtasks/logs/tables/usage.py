@@ -31,7 +31,7 @@ def columns(batch: Batch) -> Columns:
 
 
 def _floors(batch: Batch) -> NDArray[np.bool_]:
-    """Spend that has no reply is marked on the nearest one, so that any sum with it is a floor."""
+    """Unlogged spend is marked on the nearest reply, so that a sum with it is a lower bound."""
     floors = batch.floors.copy()
     first = np.searchsorted(batch.of_replies.session, np.arange(len(batch.sessions)))
     launches = np.flatnonzero(batch.partial_calls)

@@ -18,7 +18,7 @@ LONGEST_SILENCE = 30 * 60
 class WorkClock:
     """A clock for each session that stands still while the agents wait for a person.
 
-    Every logged moment ends a gap. The gap was a wait if a person ended it, or if it is too long.
+    The gap between two logged times counts as a wait if a person ended it, or if it is too long.
     """
 
     def __init__(self, batch: Batch) -> None:
@@ -63,17 +63,19 @@ class WorkClock:
         """Missing for a task that was worked on at a time which the log does not show."""
         batch = self._batch
         places = {session.session: place for place, session in enumerate(batch.sessions)}
-        spans: dict[tuple[LoggedTask, int], list[list[float]]] = {}
+        periods: dict[tuple[LoggedTask, int], list[list[float]]] = {}
         for replay in dict.fromkeys(map(batch.history.replay, batch.sessions)):
-            for stint in replay.stints:
-                if (session := places.get(stint.worker[0])) is not None:
-                    own = spans.setdefault((stint.logged, session), [])
-                    start, end = stint.time or np.nan, stint.end_time or np.nan
+            for interval in replay.intervals:
+                if (session := places.get(interval.worker[0])) is not None:
+                    own = periods.setdefault((interval.logged, session), [])
+                    start, end = interval.time or np.nan, interval.end_time or np.nan
                     if own and start <= own[-1][1]:  # An agent and its subagent both have it.
                         own[-1][1] = max(own[-1][1], end)
                     else:
                         own.append([start, end])
-        rows = [(batch.task_places[t], s, *span) for (t, s), own in spans.items() for span in own]
+        rows = [
+            (batch.task_places[t], s, *period) for (t, s), own in periods.items() for period in own
+        ]
         tasks, sessions, starts, ends = np.array(rows, np.float64).reshape(-1, 4).T
         seconds = self._between(sessions.astype(np.int64), starts, ends)
         owners, count = tasks.astype(np.int64), len(batch.tasks)
