@@ -43,6 +43,8 @@ def test_a_secret_is_masked_wherever_it_stands(file, shape):
         "Reject empty passwords", "Rotate the token: ask Ada", "train --max-tokens 100 -p 8",
         "API_KEY=$API_KEY run", "http://localhost:8888/a@b", "sort(key=len)", "tokenizer=bert",
         "run --password-file a.txt", "mkdir -p out", "task-runner-for-the-nightly-build",
+        '["password", "email"]', '["--password", "--verbose"]', '["mysql", "-p", "sales"]',
+        '{"name": "PORT", "value": "80"}', "<tokens>12</tokens>", 'grep "token=" a.txt',
     ],
 )  # fmt: skip
 def test_ordinary_text_is_not_masked(text):

@@ -104,7 +104,7 @@ def assert_report_is_as_of(logs, moments_of):
             command, input=text, cwd=JS, stdout=subprocess.PIPE, text=True, check=True
         ).stdout
 
-    report = json.loads(dumps(view_of(logs).report()))
+    report = json.loads(dumps(view_of(logs, text=False).report()))
     sessions = report["sessions"]
     moments = [
         (n, at) for n, s in enumerate(sessions) if s["times"][1:] for at in moments_of(s["times"])

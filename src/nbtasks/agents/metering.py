@@ -12,6 +12,7 @@ from nbtasks.agents.work_log import WorkLog
 from nbtasks.board.access import Access
 from nbtasks.board.meter import meter_of
 from nbtasks.board.store.usage import NO_TASK, Totals
+from nbtasks.core.secrets import excerpt
 from nbtasks.core.text import one_line
 
 _LONGEST_OUTPUT = 20_000
@@ -98,7 +99,7 @@ class Metering:
         self._last_reply = reply_id
         self.cost += cost or 0.0
         usage = tokens._asdict() if tokens else None
-        said = text[:_LONGEST_OUTPUT] if isinstance(text, str) and text else None
+        said = excerpt(text, _LONGEST_OUTPUT) if isinstance(text, str) and text else None
         self.log.write("reply", id=reply_id, model=model, usage=usage, text=said)
         totals = Totals(cost_usd=cost, activity="", is_partial=int(cost is None))
         on = (task_id or NO_TASK) if requested_on is None else requested_on
@@ -108,12 +109,16 @@ class Metering:
     def start_call(self, task_id: str | None, tool: str, arguments: Mapping[str, Any]) -> OpenCall:
         call = OpenCall(f"{self.log.session_id}-{next(self._numbers)}", task_id or NO_TASK)
         self.log.write("call", id=call.id, tool=tool, input=arguments)
-        activity = one_line(call_text(tool, arguments)[: 2 * _LONGEST_ACTIVITY], _LONGEST_ACTIVITY)
+        activity = one_line(
+            excerpt(call_text(tool, arguments), 2 * _LONGEST_ACTIVITY), _LONGEST_ACTIVITY
+        )
         self._add(call.task_id, Totals(n_tool_calls=1, activity=activity))
         return call
 
     def end_call(self, call: OpenCall, outcome: str, output: object) -> None:
-        self.log.write("result", id=call.id, outcome=outcome, output=str(output)[:_LONGEST_OUTPUT])
+        self.log.write(
+            "result", id=call.id, outcome=outcome, output=excerpt(str(output), _LONGEST_OUTPUT)
+        )
         self._add(call.task_id, Totals(n_tool_errors=int(outcome != "ok"), activity=""))
 
     def _add(self, task_id: str, more: Totals) -> None:

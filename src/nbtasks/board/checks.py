@@ -20,6 +20,7 @@ from nbtasks.board.system import native
 from nbtasks.board.transaction import Transaction
 from nbtasks.core.errors import InvalidInput
 from nbtasks.core.events import Role
+from nbtasks.core.secrets import excerpt
 from nbtasks.core.task import Status, Task
 from nbtasks.core.text import as_last_shown, storable
 
@@ -102,6 +103,10 @@ def run_for_job(access: Access, session: str, folder: str | None = None) -> None
         )
 
 
+def _tail(text: str) -> str:
+    return excerpt(text, _TAIL_BYTES, -_TAIL_BYTES)
+
+
 def _run_command(task: Task, folder: str | None) -> tuple[bool | None, str]:
     import subprocess
     import tempfile
@@ -132,8 +137,8 @@ def _run_command(task: Task, folder: str | None) -> tuple[bool | None, str]:
                 if process.returncode is None:
                     end_tree(process.pid, whole_group=True)
                     process.wait()
-            log.seek(max(0, log.seek(0, os.SEEK_END) - _TAIL_BYTES))
-            tail = as_last_shown(log.read().decode(errors="replace")).strip()
+            log.seek(max(0, log.seek(0, os.SEEK_END) - 2 * _TAIL_BYTES))
+            tail = _tail(as_last_shown(log.read().decode(errors="replace"))).strip()
     except OSError as error:
         return None, describe(error)
     if code == 0:
@@ -157,10 +162,10 @@ def _run_function(
         except AssertionError as error:
             said = describe(error)
         except BaseException as error:
-            verdicts.append((None, describe(error)[-_TAIL_BYTES:]))
+            verdicts.append((None, _tail(describe(error))))
             return
         if said is None or isinstance(said, str):
-            verdicts.append((said is None, (said or "")[-_TAIL_BYTES:]))
+            verdicts.append((said is None, _tail(said or "")))
         else:
             kind = type(said).__name__
             verdicts.append((None, f"It returned {kind}. Return None to accept, or text."))

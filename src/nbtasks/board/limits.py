@@ -9,6 +9,7 @@ from typing import Any
 
 from nbtasks.board.system import native
 from nbtasks.core.errors import InvalidInput
+from nbtasks.core.secrets import excerpt
 from nbtasks.core.text import one_line, storable
 
 MAX_SUBJECT = 2_000
@@ -115,4 +116,4 @@ def checked_options(options: object) -> tuple[str, ...]:
 
 def fitted(text: str, limit: int = MAX_TEXT) -> str:
     """For text that cannot be refused, such as an exception's: cut visibly to the limit."""
-    return storable(text if len(text) <= limit else text[: limit - 1] + "…")
+    return storable(text if len(text) <= limit else excerpt(text, limit - 1) + "…")

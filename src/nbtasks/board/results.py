@@ -16,6 +16,7 @@ from nbtasks.board.limits import MAX_TEXT, checked_text, fitted
 from nbtasks.board.lookup import quoted
 from nbtasks.core.errors import NbtasksWarning
 from nbtasks.core.result_data import Result, data_to_json
+from nbtasks.core.secrets import excerpt
 from nbtasks.core.task import Task
 from nbtasks.core.text import one_line, storable
 
@@ -65,7 +66,7 @@ def with_data(fields: Mapping[str, Any], text: str | None = None) -> Result:
             data[key] = _plain(value, iter(range(MAX_TEXT // 2)), 0)
         except Exception as error:  # Other people's types can raise anything.
             losses[key] = str(error) if isinstance(error, _CannotKeep) else "cannot be read"
-            data[key] = "[not kept] " + one_line(_text(value)[:2000], _STAND_IN_WIDTH)
+            data[key] = "[not kept] " + one_line(excerpt(_text(value), 2000), _STAND_IN_WIDTH)
     sizes = {key: _size({key: value}) for key, value in data.items()}
     excess = sum(sizes.values()) - MAX_TEXT
     for key in sorted(sizes, key=sizes.__getitem__, reverse=True) if excess > 0 else ():

@@ -5,6 +5,8 @@ from __future__ import annotations
 import json
 import re
 
+from nbtasks.core.secrets import excerpt
+
 _ANSI_CODE = r"\x1b\[[0-?]*[ -/]*[@-~]"
 
 # Control characters become their pictures; C1 codes and direction overrides have none.
@@ -46,7 +48,7 @@ def inert(text: str) -> str:
 def one_line(text: str, width: int | None = None) -> str:
     """Inert text on one line, cut with an ellipsis past `width` characters."""
     line = " ".join(inert(text).split())
-    return line if width is None or len(line) <= width else line[: width - 1] + "…"
+    return line if width is None or len(line) <= width else excerpt(line, width - 1) + "…"
 
 
 def counted(count: int, noun: str) -> str:

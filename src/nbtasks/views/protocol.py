@@ -17,6 +17,7 @@ from msgspec import Meta, Struct, inspect
 
 from nbtasks.core import timeline
 from nbtasks.core.errors import InvalidInput
+from nbtasks.core.secrets import excerpt
 from nbtasks.core.text import inert, one_line
 
 Name = Annotated[str, Meta(max_length=1_000)]
@@ -155,11 +156,11 @@ def drawn_spans(steps: Iterable[timeline.Step], end: float | None) -> list[Span]
 
 def line(text: str | None, width: int = 200) -> str:
     """The start of a text, on one line. Its cost does not grow with the text."""
-    return one_line(text.lstrip()[: 4 * width], width) if text else ""
+    return one_line(excerpt(text.lstrip(), 4 * width), width) if text else ""
 
 
 def block(text: str | None, limit: int = 20_000) -> str:
     """A text with its lines, visibly cut past the limit."""
     if text and len(text) > limit:
-        return f"{inert(text[:limit])}\n… and {len(text) - limit:,} more characters"
+        return f"{inert(excerpt(text, limit))}\n… and {len(text) - limit:,} more characters"
     return inert(text or "")

@@ -23,7 +23,7 @@ def write_report(source: object, path: str | os.PathLike[str], *, text: bool = F
 
     With `text`, a report of logs also holds their messages, inputs and outputs. Secrets are masked.
     """
-    with gc_paused(), contextlib.closing(view_of(source, report_text=text)) as view:
+    with gc_paused(), contextlib.closing(view_of(source, text=text)) as view:
         frame = view.frame()
         frame.version, frame.at = "report", now()
         html = page(_masked(frame), _masked(view.report()))

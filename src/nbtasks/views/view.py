@@ -62,7 +62,7 @@ def shown_part(source: object) -> Board | Logs:
 
 
 def view_of(
-    source: object, *, follow: bool = False, writable: bool = False, report_text: bool = False
+    source: object, *, follow: bool = False, writable: bool = False, text: bool = True
 ) -> View:
     shown = shown_part(source)
     if isinstance(shown, Board):
@@ -71,7 +71,7 @@ def view_of(
         return BoardView(shown, writable=writable)
     from nbtasks.views.logs.view import LogsView
 
-    return LogsView(shown, follow=follow, report_text=report_text)
+    return LogsView(shown, follow=follow, with_text=text)
 
 
 def table_of(frame: Frame) -> Table:

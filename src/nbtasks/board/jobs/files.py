@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from nbtasks.board.locks import is_locked
 from nbtasks.core.files import atomic_write
+from nbtasks.core.secrets import excerpt
 from nbtasks.core.text import as_last_shown
 
 _TAIL_BYTES = 4_000
@@ -111,7 +112,9 @@ def read_end(path: str, size: int) -> str:
 def read_tail(path: str) -> str:
     """The last lines of a log, as a terminal would show them."""
     try:
-        text = as_last_shown(read_end(path, _TAIL_BYTES).replace("\0", ""))
+        text = as_last_shown(read_end(path, 2 * _TAIL_BYTES).replace("\0", ""))
     except OSError:
         return ""
-    return "\n".join(text.strip().split("\n")[-_TAIL_LINES:])
+    text = text.strip()
+    size = min(_TAIL_BYTES, len("\n".join(text.split("\n")[-_TAIL_LINES:])))
+    return excerpt(text, size, -size)

@@ -199,7 +199,9 @@ class Batch:
 
     def give_up(self, tokens: Iterable[str], error: BaseException, *, crashed: bool) -> None:
         """Have these items handed out again."""
-        self._release(tokens, f"its map ended in {callers.describe(error)[:300]}", crashed=crashed)
+        self._release(
+            tokens, f"its map ended in {fitted(callers.describe(error), 300)}", crashed=crashed
+        )
         with suppress(NbtasksError):  # It stays queued for the next call.
             self._access.engine.write(lambda tx: None, quiet=True)
 

@@ -16,6 +16,7 @@ from nbtasks.board.claims.item import Item, current_item
 from nbtasks.board.history import Verdict
 from nbtasks.board.limits import fitted
 from nbtasks.core.errors import InvalidInput, Stopped
+from nbtasks.core.secrets import excerpt
 from nbtasks.core.task import Status, Task
 
 _TRACEBACK_CHARACTERS = 20_000
@@ -52,7 +53,9 @@ class Ending:
             frames = frames.tb_next
         text = "".join(traceback.format_exception(type(error), error, frames)).rstrip()
         half = _TRACEBACK_CHARACTERS // 2
-        self.traceback = fitted(f"{text[:half]}\n…\n{text[-half:]}" if text[2 * half :] else text)
+        if text[2 * half :]:
+            text = f"{excerpt(text, half)}\n…\n{excerpt(text, half, -half)}"
+        self.traceback = fitted(text)
         self.status, self.result = Status.FAILED, fitted(callers.describe(error))
 
     def __getstate__(self) -> dict[str, Any]:

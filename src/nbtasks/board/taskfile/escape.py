@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from functools import lru_cache
 
-from nbtasks.core.secrets import MASK, mask_secrets
+from nbtasks.core.secrets import MASK, excerpt, mask_secrets
 from nbtasks.core.text import inert
 
 CUT = "…"
@@ -56,14 +56,14 @@ def code_span(text: str) -> str:
 
 def cut(text: str, size: int) -> str:
     """At most `size` bytes of the text with its secrets masked, and the cut sign if it has more."""
-    start = _masked(text[:_MASKED_CHARACTERS])
+    start = _masked(excerpt(text, _MASKED_CHARACTERS))
     head = start[: size + 1].encode()
     if len(head) <= size and len(text) <= _MASKED_CHARACTERS:
         return start
     return head[: size - 3].decode(errors="ignore").rstrip() + CUT
 
 
-# Twice what a file can show, so that a secret which the cut runs through is still recognised.
+# Twice what a file can show, since masking shortens a text.
 _MASKED_CHARACTERS = 4_000
 # Each rendering shows mostly the same texts again.
 _masked = lru_cache(256)(mask_secrets)

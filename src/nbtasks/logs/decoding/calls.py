@@ -9,7 +9,7 @@ from typing import Any
 
 from nbtasks.core import job_notices
 from nbtasks.core.plan_calls import plan_tool
-from nbtasks.core.secrets import names_a_secret
+from nbtasks.core.secrets import excerpt, secret_keys
 from nbtasks.core.task_list import TASK_TOOLS, TODO_TOOLS
 from nbtasks.core.tool_values import Fields, as_id, as_object, first_text, result_text
 from nbtasks.logs import limits
@@ -49,8 +49,8 @@ def describe(call: Call, given: Fields, tools: Mapping[str, ToolKind]) -> None:
         summary = ", ".join(call.files)
     summary = summary or first_text(given, "description", "skill", "path")
     if not summary:  # Without its name, nothing could tell that a value is a password.
-        summary = first_text(given, *filterfalse(names_a_secret, given))
-    call.summary = scrubbed(summary[: limits.SUMMARY_CHARACTERS]) if summary else None
+        summary = first_text(given, *filterfalse(secret_keys(given).__contains__, given))
+    call.summary = scrubbed(excerpt(summary, limits.SUMMARY_CHARACTERS)) if summary else None
 
 
 def result_matters(call: Call) -> bool:

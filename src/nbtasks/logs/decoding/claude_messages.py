@@ -9,6 +9,7 @@ from typing import Any
 from msgspec import Raw
 
 from nbtasks.core.job_notices import JOB_READERS, JOB_STOPPERS
+from nbtasks.core.secrets import excerpt
 from nbtasks.core.tool_values import Fields, as_object, first_text, result_text
 from nbtasks.logs import limits
 from nbtasks.logs.decoding import calls
@@ -43,7 +44,6 @@ INCIDENTS: dict[str | None, NoteKind] = {
 # The client writes errors in the model's name, and also these.
 _NO_REPLY = ("", "No response requested.", "(no content)")
 RUN_OF = "-run-of-"  # In the id of a row for a run that its reply's usage leaves out.
-_CUT = limits.SUMMARY_CHARACTERS
 # Text has about four bytes for each token, so a count far below that is a placeholder.
 _MOST_BYTES_PER_TOKEN = 12
 # The client marks all of these only as errors. Their opening words alone tell them apart.
@@ -338,5 +338,5 @@ def _describe_quickly(call: Call, block: Block) -> bool:
             call.files = [text]
     elif kind != "search" or type(text := given.pattern) is not str:
         return False
-    call.kind, call.summary = kind, text[:_CUT]
+    call.kind, call.summary = kind, excerpt(text, limits.SUMMARY_CHARACTERS)
     return True

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from typing import Any, Generic, TypeVar
 
 from nbtasks.core.job_notices import announced_ends
+from nbtasks.core.secrets import excerpt
 from nbtasks.core.text import storable
 from nbtasks.core.tool_values import Fields, first_text
 from nbtasks.logs import limits
@@ -79,7 +80,7 @@ class Draft(Generic[State]):
         """The record being read has the agent's `words`, or tells of an incident or a change."""
         recorder, notes = self.recorder, self.part.notes
         note_id = note_id or f"{self.part.session}-{kind}-{len(notes)}"
-        detail = detail and detail[: limits.SUMMARY_CHARACTERS]
+        detail = detail and excerpt(detail, limits.SUMMARY_CHARACTERS)
         place = recorder.line - recorder.first_line
         offset = recorder.offsets[place] if 0 <= place < len(recorder.offsets) else None
         notes.append(Note(note_id, kind, agent, at, time, detail, recorder.line, offset))
@@ -114,7 +115,7 @@ class Draft(Generic[State]):
         for text in texts:
             for end in announced_ends(text):
                 self.end_job(end.job_id, at, time, end.status)
-        if not (text := prompt_text.asked(texts)[: limits.PROMPT_CHARACTERS]):
+        if not (text := excerpt(prompt_text.asked(texts), limits.PROMPT_CHARACTERS)):
             return None
         prompts, is_command = self.part.prompts, text.startswith("/")
         # A hook log can keep its results in another file, and a command may not end the turn.

@@ -8,6 +8,7 @@ from collections.abc import Collection, Iterator
 from msgspec import Struct
 
 from nbtasks.core.job_notices import announced_ends
+from nbtasks.core.secrets import excerpt
 from nbtasks.core.tool_values import Fields, as_list, as_object, first_text, result_text
 from nbtasks.logs import limits
 from nbtasks.logs.decoding import prompt_text
@@ -299,7 +300,7 @@ class Transcript(JsonFormat[_State]):
         # The notice is queued when the job ends, but may reach the model much later.
         for end in announced_ends(text):
             draft.end_job(end.job_id, time or self.recorder.clock, time, end.status)
-        words = prompt_text.asked([text])[: limits.PROMPT_CHARACTERS]
+        words = excerpt(prompt_text.asked([text]), limits.PROMPT_CHARACTERS)
         if operation == "enqueue":
             queue.append(_Queued(words, self.recorder.line, time))
         elif operation == "popAll":  # The person took their messages back to edit them.

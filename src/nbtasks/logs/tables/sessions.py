@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
+from nbtasks.core.secrets import excerpt
 from nbtasks.core.task import Status
 from nbtasks.core.text import one_line
 from nbtasks.logs.projects import project_of
@@ -48,4 +49,4 @@ def _title(session: Part) -> str | None:
 
 
 def as_title(text: str | None) -> str | None:
-    return text and one_line(text[: 4 * _TITLE_CHARACTERS], _TITLE_CHARACTERS)
+    return text and one_line(excerpt(text, 4 * _TITLE_CHARACTERS), _TITLE_CHARACTERS)

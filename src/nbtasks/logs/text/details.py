@@ -9,6 +9,7 @@ from pathlib import Path
 import pyarrow as pa
 from msgspec.structs import replace
 
+from nbtasks.core.secrets import mask_data
 from nbtasks.frames.schema import DETAIL_FRAMES, HITS, Schema
 from nbtasks.logs.files.snapshot import Snapshot
 from nbtasks.logs.history.gc_pause import gc_paused
@@ -23,7 +24,6 @@ from nbtasks.logs.text.refusals import with_reasons
 from nbtasks.logs.text.scan import Lines
 from nbtasks.logs.text.search import Needle, search
 from nbtasks.logs.text.sessions import Session, Values, as_table, by_file, said, sessions_of
-from nbtasks.logs.text.stored import masked
 from nbtasks.logs.text.subagents import subagents
 
 Rows = Callable[[list[Session]], Iterable[Values]]
@@ -65,7 +65,7 @@ class Details:
                 found = (
                     self.reader.fetch(path, places, Lines()) if self.reader.is_read(path) else ()
                 )
-                texts = (replace(text, value=masked(text.value)) for _, text in found)
+                texts = (replace(text, value=mask_data(text.value)) for _, text in found)
                 if (first := next(texts, None)) is not None:
                     stored.append(stored.file_for(folder, path), chain([first], texts))
 

@@ -7,11 +7,10 @@ import hashlib
 import zlib
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any
 
 import msgspec
 
-from nbtasks.core.secrets import MASK, mask_secrets, names_a_secret
+from nbtasks.core.secrets import mask_data
 from nbtasks.logs.decoding.text import Text
 from nbtasks.logs.rows import Part
 
@@ -47,25 +46,15 @@ def publish(work: Path, archive: Path) -> None:
         new.replace(old)
 
 
-def masked(value: Any, name: str = "") -> Any:
-    """Text, or a call's arguments, without secrets. An argument's `name` can mark it as one."""
-    if isinstance(value, dict):
-        return {key: masked(item, key) for key, item in value.items()}
-    if isinstance(value, list):
-        return [masked(item, name) for item in value]
-    if not isinstance(value, str):
-        return value
-    return MASK if name and names_a_secret(name) else mask_secrets(value)
-
-
 def mask_rows(session: Part) -> None:
     """Mask the words that rows hold, which every archive has."""
-    session.title = masked(session.title)
+    session.title = mask_data(session.title)
     for prompt in session.prompts:
-        prompt.text = masked(prompt.text)
+        prompt.text = mask_data(prompt.text)
     for call in session.calls:
-        call.summary, call.given, call.result = map(masked, (call.summary, call.given, call.result))
+        for name in ("summary", "given", "result", "files", "failed_tests"):
+            setattr(call, name, mask_data(getattr(call, name)))
     for mark in session.marks:
-        mark.data = masked(mark.data)
+        mark.data = mask_data(mark.data)
     for note in session.notes:
-        note.detail = masked(note.detail)
+        note.detail = mask_data(note.detail)

@@ -37,7 +37,10 @@ def logs_report(logs: Logs, sessions: SessionList, *, with_text: bool) -> LogsRe
     for name in (row.id for row in sessions.rows):
         history = histories[name]
         # A session shows a shared list whole, and the tables divide it among its makers.
-        replay = SessionReplay(logs, name, None if history[name].list_name else rows[name])
+        if with_text or history[name].list_name:
+            replay = text.replay_of(logs, name, with_text=with_text)
+        else:
+            replay = SessionReplay(logs, name, rows[name])
         report.sessions.append(replay.session)
         report.pasts.append(_past(replay, history, history[name]))
         if report.texts is not None:

@@ -4,17 +4,27 @@ from __future__ import annotations
 
 import json
 
-from nbtasks.core.secrets import mask_secrets
+from nbtasks.core.secrets import mask_data
 from nbtasks.logs.logs import Logs, contents_of
 from nbtasks.logs.text import calls
 from nbtasks.logs.text.details import Details
 from nbtasks.views.logs.keys import OUTSIDE, prompt_name
 from nbtasks.views.logs.protocol import CallText, Conversation, Hit, Said, SessionText
 from nbtasks.views.logs.replay import SessionReplay
-from nbtasks.views.logs.rows import table_rows, task_key
+from nbtasks.views.logs.rows import Rows, table_rows, task_key
 from nbtasks.views.protocol import block, line
 
 _LONGEST = 100_000
+
+
+def replay_of(logs: Logs, session: str, *, with_text: bool) -> SessionReplay:
+    """A task's result is something that the agent said, so it comes only with the text."""
+    own = logs.session(session)
+    rows, contents = Rows.of(own), contents_of(own)
+    if with_text:
+        tasks = contents.details().with_results(contents.table("all_tasks"))
+        rows = rows._replace(all_tasks=table_rows(tasks))
+    return SessionReplay(own, session, rows)
 
 
 def conversation(replay: SessionReplay, lane: str | None = None) -> Conversation:
@@ -47,10 +57,11 @@ def call_text(call: calls.CallText) -> CallText:
 
 def session_text(replay: SessionReplay) -> SessionText:
     said, details = conversation(replay), contents_of(replay.logs).details()
-    texts = {name: call_text(call) for name, call in details.calls().items()}
-    for text in texts.values():
-        # A report masks each string alone, but an argument's name can be what marks a secret.
-        text.input = [(n, mask_secrets(f"{n}={value}")[len(n) + 1 :]) for n, value in text.input]
+    # A report masks each string alone, but an argument's name can be what marks a secret.
+    texts = {
+        name: call_text(call._replace(input=mask_data(call.input)))
+        for name, call in details.calls().items()
+    }
     return SessionText(said.said, texts, said.warning or _warning(details))
 
 

@@ -23,7 +23,6 @@ from nbtasks.views.logs.protocol import (
 )
 from nbtasks.views.logs.replay import SessionReplay
 from nbtasks.views.logs.report import logs_report
-from nbtasks.views.logs.rows import Rows, table_rows
 from nbtasks.views.logs.sessions import PAGE_SIZE, SessionList
 from nbtasks.views.protocol import Message, Request, line, milliseconds
 
@@ -42,11 +41,11 @@ _REST_PER_SECOND = 9
 class LogsView:
     requests: tuple[type[Request], ...] = (SessionsQuestion, *QUESTIONS)
 
-    def __init__(self, logs: Logs, *, follow: bool, report_text: bool = False) -> None:
+    def __init__(self, logs: Logs, *, follow: bool, with_text: bool = True) -> None:
         self.live = follow
         self.logs = logs
         self._list = SessionList(logs)
-        self._report_text = report_text
+        self._with_text = with_text
         self._alone = ""
         self._version = os.urandom(6).hex()
         self._next_look = 0.0
@@ -107,7 +106,7 @@ class LogsView:
             return self._list.page(request)
 
     def report(self) -> LogsReport:
-        return logs_report(self.logs, self._list, with_text=self._report_text)
+        return logs_report(self.logs, self._list, with_text=self._with_text)
 
     def selection(self, session: str, key: str) -> pd.DataFrame:
         with self._lock:
@@ -128,10 +127,7 @@ class LogsView:
             raise InvalidInput(f"These logs have no session {session!r}. It may have been removed.")
         # The last one is kept, since a scrubber asks about it many times a second.
         if self._opened is None or self._opened.session.row.id != session:
-            own = self.logs.session(session)
-            details = contents_of(own).details()
-            tasks = table_rows(details.with_results(contents_of(own).table("all_tasks")))
-            self._opened = SessionReplay(own, session, Rows.of(own)._replace(all_tasks=tasks))
+            self._opened = text.replay_of(self.logs, session, with_text=self._with_text)
         return self._opened
 
 
