@@ -209,9 +209,7 @@ def test_a_read_only_old_store_reads_and_stays_as_it_is():
 
 
 @pytest.mark.postgres
-def test_a_role_that_may_only_read_follows_an_old_board_through_its_migration(
-    server, project, tmp_path
-):
+def test_a_role_that_may_only_read_waits_for_the_owner_to_migrate(server, project, tmp_path):
     url = server.new_board_url()
     place_version_1(url, project)
     schema = url.rpartition("%3D")[2]
@@ -222,13 +220,14 @@ def test_a_role_that_may_only_read_follows_an_old_board_through_its_migration(
         db.execute(f"GRANT pg_read_all_data TO reader_{schema}")
     before = everything_in(url)
     reader = Board(url.replace("//team:", f"//reader_{schema}:"))
-    assert [task.subject for task in reader] == SUBJECTS
-    assert backup(reader, tmp_path / "saved.jsonl").tasks == 7
+    with pytest.raises(NbtasksError, match="its owner must be the first to open it"):
+        list(reader)
     with pytest.raises(NbtasksError, match="your rights"):
         reader.add("new")
     assert everything_in(url) == before
     Board(url).add("new")
     assert [task.subject for task in reader] == [*SUBJECTS, "new"]
+    assert backup(reader, tmp_path / "saved.jsonl").tasks == 8
 
 
 def test_a_running_process_refuses_a_store_that_a_newer_release_migrated(board, location, file):

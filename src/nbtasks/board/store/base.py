@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from abc import abstractmethod
-
 from nbtasks.board.store.events import EventQueries
 from nbtasks.board.store.file_versions import FileVersionQueries
 from nbtasks.board.store.leases import LeaseQueries
@@ -39,14 +37,6 @@ class Store(TaskQueries, PlanQueries, EventQueries, LeaseQueries, FileVersionQue
     def _check_readable(self, found: int) -> None:
         if found != FORMAT_VERSION:
             raise StoreError(f"The board at {self.label} was replaced while in use. Try again.")
-
-    @abstractmethod
-    def copy_to_memory(self) -> Store:
-        """A private copy, to stand in where this store cannot be written."""
-
-    @abstractmethod
-    def change_marker(self) -> object:
-        """A value that differs once a copy is out of date. It works on every format."""
 
     def clear_tasks(self) -> None:
         """Remove every task, with its history and the renderings that showed it."""

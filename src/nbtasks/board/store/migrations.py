@@ -10,51 +10,15 @@ began a read just before the migration then still finishes it on the old rows.
 from __future__ import annotations
 
 import json
-import re
 from collections.abc import Callable, Iterator
 
 from nbtasks.board.record import Record, record_from_json
 from nbtasks.board.store.base import Store
-from nbtasks.board.store.database import placeholders
 from nbtasks.board.store.notes import NOTES_PER_PAGE
 from nbtasks.board.store.plans import Plan
 from nbtasks.board.store.schema import FORMAT_VERSION
 from nbtasks.core.events import Event, Role
 from nbtasks.core.task import Status
-
-VERSION_1_TABLES = """
-CREATE TABLE nbtasks_values (name TEXT PRIMARY KEY, value TEXT NOT NULL);
-CREATE TABLE nbtasks_events (
-    seq BIGINT PRIMARY KEY, plan TEXT NOT NULL, task_id TEXT NOT NULL, at TEXT,
-    kind TEXT NOT NULL, data TEXT NOT NULL, actor TEXT, via TEXT);
-CREATE INDEX nbtasks_events_of_task ON nbtasks_events (task_id, seq);
-CREATE TABLE nbtasks_tasks (
-    id TEXT PRIMARY KEY, plan TEXT NOT NULL, subject TEXT NOT NULL, status TEXT NOT NULL,
-    position DOUBLE PRECISION NOT NULL, takeable INTEGER NOT NULL, waiting INTEGER NOT NULL,
-    holder TEXT, live_jobs INTEGER, finished_at DOUBLE PRECISION,
-    words TEXT NOT NULL, record TEXT NOT NULL);
-CREATE INDEX nbtasks_in_order ON nbtasks_tasks (plan, position);
-CREATE INDEX nbtasks_by_status ON nbtasks_tasks (status, takeable, position);
-CREATE INDEX nbtasks_next ON nbtasks_tasks (plan, takeable, waiting, position);
-CREATE INDEX nbtasks_held ON nbtasks_tasks (holder) WHERE holder IS NOT NULL;
-CREATE INDEX nbtasks_with_jobs ON nbtasks_tasks (live_jobs) WHERE live_jobs IS NOT NULL;
-CREATE INDEX nbtasks_finished ON nbtasks_tasks (finished_at) WHERE finished_at IS NOT NULL;
-CREATE TABLE nbtasks_subjects (
-    plan TEXT NOT NULL, digest TEXT NOT NULL, task_id TEXT NOT NULL,
-    PRIMARY KEY (plan, digest, task_id));
-CREATE TABLE nbtasks_blockers (
-    blocker TEXT NOT NULL, task_id TEXT NOT NULL, PRIMARY KEY (blocker, task_id));
-CREATE TABLE nbtasks_plans (
-    name TEXT PRIMARY KEY, mirrored INTEGER NOT NULL, active_at DOUBLE PRECISION NOT NULL,
-    counts TEXT NOT NULL);
-CREATE TABLE nbtasks_leases (holder TEXT PRIMARY KEY, expires DOUBLE PRECISION NOT NULL);
-CREATE TABLE nbtasks_renderings (
-    site TEXT NOT NULL, slot INTEGER NOT NULL, mark TEXT NOT NULL, text TEXT NOT NULL,
-    PRIMARY KEY (site, slot));
-CREATE TABLE nbtasks_outside_versions (
-    number BIGINT PRIMARY KEY, site TEXT NOT NULL, at TEXT NOT NULL, mark TEXT NOT NULL,
-    text TEXT NOT NULL)
-"""
 
 _VERSION_2_CHANGES = """
 ALTER TABLE nbtasks_events ADD COLUMN role TEXT;
@@ -187,12 +151,3 @@ STEPS: dict[int, Callable[[Store], None]] = {2: _to_version_2}
 def migrate(store: Store, version: int) -> None:
     for number in range(version + 1, FORMAT_VERSION + 1):
         STEPS[number](store)
-
-
-def copy_version_1(source: Store, empty: Store) -> None:
-    """Copy a store row by row, from either database to the other."""
-    empty._run_script(VERSION_1_TABLES)
-    for table in re.findall(r"CREATE TABLE (\w+)", VERSION_1_TABLES):
-        for row in source._sql(f"SELECT * FROM {table}"):
-            empty._sql(f"INSERT INTO {table} VALUES ({placeholders(row)})", row)
-    empty._set_version(1)

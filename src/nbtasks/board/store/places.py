@@ -42,6 +42,7 @@ class InMemory:
 
     def _migrated(self, store: Store) -> Store:
         """The store once it is migrated, or a migrated copy if it cannot be written."""
+        assert isinstance(store, SqliteStore)
         marker = store.change_marker()
         if self._copy is None or self._copy[0] != marker:
             try:
@@ -181,6 +182,15 @@ class OnServer(InFolder):
         self._lock.acquire(shared=False)
         return self._connected()
 
+    def _migrated(self, store: Store) -> Store:
+        try:
+            store.transact(lambda: None)
+        except StoreError as error:
+            if store.version() != FORMAT_VERSION:  # Or someone with more rights was quicker.
+                advice = "It is from an older nbtasks, so its owner must be the first to open it."
+                raise StoreError(f"{error} {advice}") from None
+        return store
+
     def _connected(self) -> Store:
         if self._server is None:
             from nbtasks.board.store.postgres import PostgresStore
@@ -192,7 +202,6 @@ class OnServer(InFolder):
     def leave_to_parent(self) -> None:
         self._queue.release()
         self._lock.release()
-        self._copy = None
         if self._server:
             self._server.leave_to_parent()
 

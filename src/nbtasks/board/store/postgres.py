@@ -12,10 +12,9 @@ from typing import Any, TypeVar
 from nbtasks.board.location import without_password
 from nbtasks.board.store.base import Store
 from nbtasks.board.store.leases import lease_seconds
-from nbtasks.board.store.migrations import copy_version_1, migrate
+from nbtasks.board.store.migrations import migrate
 from nbtasks.board.store.postgres_schema import SHARE_TABLES, WHICH_SCHEMA, split_search_path
 from nbtasks.board.store.schema import FORMAT_VERSION, TABLES
-from nbtasks.board.store.sqlite import SqliteStore
 from nbtasks.core.errors import StoreError
 from nbtasks.core.extras import missing_extra
 from nbtasks.core.text import one_line
@@ -175,20 +174,6 @@ class PostgresStore(Store):
             return body()
 
         return self._snapshot(checked)
-
-    def change_marker(self) -> object:
-        return self._snapshot(lambda: (self.value("head"), self.leases()))
-
-    def copy_to_memory(self) -> Store:
-        def copy() -> Store:
-            if self._stored_version() != 1:  # The only one that a reader may need to migrate.
-                raise StoreError(f"The board at {self.label} was just migrated. Try again.")
-            memory = SqliteStore()
-            memory.trusts_only_leases, memory.leases_resume_at = True, self.leases_resume_at
-            memory._in_transaction("BEGIN", lambda: copy_version_1(self, memory))
-            return memory
-
-        return self._snapshot(copy)
 
     def transact(self, body: Callable[[], T]) -> T:
         in_doubt: list[tuple[str, T]] = []

@@ -148,6 +148,7 @@ class SqliteStore(Store):
         )
 
     def copy_to_memory(self) -> SqliteStore:
+        """A private copy, to stand in where this store cannot be written."""
         copy = SqliteStore()
         try:
             self._db.backup(copy._db)
@@ -156,6 +157,7 @@ class SqliteStore(Store):
         return copy
 
     def change_marker(self) -> object:
+        """A value that differs once a copy is out of date. It works on every format."""
         return self._in_transaction("BEGIN", lambda: (self.value("head"), self.leases()))
 
     def now(self) -> datetime:
