@@ -11,10 +11,10 @@ import pytest
 
 import nbtasks
 from nbtasks import Board, PlanTools
-from nbtasks.board import history
 from nbtasks.board.board import access_of, board_for
 from nbtasks.core.errors import Conflict, InvalidInput, NbtasksWarning
 from nbtasks.core.events import Role
+from tests.support.history import rebuild
 from tests.support.processes import wait_for
 
 
@@ -272,7 +272,7 @@ def test_events_rebuild_crashes_and_an_authors_own_fields(project, file):
     code = "from nbtasks import Board; Board().claim()"
     subprocess.run([sys.executable, "-c", code], check=True)
     board.update("a", subject="b")
-    (record,) = history.rebuild(access_of(board).read(lambda s: s.events(annotations=True)))
+    (record,) = rebuild(access_of(board).read(lambda s: s.events(annotations=True)))
     assert (record.crashes, record.former_subjects) == (1, ("a",))
     assert record.extras == (("Risk", "high"),)
     assert list(board.events.kind) == ["created", "status", "interrupted", "edited"]

@@ -9,12 +9,12 @@ from pathlib import Path
 import pytest
 
 from nbtasks import Board, NbtasksError
-from nbtasks.board import history
 from nbtasks.board.backup import backup, restore
 from nbtasks.board.board import access_of
 from nbtasks.board.store import migrations
 from nbtasks.board.store.schema import FORMAT_VERSION
 from tests.board.test_bad_disks import AS_A_USER
+from tests.support.history import rebuild
 from tests.support.old_store import V1, place_version_1, raw_connection
 from tests.support.postgres import PASSWORD
 from tests.support.processes import python_process, run_python
@@ -89,7 +89,7 @@ def test_a_migration_adds_nothing_to_the_history_and_the_events_rebuild_the_task
         task = record.task._replace(progress=None, jobs=())
         return task, record.extras, record.wording, record.crashes, record.former_subjects
 
-    assert list(map(history_part, history.rebuild(events))) == list(map(history_part, records))
+    assert list(map(history_part, rebuild(events))) == list(map(history_part, records))
 
 
 DOORS = [

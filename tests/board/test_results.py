@@ -9,9 +9,9 @@ import pytest
 
 from nbtasks import Board
 from nbtasks.board.board import access_of
-from nbtasks.board.history import rebuild
 from nbtasks.core.encoding import task_to_json
 from nbtasks.core.errors import NbtasksWarning
+from tests.support.history import rebuild
 
 VALUES = {
     "n": np.int32(3),

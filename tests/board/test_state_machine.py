@@ -10,10 +10,10 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule
 
 from nbtasks import Board, NbtasksError
-from nbtasks.board import history
 from nbtasks.board.board import access_of, board_for
 from nbtasks.core.errors import Conflict
 from nbtasks.core.events import Role
+from tests.support.history import rebuild
 from tests.support.task_file import TaskFile
 
 subjects = st.sampled_from(["a", "b", "c ✅", "## d", "戊", "f"])
@@ -245,7 +245,7 @@ class BoardAgainstModel(RuleBasedStateMachine):
         )
         current_state = {"position": 0.0, "token": None, "holder": None, "day": None}
         records = [record._replace(task=record.task._replace(holder=None)) for record in records]
-        assert history.rebuild(events) == [record._replace(**current_state) for record in records]
+        assert rebuild(events) == [record._replace(**current_state) for record in records]
         roles_of_doors = {("file", "file"), ("python", "person"), ("python", "agent")}
         assert {(e.via, e.role) for e in events} <= {*roles_of_doors, ("python", "program")}
 

@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from nbtasks import Board, PlanTools
-from nbtasks.board import history, meter, waiting
+from nbtasks.board import meter, waiting
 from nbtasks.board.backup import backup, restore
 from nbtasks.board.board import access_of
 from nbtasks.board.claims.claimant import Claimant
@@ -18,6 +18,7 @@ from nbtasks.board.store.usage import Totals
 from nbtasks.core.errors import Conflict, InvalidInput, NbtasksWarning, Stopped
 from nbtasks.core.task import Status
 from tests.board.test_gate import as_agent, refused
+from tests.support.history import rebuild
 from tests.support.processes import wait_for
 
 
@@ -225,7 +226,7 @@ def test_a_review_frees_the_agent_and_holds_up_dependents(any_board):
     any_board.answer(request, "yes")
     assert (any_board["Draft"].result, any_board.next().subject) == ("v2", "Send")
     events, records = access_of(any_board).read(lambda s: (s.events(), s.all_records()))
-    assert history.rebuild(events)[0].task == records[0].task
+    assert rebuild(events)[0].task == records[0].task
 
 
 def test_waiting_is_not_working(person):

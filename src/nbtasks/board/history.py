@@ -1,4 +1,4 @@
-"""What a board's events say: the records that they rebuild, and who did what."""
+"""What a board's events say: how each changes a record, and who did what."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -45,15 +45,6 @@ def apply(record: Record, event: Event) -> Record:
     if "extras" in data:
         changes["extras"] = tuple(map(tuple, data["extras"]))
     return record._replace(**changes)
-
-
-def rebuild(events: Sequence[Event]) -> list[Record]:
-    """Every task in its place, complete but for progress, holder and `transaction.CurrentState`."""
-    records: dict[str, Record] = {}
-    for event in events:
-        known = records.get(event.task_id) or Record(Task(event.task_id, "", plan=event.plan))
-        records[event.task_id] = apply(known, event)
-    return [records[task_id] for task_id in core.fold(events)]
 
 
 def last_status_change(store: Store, task: Task) -> Event | None:
