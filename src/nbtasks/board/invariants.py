@@ -132,13 +132,6 @@ def _blocker_ids(store: Store, plan: str, refs: Sequence[TaskRef]) -> tuple[str,
     return tuple(dict.fromkeys(find_again(store, plan, ref).task.id for ref in refs))
 
 
-def find_cycle(store: Store, task_id: str, blockers: Iterable[str]) -> list[str] | None:
-    """The ids from the task back to itself, if it were to wait for these blockers."""
-    record = store.get(task_id)
-    task = record.task if record else Task(task_id, "")
-    return _cycle_through(store, task._replace(blocked_by=tuple(blockers)))
-
-
 def _cycle_through(store: Store, task: Task) -> list[str] | None:
     """The ids along a cycle that the task would be in, were it saved as it is given."""
     is_awaited = task.parent or store.has_dependents(task.id) or store.subtasks(task.id)

@@ -57,9 +57,6 @@ class ValueQueries(Database):
             (name, to_json(value)),
         )
 
-    def delete_value(self, name: str) -> None:
-        self._sql("DELETE FROM nbtasks_values WHERE name = ?", (name,))
-
     def portable_values(self) -> dict[str, Any]:
         """The values that a backup carries: all but those that describe this one store."""
         rows = self._sql("SELECT name, value FROM nbtasks_values ORDER BY name")
