@@ -9,7 +9,9 @@ from nbtasks.board.board import access_of
 from tests.support.hooks import in_this_process, records
 from tests.support.needs import need_data
 
-RUNS = sorted(need_data("captures").iterdir())
+# That client does not say which todos are a subagent's. It is too old for live hooks.
+TOO_OLD = "todowrite_subagent-v2.0.77"
+RUNS = sorted(run for run in need_data("captures").iterdir() if run.name != TOO_OLD)
 
 
 @pytest.mark.parametrize("run", RUNS, ids=lambda run: run.name)

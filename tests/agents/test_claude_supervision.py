@@ -343,11 +343,13 @@ def test_only_what_the_client_knows_is_registered_and_doctor_says_why_nothing_fi
 
     write_transcript(home, project, "2.1.358")
     assert "Interrupt" in events()
-    write_transcript(home, project, "2.0.30")
+    write_transcript(home, project, "2.1.101")
+    assert "Interrupt" not in events()
+    assert "too old" not in nbtasks("doctor").stdout
+    write_transcript(home, project, "2.1.100")
     report = nbtasks("doctor").stdout
-    assert "2.0.30 does not know" in report
+    assert "2.1.100 is too old: the hooks need 2.1.101 or later" in report
     assert "No hook has fired in the latest session" in report
-    assert events().keys().isdisjoint(("Interrupt", "PermissionRequest", "PostToolUseFailure"))
 
 
 def test_the_settings_of_release_1_0_are_due_an_upgrade(project):

@@ -71,20 +71,17 @@ def touch(name):
     return call("Bash", command=f"touch {name}", description=f"Make {name}")
 
 
-def one_step(client, subject, *work):
-    if client.version < (2, 1, 100):
-        todo = {"content": subject, "activeForm": subject, "status": "completed"}
-        return [*plan_calls(client, subject), *work, call("TodoWrite", todos=[todo])]
+def one_step(subject, *work):
     finish = call("TaskUpdate", taskId="1", status="completed")
-    return [*plan_calls(client, subject), *work, finish]
+    return [*plan_calls(subject), *work, finish]
 
 
 def test_two_runs_keep_their_subtasks_and_costs_apart(client, api):
     board = Board()
     fit, plot = board.add("Fit", check="test -e model"), board.add("Plot", review=True)
     api.scripts = {
-        "Fit": one_step(client, "Look", touch("model")),
-        "Plot": one_step(client, "Look"),
+        "Fit": one_step("Look", touch("model")),
+        "Plot": one_step("Look"),
     }
     board.delegate(fit, *MODEL, *ALLOW)
     board.delegate(plot, *MODEL)
@@ -135,8 +132,6 @@ def test_a_spent_budget_lets_the_task_go(client, api):
 
 @pytest.mark.parametrize("whose", ["the caller's", "the client's"])
 def test_in_a_worktree(client, api, project, tmp_path, monkeypatch, whose):
-    if whose == "the client's" and client.version < (2, 1, 49):
-        pytest.skip("this client has no --worktree")
     git = ["git", "-c", "user.name=Ada", "-c", "user.email=ada@example.com"]
     subprocess.run([*git, "init", "-q"], check=True)
     subprocess.run([*git, "commit", "-q", "--allow-empty", "-m", "Start"], check=True)
@@ -146,7 +141,7 @@ def test_in_a_worktree(client, api, project, tmp_path, monkeypatch, whose):
         subprocess.run([*git, "worktree", "add", "-q", tmp_path / "side"], check=True)
         monkeypatch.chdir(tmp_path / "side")
         arguments = ()
-    api.scripts = {"Fit": one_step(client, "Look", touch("model"))}
+    api.scripts = {"Fit": one_step("Look", touch("model"))}
     task = ended(Board(project), Board().delegate("Fit", *MODEL, *ALLOW, *arguments))
 
     assert task.status == "completed", task.notes

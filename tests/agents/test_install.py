@@ -45,7 +45,7 @@ def hook_for(path, event):
     return group.get("matcher"), group["hooks"][0]["command"]
 
 
-def test_it_adds_the_setting_and_only_events_that_old_clients_know(run, path, home):
+def test_it_adds_the_setting_and_only_events_that_every_supported_client_knows(run, path, home):
     shown = run("install", "claude-code")
     settings = json.loads(path.read_bytes())
     assert settings["env"] == {TASK_TOOLS: "1"}
@@ -53,7 +53,7 @@ def test_it_adds_the_setting_and_only_events_that_old_clients_know(run, path, ho
     events |= {"PostToolUseFailure", "PermissionRequest", "Stop", "Notification"}
     assert settings["hooks"].keys() == events
     assert f"Changed {path}:\n+ env: {TASK_TOOLS}=1\n+ SessionStart: " in shown
-    for tool in ("TaskCreate", "Task", "TaskStop", "Bash", "mcp__db__TaskCreate"):
+    for tool in ("TaskCreate", "Agent", "TaskStop", "Bash", "mcp__db__TaskCreate"):
         for event in ("PreToolUse", "PostToolUse"):
             assert sum(bool(re.search(g["matcher"], tool)) for g in settings["hooks"][event]) == 1
     assert list(home.iterdir()) == []

@@ -74,11 +74,10 @@ def test_todos_keep_their_tasks_when_reworded_and_reordered(project, session):
 def test_a_subagents_todos_do_not_replace_its_parents(project, session):
     session.todos(("Delegate", "in_progress"))
     session.todos(("Read", "in_progress"), agent_id="a1")
-    session.tool("Task", {}, {}, meanwhile=lambda: session.todos(("Unmarked", "pending")))
     session.todos(("Delegate", "completed"))
     assert statuses(project, session.plan) == [("Delegate", "completed")]
     session.end()
-    assert statuses(project)[1:] == [("Read", "interrupted"), ("Unmarked", "pending")]
+    assert statuses(project)[1:] == [("Read", "interrupted")]
 
 
 def test_a_snapshot_that_raced_with_an_update_does_not_undo_it(project, session):

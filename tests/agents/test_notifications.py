@@ -74,9 +74,7 @@ def test_a_subagent_does_not_use_up_the_news(session, person):
     session.create("Load")
     person.add("Plot")
     assert session.create("Help", agent_id="a1") == ""
-    heard = []
-    told = session.tool("Task", {}, {}, meanwhile=lambda: heard.append(session.create("Unmarked")))
-    assert heard == [""]
+    told = session.tool("Agent", {}, {})
     assert len(news_in(told)) == 1
 
 

@@ -49,12 +49,8 @@ def installed(project):
     assert not (project / ".nbtasks" / "hook-errors.log").exists(), nbtasks("doctor").stdout
 
 
-def plan_calls(client, *subjects):
-    """Create these tasks and start the first, with the tools that this client has headless."""
-    if client.version < (2, 1, 100):
-        todos = [{"content": text, "activeForm": text, "status": "pending"} for text in subjects]
-        started = [{**todos[0], "status": "in_progress"}, *todos[1:]]
-        return [call("TodoWrite", todos=todos), call("TodoWrite", todos=started)]
+def plan_calls(*subjects):
+    """Create these tasks and start the first."""
     return [
         call("ToolSearch", query="select:TaskCreate,TaskUpdate"),
         *(call("TaskCreate", subject=text, description=text) for text in subjects),
@@ -67,7 +63,7 @@ def after(action, turn):
 
 
 def test_a_killed_session_is_resumed_with_the_persons_addition(client, project, installed):
-    *creating, starting = plan_calls(client, "Load prices", "Fit model")
+    *creating, starting = plan_calls("Load prices", "Fit model")
     add = after(lambda: nbtasks("add", "Check the outliers"), starting)
     seen = []
     kill = after(lambda: seen.extend(statuses(project)), None)
@@ -81,7 +77,7 @@ def test_a_killed_session_is_resumed_with_the_persons_addition(client, project, 
     assert sorted(statuses(project)) == [*rest, ("Load prices", "interrupted")]
 
     brief = Board(project).brief()
-    requests = client.run(plan_calls(client, "Load prices", "Check the outliers"))
+    requests = client.run(plan_calls("Load prices", "Check the outliers"))
 
     assert "(interrupted)" in brief
     assert "Check the outliers" in brief
@@ -99,7 +95,7 @@ def test_background_commands_become_jobs(client, project, installed):
     pause = call("Bash", command="sleep 1", description="Wait")
     client.run(
         [
-            *plan_calls(client, "Build"),
+            *plan_calls("Build"),
             start,
             after(lambda: wait_until((project / "ran").exists), pause),
         ],
@@ -108,16 +104,13 @@ def test_background_commands_become_jobs(client, project, installed):
 
     [job] = records(project)[0].task.jobs
     assert job.command == "touch ran; exit 3"
-    # Older clients exit without reporting the end of a job that nobody asked about.
-    assert (job.state, job.exit_code) == ("finished", 3) or (
-        client.version < (2, 1, 100) and job.state == "lost"
-    )
+    assert (job.state, job.exit_code) == ("finished", 3)
 
 
 def test_the_models_own_changes_are_not_told_back_to_it(client, project, installed):
     Board(project).add("Load prices")
     path = str(project / "memory" / "tasks.md")
-    *creating, starting = plan_calls(client, "Plot")
+    *creating, starting = plan_calls("Plot")
     requests = client.run(
         [
             call(
@@ -168,10 +161,7 @@ def touch(name):
     return call("Bash", command=f"touch {name}", description=f"Make {name}")
 
 
-def completing(client, subject):
-    if client.version < (2, 1, 100):
-        todo = {"content": subject, "activeForm": subject, "status": "completed"}
-        return call("TodoWrite", todos=[todo])
+def completing():
     return call("TaskUpdate", taskId="1", status="completed")
 
 
@@ -196,8 +186,8 @@ def test_live_cost_is_that_of_the_transcript_under_the_boards_ids(client, projec
             (project / "go").touch()
 
     subject = "[board task 2] Load the prices"
-    turns = [*plan_calls(client, subject), after(Thread(target=watch).start, waiting)]
-    requests = client.run([*turns, completing(client, subject)], *ALLOW)
+    turns = [*plan_calls(subject), after(Thread(target=watch).start, waiting)]
+    requests = client.run([*turns, completing()], *ALLOW)
 
     [([session], cost), delivery] = seen
     assert (session.state, session.prompt, cost > 0) == ("working", "Carry on.", True)
@@ -228,34 +218,26 @@ def test_a_pause_refuses_the_next_call_of_any_tool(client, project, installed, p
         folder = project / ".claude" / "worktrees" / "side"
         subprocess.run([*git, "init", "-q"], check=True)
         subprocess.run([*git, "commit", "-qm", "Begin", "--allow-empty"], check=True)
-        if client.version >= (2, 1, 100):
-            arguments = (*ALLOW, "-w", "side")
-        else:
-            subprocess.run([*git, "worktree", "add", "-q", folder], check=True)
-            client.project = folder
-            arguments = (*ALLOW, "--settings", str(project / ".claude" / "settings.local.json"))
+        arguments = (*ALLOW, "-w", "side")
 
     def pause():
         board.pause("Migrate")
         board.note("Migrate", "STOP, wrong database")
 
-    turns = [*plan_calls(client, "Migrate"), touch("before"), after(pause, touch("after"))]
-    requests = client.run([*turns, completing(client, "Migrate")], *arguments, is_stopped=True)
+    turns = [*plan_calls("Migrate"), touch("before"), after(pause, touch("after"))]
+    requests = client.run([*turns, completing()], *arguments, is_stopped=True)
 
     assert [(folder / name).exists() for name in ("before", "after")] == [True, False]
     assert statuses(project) == [("Migrate", "paused")]
-    if client.version < (2, 1, 100):
-        assert "STOP, wrong database" in texts(requests[len(turns)])
-    else:
-        assert len(requests) == len(turns)
+    assert len(requests) == len(turns)
     wait_until(lambda: board.tasks.cost_usd[0] > 0)
 
 
 def test_a_failed_check_refuses_the_completion_and_a_review_waits(client, project, installed):
     board = Board(project)
     board.add("Fix it", check="echo 3 tests are red; test -e fixed", review=True)
-    done = completing(client, "Fix it")
-    requests = client.run([*plan_calls(client, "Fix it"), done, touch("fixed"), done], *ALLOW)
+    done = completing()
+    requests = client.run([*plan_calls("Fix it"), done, touch("fixed"), done], *ALLOW)
 
     assert "3 tests are red\nExit code 1." in texts(requests[-3])
     assert "once a person has reviewed it" in texts(requests[-1])
@@ -271,7 +253,7 @@ def test_a_failed_check_refuses_the_completion_and_a_review_waits(client, projec
 def test_a_budget_ends_the_turn_and_asks(client, project, installed, model, asked):
     board = Board(project)
     board.add("Explore", budget=0.01)  # A reply costs $0.006.
-    turns = [*plan_calls(client, "Explore"), *map(touch, "abcd")]
+    turns = [*plan_calls("Explore"), *map(touch, "abcd")]
     client.run(turns, *ALLOW, model=model, is_stopped=True)
 
     [request] = board.inbox()
@@ -283,7 +265,7 @@ def test_a_budget_ends_the_turn_and_asks(client, project, installed, model, aske
 def test_a_raised_budget_holds_after_the_next_prompt(client, project, installed):
     board = Board(project)
     board.add("Explore", budget=0.01)
-    client.run([*plan_calls(client, "Explore"), *map(touch, "abcd")], *ALLOW, is_stopped=True)
+    client.run([*plan_calls("Explore"), *map(touch, "abcd")], *ALLOW, is_stopped=True)
     board.answer(*board.inbox(), read_logs(board).tasks.cost_usd[0] + 0.01)
     client.run(map(touch, "wxyz"), "--continue", *ALLOW, is_stopped=True)
 
@@ -297,7 +279,7 @@ def test_a_stop_is_answered_with_the_next_task_while_the_board_moves(client, pro
     board.add("Load")
     board.add("Fit", description="With ridge")
     subject = "[board task 1] Load"
-    requests = client.run([None, *plan_calls(client, subject), completing(client, subject), None])
+    requests = client.run([None, *plan_calls(subject), completing(), None])
 
     assert 'next ready task is "Load"' in texts(requests[1])
     assert texts(requests[-1]).count('next ready task is "Fit".\nDescription: With ridge') >= 1
@@ -339,7 +321,7 @@ def test_an_interrupted_turn_is_idle(client, project, installed):
         asked.set()
         over.wait(60)
 
-    with client.in_a_terminal([*plan_calls(client, "Think")[:1], stall]) as type_keys:
+    with client.in_a_terminal([*plan_calls("Think")[:1], stall]) as type_keys:
         wait_until(asked.is_set)
         assert [row.state for row in live_sessions(project)] == ["working"]
         type_keys(b"\x1b")

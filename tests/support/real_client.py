@@ -124,8 +124,6 @@ class Client:
             "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
             "DISABLE_AUTOUPDATER": "1",
         }
-        printed = subprocess.check_output([*self._command, "--version"], env=self.environment)
-        self.version = tuple(map(int, printed.split()[0].split(b".")))
 
     def run(self, turns, *arguments, model="claude-sonnet-4-5", is_stopped=False):
         """One session. Returns the requests of its main agent."""

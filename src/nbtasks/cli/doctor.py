@@ -137,7 +137,7 @@ def _check_settings() -> Iterator[Diagnosis]:
     for file in connected:
         flags = ["--user"] * (file.path == users) + sorted(hook_settings.flags_of(file.values))
         yield _check_hooks(file, " ".join(["Run:", _INSTALL, *flags]))
-    yield from _check_client(files, connected)
+    yield from _check_client(connected)
     commands = (line for file in connected for _, line in hook_settings.our_commands(file.values))
     if len(set(map(hook_command.without_shell_code, commands))) > 1:
         yield Diagnosis("warn", "hooks", "Two different commands run for each call. Uninstall one.")
@@ -178,17 +178,12 @@ def _check_hooks(file: SettingsFile, remedy: str) -> Diagnosis:
     return Diagnosis("ok", "hooks", f"Installed in {file.path}")
 
 
-def _check_client(files: list[SettingsFile], connected: list[SettingsFile]) -> Iterator[Diagnosis]:
+def _check_client(connected: list[SettingsFile]) -> Iterator[Diagnosis]:
     """Why hooks that are installed may still not fire."""
-    if version := client_version.last_used():
-        shown = ".".join(map(str, version))
-        for file in files:
-            if unknown := hook_settings.unknown_events(file.values, version):
-                detail = (
-                    f"Claude Code {shown} does not know {', '.join(unknown)}, and so ignores all "
-                    f"of {file.path}. Upgrade it, or run again: {_INSTALL}"
-                )
-                yield Diagnosis("fail", "hooks", detail)
+    if (version := client_version.last_used()) and version < hook_settings.OLDEST_CLIENT:
+        used, needed = (".".join(map(str, v)) for v in (version, hook_settings.OLDEST_CLIENT))
+        detail = f"Claude Code {used} is too old: the hooks need {needed} or later. Upgrade it."
+        yield Diagnosis("fail", "hooks", detail)
     folder = os.getcwd()
     installed = min(file.path.stat().st_mtime for file in connected)
     for path in client_version.latest_transcripts(folder)[:1]:

@@ -96,8 +96,6 @@ class BoardUpdate:
         site = file.site if file else ""
         if payload.event in TURN_ENDS and presence.is_in(tx, session, "ended"):
             return  # Hooks run side by side, and one that arrives late does not resume the session.
-        if payload.event == "UserPromptSubmit":
-            session.subagent_calls = []
         if payload.event == "SessionStart":
             presence.end_killed(tx)
             session.note_client(self.client)
@@ -149,7 +147,7 @@ class BoardUpdate:
         return Answer(stop=stop.reason)
 
     def _news(self, tx: Transaction, session: Session) -> str:
-        if self._payload.agent_id or session.subagent_calls:
+        if self._payload.agent_id:
             return ""
         is_starting = self._payload.event == "SessionStart"
         return notifications.message(tx, session, self.access.engine, is_starting)

@@ -64,11 +64,11 @@ class Follower:
             return None
         paths = [os.path.join(location.folder or "", log.path) for log in logs]
         for log in logs:
-            if log.agent == CLAUDE_CODE and log.path.endswith(f"{self._id}.jsonl"):
-                for path in self._reader.subagent_logs(log.path, row.started_at):
-                    if path not in paths:
-                        meter.add_log(access.engine, self._id, path, CLAUDE_CODE)
-                        paths.append(path)
+            subagents = os.path.join(log.path.removesuffix(".jsonl"), "subagents")
+            is_transcript = log.agent == CLAUDE_CODE and log.path.endswith(f"{self._id}.jsonl")
+            if is_transcript and subagents not in paths and os.path.isdir(subagents):
+                meter.add_log(access.engine, self._id, subagents, CLAUDE_CODE)
+                paths.append(subagents)
         if found := self._reader.read(sorted(filter(os.path.exists, paths))):
             self._usage, self.changed_at, self._revision = found, time.time(), -1
         if revision != self._revision:

@@ -17,15 +17,10 @@ TASK_TOOLS = "CLAUDE_CODE_ENABLE_TODO_TOOLS"
 Version = tuple[int, ...]
 
 EVENTS = (*payloads.SESSION_EVENTS, *payloads.TOOL_EVENTS, *payloads.STATE_EVENTS)
-# Before 2.1.101, one name that the client does not know turns off every hook in the file. These
-# are the first versions that are known to accept each name. The others are older than 2.0.
-KNOWN_SINCE: dict[str, Version] = {
-    "PermissionRequest": (2, 0, 45),
-    "PostToolUseFailure": (2, 0, 77),
-    "Interrupt": (2, 1, 358),
-}
-_TOLERANT_SINCE = (2, 1, 101)
-_ASSUMED_VERSION = (2, 0, 77)
+# An older client ignores a whole settings file that names one event that it does not know.
+OLDEST_CLIENT = (2, 1, 101)
+# The first version that is known to have this event. Without it, the follower sees an interrupt.
+_INTERRUPT, _INTERRUPT_SINCE = "Interrupt", (2, 1, 358)
 
 _TIMEOUT_SECONDS = 15
 # Time for a check, whose own limit is 600 seconds unless set.
@@ -53,7 +48,7 @@ def with_ours(
     command = hook_command.plain(flags + [KEEP_TASK_TOOLS] * (TASK_TOOLS in plain.get("env", {})))
     plain.setdefault("env", {}).setdefault(TASK_TOOLS, "1")
     for event in EVENTS:
-        if (version or _ASSUMED_VERSION) < KNOWN_SINCE.get(event, ()):
+        if event == _INTERRUPT and (version or OLDEST_CLIENT) < _INTERRUPT_SINCE:
             continue
         groups = plain.setdefault("hooks", {}).setdefault(event, [])
         before = settings.get("hooks", {}).get(event, [])
@@ -75,9 +70,7 @@ def _groups(event: str, command: str, *, has_shell: bool) -> list[Settings]:
         return [group("", command, timeout)]
     if event == "PostToolUseFailure":
         return [group("", hook_command.unless_quiet(command))]
-    names = "|".join(
-        (*payloads.LIST_TOOLS, payloads.OLD_AGENT_TOOL, *(() if is_before else payloads.JOB_TOOLS))
-    )
+    names = "|".join(payloads.LIST_TOOLS + (() if is_before else payloads.JOB_TOOLS))
     return [
         group(
             f"^({names})$",
@@ -92,15 +85,9 @@ def is_current(settings: Settings) -> bool:
     """Whether they hold what this release installs, rather than an earlier one's hooks."""
     commands = list(our_commands(settings))
     has_shell = sys.platform != "win32" and ALL_TOOLS not in flags_of(settings)
-    if not {event for event in EVENTS if event not in KNOWN_SINCE} <= dict(commands).keys():
+    if not set(EVENTS) - {_INTERRUPT} <= dict(commands).keys():
         return False
     return not has_shell or any(c != hook_command.without_shell_code(c) for _, c in commands)
-
-
-def unknown_events(settings: Settings, version: Version) -> list[str]:
-    """Those for which a client of this version ignores the whole file."""
-    events = settings.get("hooks", {}) if version < _TOLERANT_SINCE else ()
-    return [event for event in events if version < KNOWN_SINCE.get(event, ())]
 
 
 def flags_of(settings: Settings) -> set[str]:

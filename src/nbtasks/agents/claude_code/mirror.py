@@ -11,9 +11,9 @@ from nbtasks.agents.claude_code.mirrored_list import MirroredList, numbered_list
 from nbtasks.agents.claude_code.session import Session
 from nbtasks.board.record import Record
 from nbtasks.board.transaction import Transaction
-from nbtasks.core.task import UNFINISHED, Status
+from nbtasks.core.task import Status
 from nbtasks.core.text import storable
-from nbtasks.core.tool_values import Fields, as_list, as_object, first_text, read_items
+from nbtasks.core.tool_values import Fields, as_object, first_text
 
 # By the time that their result arrives, a parallel call may have changed what it shows.
 _RACING_TOOLS = ("TaskCreate", "TaskList", "TaskGet")
@@ -39,15 +39,12 @@ class Mirror:
         tx, session = self._tx, self._session
         event, tool = payload["hook_event_name"], payload.get("tool_name")
         call_id = first_text(payload, "tool_use_id") or ""
-        if event == "PreToolUse":
-            self._note_call(tool, call_id)
-        elif event == "SessionStart":
-            session.subagent_calls = []
+        if event == "PreToolUse" and tool in _RACING_TOOLS and call_id:
+            session.open_calls = dict([*session.open_calls.items()][-_OPEN_CALLS_KEPT:])
+            session.open_calls[call_id] = []
         elif event == "PostToolUse" and tool in payloads.LIST_TOOLS:
             session.wake(self._client, at)
             self._apply_list_call(payload, list_id, call_id, at)
-        elif event == "PostToolUse" and tool == payloads.OLD_AGENT_TOOL:
-            session.subagent_calls = [other for other in session.subagent_calls if other != call_id]
         elif event in ("PostToolUse", "UserPromptSubmit"):
             self._apply_job_news(payload, at)
         elif event == "SessionEnd":
@@ -56,14 +53,6 @@ class Mirror:
                 from nbtasks.agents.claude_code.background_jobs import let_go
 
                 let_go(tx, session, lost=payload.get("reason") != "clear")
-
-    def _note_call(self, tool: object, call_id: str) -> None:
-        session = self._session
-        if tool == payloads.OLD_AGENT_TOOL:
-            session.subagent_calls = [*session.subagent_calls[-_OPEN_CALLS_KEPT:], call_id]
-        elif tool in _RACING_TOOLS and call_id:
-            session.open_calls = dict([*session.open_calls.items()][-_OPEN_CALLS_KEPT:])
-            session.open_calls[call_id] = []
 
     def preview(self, payload: Fields, list_id: str | None) -> list[tuple[Record, Status]]:
         """The statuses that an announced call would ask for."""
@@ -77,8 +66,6 @@ class Mirror:
         session = self._session
         agent_id = first_text(payload, "agent_id") or ""
         if payload["tool_name"] == "TodoWrite":
-            given, result = payload.get("tool_input"), payload.get("tool_response")
-            agent_id = agent_id or self._unmarked_author(given, result)
             name, owner = todo_list(session.id, agent_id), (session.id, agent_id)
         else:
             name, owner = numbered_list(list_id or session.id), (list_id or session.id, "")
@@ -98,25 +85,6 @@ class Mirror:
         changed = mirrored.record(tool, given, result, at, agent_id, stale, call_id)
         for key, since in session.open_calls.items():
             session.open_calls[key] = list(dict.fromkeys(since + changed))
-
-    def _unmarked_author(self, given: Any, result: Any) -> str:
-        """Old clients do not say whose todo list it is. While a subagent runs, go by its past."""
-        session = self._session
-        if not session.subagent_calls:
-            return ""
-        authors = dict.fromkeys(["", *session.lists.values()])
-        lists = {
-            author: MirroredList(self._tx, session, todo_list(session.id, author)).listed()
-            for author in authors
-        }
-        past = read_items({"todos": as_list(as_object(result).get("oldTodos"))}, None)
-        subjects = {subject for subject, _ in past or read_items(as_object(given), result) or ()}
-        for author, tasks in lists.items():
-            is_open = any(task.status in UNFINISHED for task in tasks)
-            known = {task.subject for task in tasks}
-            if is_open and (subjects == known if past else not author and subjects & known):
-                return author
-        return "" if past else f"agent{len(authors)}"
 
     def _apply_job_news(self, payload: Fields, at: datetime) -> None:
         from nbtasks.agents.claude_code import background_jobs

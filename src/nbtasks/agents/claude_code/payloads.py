@@ -21,15 +21,13 @@ LIST_TOOLS = ("TaskCreate", "TaskUpdate", "TaskList", "TaskGet", "TodoWrite")
 # Those that `core.job_notices` reads, which takes too long to import here.
 JOB_TOOLS = ("TaskOutput", "TaskStop", "BashOutput", "KillShell", "KillBash")
 JOB_NOTICES = ("<task-notification>", "<bash-notification>")
-# Clients that call the subagent tool by this name do not mark a subagent's own calls.
-OLD_AGENT_TOOL = "Task"
 SHELL_TOOLS = ("Bash", "PowerShell")
 WRITING_TOOLS = (*SHELL_TOOLS, "Edit", "MultiEdit", "Write")
 
 JOB_ID = "backgroundTaskId"
 # The end of both names that the task file can have.
 TASK_FILE = "tasks.md"
-_NAMES = (*LIST_TOOLS, *SESSION_EVENTS, *STATE_EVENTS, *JOB_TOOLS, OLD_AGENT_TOOL, JOB_ID)
+_NAMES = (*LIST_TOOLS, *SESSION_EVENTS, *STATE_EVENTS, *JOB_TOOLS, JOB_ID)
 _SIGNS = [*(f'"{name}"' for name in _NAMES), TASK_FILE]
 
 
@@ -103,7 +101,7 @@ class Payload:
             return str(self.fields.get("prompt")).lstrip().startswith(JOB_NOTICES)
         if self.tool in JOB_TOOLS:
             return self.event == "PostToolUse"
-        return self.event in SESSION_EVENTS or self.tool == OLD_AGENT_TOOL
+        return self.event in SESSION_EVENTS
 
     @property
     def needs_the_board(self) -> bool:

@@ -49,8 +49,6 @@ class Session:
         # The tasks that it has in progress, oldest first, each with the agent that took it up.
         self.running: dict[str, str] = stored.get("running", {})
         self.jobs = {job_id: JobTask(*task) for job_id, task in stored.get("jobs", {}).items()}
-        # The calls under way by which an old client runs a subagent.
-        self.subagent_calls: list[str] = stored.get("delegations", [])
         # The calls under way that can race with a change, each with the ids changed since it began.
         self.open_calls: dict[str, list[str]] = stored.get("snapshots", {})
         # The board's last event when the model last set out to edit the task file.
@@ -86,7 +84,6 @@ class Session:
             "lists": self.lists,
             "running": self.running,
             "jobs": self.jobs,
-            "delegations": self.subagent_calls,
             "snapshots": self.open_calls,
             "editing_from": self.editing_from,
             "task_id": self.task_id,

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from typing import NamedTuple
 
 import numpy as np
@@ -32,22 +31,6 @@ class TranscriptUsage:
     def __init__(self, session_id: str) -> None:
         self._session_id = session_id
         self._snapshot: Snapshot | None = None
-        self._is_ours: dict[str, bool] = {}
-
-    def subagent_logs(self, transcript: str, since: float) -> list[str]:
-        """Their folder, or the files that clients before 2.1 put beside the transcript."""
-        folder = os.path.join(transcript.removesuffix(".jsonl"), "subagents")
-        found = [folder] if os.path.isdir(folder) else []
-        if not os.path.exists(transcript):
-            return found
-        for entry in os.scandir(os.path.dirname(transcript)):
-            if entry.name.startswith("agent-") and entry.path not in self._is_ours:
-                if entry.stat().st_mtime < since:
-                    self._is_ours[entry.path] = False
-                elif entry.stat().st_size:
-                    with open(entry.path, "rb") as file:
-                        self._is_ours[entry.path] = self._session_id.encode() in file.read(4096)
-        return found + [path for path, is_ours in self._is_ours.items() if is_ours]
 
     def read(self, paths: list[str]) -> Usage | None:
         """None if the logs have not changed. Only their new bytes are decoded."""
