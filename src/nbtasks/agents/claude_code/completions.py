@@ -50,17 +50,13 @@ def judge(
 
 def settle(tx: Transaction, session: Session, record: Record, call_id: str) -> None:
     """The client has completed a task that has a check or needs review."""
-    task, verdict = record.task, None
+    task = record.task
     has_passed = session.passed.pop(task.id, None) == call_id
     if task.waiting == "review":
         return
-    if task.check:
-        attempt = history.attempt_number(tx.store, task)
-        verdict = history.latest_verdict(tx.store, task) if has_passed else None
-        if not verdict or (verdict.judged, verdict.command) != (attempt, task.check):
-            why = "Claude Code completed the task without waiting for the check."
-            verdict = Verdict(None, why, task.check, attempt)
-    if refused := _finish(tx, session, record, verdict):
+    verdict = history.latest_verdict(tx.store, task) if has_passed else None
+    why = "Claude Code completed the task without waiting for the check."
+    if refused := _finish(tx, session, record, verdict, why):
         session.to_tell.append(str(refused))
 
 
@@ -82,12 +78,14 @@ def _refusal(tx: Transaction, session: Session, record: Record, status: Status) 
 
 
 def _finish(
-    tx: Transaction, session: Session, record: Record, verdict: Verdict | None
+    tx: Transaction, session: Session, record: Record, verdict: Verdict | None, why: str = ""
 ) -> Refused | None:
     mirror, tx.asker = tx.asker, _as_agent(tx, session)
     token = session.token if record.token == session.token else None
     try:
-        outcome = attempts.finish(tx, record, token, Status.COMPLETED, None, verdict, stays=True)
+        outcome = attempts.finish(
+            tx, record, token, Status.COMPLETED, None, verdict, stays=True, why_unchecked=why
+        )
     finally:
         tx.asker = mirror
     if outcome.record.task.waiting == "review":

@@ -62,10 +62,12 @@ def finish(
     *,
     has_own_check: bool = False,
     stays: bool = False,
+    why_unchecked: str = "",
 ) -> Outcome:
     """End an attempt, under a claim or without one. A result that does not count becomes a note.
 
-    A worker that `stays` can try again, and so keeps a task whose check fails.
+    A worker that `stays` can try again, and so keeps a task whose check fails. A caller that cannot
+    run the check gives `why_unchecked`: a missing or stale verdict then asks for review.
     """
     task, asker = record.task, tx.asker
     is_ours = token is not None and record.token == token
@@ -80,11 +82,11 @@ def finish(
     refusal = gate.refusal(tx.store, claimant, record, {"status": status})
     if not is_late and not refusal:
         is_judged = asker.role == Role.AGENT and status == Status.COMPLETED
-        if is_judged and (task.check or has_own_check) and verdict is None:
+        if is_judged and (task.check or has_own_check) and not (verdict or why_unchecked):
             return Outcome(record, needs_check=True)
         tx.asker = claimant
-        if is_judged and (verdict or task.review):
-            record, refusal = _judge(tx, record, result, verdict)
+        if is_judged and (verdict or task.check or task.review):
+            record, refusal = _judge(tx, record, result, verdict, why_unchecked)
         else:
             record = tx.set_status(record, status, result, holder=None)
         tx.asker = asker
@@ -116,14 +118,17 @@ def let_go(tx: Transaction, record: Record) -> Record:
 
 
 def _judge(
-    tx: Transaction, record: Record, result: str | None, verdict: Verdict | None
+    tx: Transaction, record: Record, result: str | None, verdict: Verdict | None, why_unchecked: str
 ) -> tuple[Record, Refused | None]:
     """Complete the task for an agent, refuse that, or leave it to a person."""
-    task, doubt = record.task, ""
+    task, doubt, attempt = record.task, "", attempt_number(tx.store, record.task)
+    is_stale = verdict and (verdict.judged, verdict.command) != (attempt, task.check)
+    if why_unchecked and (is_stale or not verdict):
+        verdict = Verdict(None, why_unchecked, task.check, attempt) if task.check else None
+    elif is_stale:
+        why = "was changed while its check ran. If it is still done, complete it again."
+        return record, Refused(f"Task {quoted(task)} {why}", code=CHECK_FAILED)
     if verdict:
-        if (verdict.judged, verdict.command) != (attempt_number(tx.store, task), task.check):
-            why = "was changed while its check ran. If it is still done, complete it again."
-            return record, Refused(f"Task {quoted(task)} {why}", code=CHECK_FAILED)
         if not verdict.is_recorded:
             record = tx.emit(record, "checked", verdict.as_data())
         check = f"check `{verdict.command}`" if verdict.command else "check"
@@ -155,14 +160,9 @@ def settle(
     asker, task, verdict = tx.asker, record.task, None
     if history.who_started(tx.store, task) == Role.AGENT:
         tx.asker = asker._replace(role=Role.AGENT)
-        if task.check:
-            verdict, attempt = (
-                history.latest_verdict(tx.store, task),
-                attempt_number(tx.store, task),
-            )
-            if not verdict or (verdict.judged, verdict.command) != (attempt, task.check):
-                verdict = Verdict(None, "The job ended without running it.", task.check, attempt)
-    record = finish(tx, record, token, status, result, verdict).record
+        verdict = history.latest_verdict(tx.store, task)
+    why = "The job ended without running it."
+    record = finish(tx, record, token, status, result, verdict, why_unchecked=why).record
     tx.asker = asker
     return record
 
