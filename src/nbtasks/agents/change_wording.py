@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
+from nbtasks.board.history import is_news
 from nbtasks.board.roles import CLAUDE_CODE
 from nbtasks.board.store.base import Store
 from nbtasks.core.events import Event
@@ -22,6 +23,9 @@ _DOORS = {
 }
 _STATUS_WORDS = {"pending": "reopened", "in_progress": "started"}
 _LONGEST_LINE = 2_500
+_MOST_TASKS = 200
+# With the brief, this stays under the 10,000 characters past which Claude Code cuts our text.
+_ROOM = 6_000
 
 Namer = Callable[[Task], str]
 
@@ -31,11 +35,24 @@ def quote(text: str, width: int = 600) -> str:
     return json.dumps(one_line(text, width), ensure_ascii=False)
 
 
-def describe(store: Store, events: Iterable[Event], untold: int, name: Namer, room: int) -> str:
-    """A line for each task while there is `room`, then a count. Empty if there is no news."""
+def news_after(
+    store: Store,
+    seq: int,
+    plans: Sequence[str],
+    name: Namer = lambda task: quote(task.subject),
+    is_wanted: Callable[[Event], bool] = lambda event: True,
+) -> str:
+    """What people did to these plans after event `seq`. Empty if there is no news.
+
+    Each task gets a line while there is room, and the rest are counted.
+    """
+    ids, room = store.changed_by_people(seq, plans), _ROOM
+    untold = len(ids[_MOST_TASKS:])
+    events = (e for task_id in ids[:_MOST_TASKS] for e in store.events(task_id=task_id, after=seq))
     by_task: dict[str, list[Event]] = {}
-    for event in events:
-        by_task.setdefault(event.task_id, []).append(event)
+    for event in sorted(filter(is_news, events), key=lambda event: event.seq):
+        if is_wanted(event):
+            by_task.setdefault(event.task_id, []).append(event)
     lines: list[str] = []
     for line in filter(None, (_line(store, changes, name) for changes in by_task.values())):
         room -= len(line.encode("utf-16")) // 2  # As JavaScript counts.

@@ -4,12 +4,9 @@ from __future__ import annotations
 
 import threading
 
-from nbtasks.agents.change_wording import describe, quote
+from nbtasks.agents.change_wording import news_after
 from nbtasks.board.access import Access
-from nbtasks.board.history import changes_by_people
 from nbtasks.board.store.base import Store
-
-_ROOM = 6_000
 
 
 class News:
@@ -31,8 +28,7 @@ class News:
             seq = store.head().seq
             if self._told in (None, seq):
                 return "", seq
-            events, untold = changes_by_people(store, self._told or 0, [self._access.plan])
-            return describe(store, events, untold, lambda task: quote(task.subject), _ROOM), seq
+            return news_after(store, self._told or 0, [self._access.plan]), seq
 
         with self._lock:
             text, self._told = self._access.read(query)

@@ -1,6 +1,5 @@
 """What a board's events say: how each changes a record, and who did what."""
 
-from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from nbtasks.board.record import Record
@@ -9,7 +8,6 @@ from nbtasks.core import events as core
 from nbtasks.core.events import Event, Role
 from nbtasks.core.task import FINISHED, Job, Status, Task
 
-_MOST_TASKS = 200
 # The task file cannot say who saved it, so what it says is respected as a person's.
 PEOPLE = (Role.PERSON, Role.PROGRAM, Role.FILE)
 
@@ -121,13 +119,3 @@ def who_set_blockers(store: Store, task: Task) -> dict[str, Role | None]:
 def is_news(event: Event) -> bool:
     """Whether agents are told of it."""
     return event.role in (Role.PERSON, Role.FILE) and event.kind != "annotated"
-
-
-def changes_by_people(store: Store, seq: int, plans: Sequence[str]) -> tuple[list[Event], int]:
-    """What people did to these plans after event `seq`, and how many more tasks they changed."""
-    ids = store.changed_by_people(seq, plans)
-    events = (
-        event for task_id in ids[:_MOST_TASKS] for event in store.events(task_id=task_id, after=seq)
-    )
-    news = sorted(filter(is_news, events), key=lambda event: event.seq)
-    return news, max(0, len(ids) - _MOST_TASKS)

@@ -9,18 +9,16 @@ from nbtasks.agents.claude_code import session_plans
 from nbtasks.agents.claude_code.mirrored_list import details, open_tasks, task_numbers
 from nbtasks.agents.claude_code.session import Session
 from nbtasks.board.engine import Engine
-from nbtasks.board.history import changes_by_people
 from nbtasks.board.location import Location
 from nbtasks.board.taskfile.render import MAX_BYTES, RECENT_SECONDS
 from nbtasks.board.taskfile.sync import current_text
 from nbtasks.board.transaction import Transaction
+from nbtasks.core.events import Event
 from nbtasks.core.task import Task
 from nbtasks.core.text import decode_text
 
 # A session that we first meet midway hears of this many past events; past that, it gets the brief.
 _LONGEST_CATCH_UP = 100
-# With the brief, this stays under the 10,000 characters past which the client cuts our text.
-_ROOM_FOR_NEWS = 6_000
 _OWN_EDITS = "claude-file-edits"
 _OWN_EDITS_KEPT = 100
 
@@ -154,27 +152,22 @@ def _inherited_news(tx: Transaction, session: Session) -> str:
 
 
 def _news(tx: Transaction, session: Session, names: list[str], after: int) -> str:
-    events, untold = changes_by_people(tx.store, after, names)
-    if not events and not untold:
+    if not tx.store.changed_by_people(after, names):
         return ""
-    from nbtasks.agents.change_wording import describe, quote
+    from nbtasks.agents.change_wording import news_after, quote
 
-    spans = _own_edits(tx)
-    events = [
-        event
-        for event in events
-        if event.via != "file" or not any(start < event.seq <= end for start, end in spans)
-    ]
-    if session.task_id:
-        subtree = set(tx.store.subtree_ids(session.task_id))
-        events = [event for event in events if event.task_id in subtree]
-    numbers = task_numbers(tx, session)
+    edits, numbers = _own_edits(tx), task_numbers(tx, session)
+    subtree = set(tx.store.subtree_ids(session.task_id)) if session.task_id else None
+
+    def is_wanted(event: Event) -> bool:
+        is_own_edit = event.via == "file" and any(start < event.seq <= end for start, end in edits)
+        return not is_own_edit and (subtree is None or event.task_id in subtree)
 
     def name(task: Task) -> str:
         ids = f"your task #{numbers[task.id]}" if task.id in numbers else f"board task {task.id}"
         return f"{quote(task.subject)} [{ids}]"
 
-    text = describe(tx.store, events, untold, name, _ROOM_FOR_NEWS)
+    text = news_after(tx.store, after, names, name, is_wanted)
     return text and f"{text}\n{_HOW_TO_FOLLOW}"
 
 
