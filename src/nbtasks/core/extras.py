@@ -17,3 +17,11 @@ def install_command(extra: str) -> str:
 
 def missing_extra(feature: str, extra: str) -> MissingExtra:
     return MissingExtra(f"{feature} needs the '{extra}' extra. Run: {install_command(extra)}")
+
+
+class WithoutPandas:
+    """An import hook for our helper processes: Arrow loads pandas if it can, doubling memory."""
+
+    def find_spec(self, name: str, path: object, target: object = None) -> None:
+        if name == "pandas":
+            raise ModuleNotFoundError("This process does without pandas.", name=name)

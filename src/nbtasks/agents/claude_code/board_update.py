@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import warnings
 from collections.abc import Callable
+from typing import TypeVar
 
 from nbtasks.agents.claude_code import completions, notifications, presence, stops, transcripts
 from nbtasks.agents.claude_code.answer import Answer
@@ -24,9 +25,23 @@ from nbtasks.board.store.base import Store
 from nbtasks.board.transaction import Transaction
 from nbtasks.core.events import Role
 
+T = TypeVar("T")
+
 
 def access_at(location: Location) -> Access:
     return Access(Engine.at(location), "main", default_actor(Role.MIRROR), via="hook")
+
+
+def write_without_file(access: Access, change: Callable[[Transaction], T]) -> T | None:
+    """Commit a change and leave the task file alone, as a session with no tasks must."""
+
+    def commit(store: Store) -> T:
+        tx = Transaction(store, access.asker)
+        result = change(tx)
+        tx.flush()
+        return result
+
+    return access.engine.maintain(commit)
 
 
 class BoardUpdate:
@@ -102,7 +117,7 @@ class BoardUpdate:
         elif payload.event != "SessionEnd":
             session.wake(self.client, None)
         if payload.is_typed_prompt and not session.task_id:
-            stops.excuse(tx, session)
+            stops.ignore_pauses(tx, session)
         transcripts.register(tx, session, payload.fields.get("transcript_path"), site)
         presence.follow(tx, session, payload, site, self.client)
 
@@ -184,19 +199,12 @@ class BoardUpdate:
     def _without_rewriting(self, update: Callable[[Transaction], Answer]) -> Answer | None:
         """With no tasks, a session leaves the task file alone and an unused project untouched."""
         access = self.access
-
-        def bookkeeping(store: Store) -> Answer:
-            tx = Transaction(store, access.asker)
-            answer = update(tx)
-            tx.flush()
-            return answer
-
         if not access.read(lambda store: store.has_plans()) and not _is_connected(self._location):
             self._folder.link(QUIET, self._folder.path)  # There is nobody to hear from.
             return None
         if not access.engine.maintain(_last_event, create=True):
             access.read(lambda store: None)  # The store is new: this merges the file into it.
-        return access.engine.maintain(bookkeeping)
+        return write_without_file(access, update)
 
 
 def _last_event(store: Store) -> int:

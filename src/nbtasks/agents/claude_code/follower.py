@@ -9,13 +9,12 @@ from __future__ import annotations
 import os
 import sys
 import time
-from collections.abc import Callable
-from typing import TypeVar
 
 from nbtasks.agents.claude_code import error_log, presence, stops, transcripts
-from nbtasks.agents.claude_code.board_update import access_at
+from nbtasks.agents.claude_code.board_update import access_at, write_without_file
 from nbtasks.agents.claude_code.session import Session
 from nbtasks.agents.claude_code.session_folder import QUIET, UNGUARDED, SessionFolder
+from nbtasks.agents.claude_code.session_plans import SILENT_SECONDS
 from nbtasks.board import meter
 from nbtasks.board.claims import holders
 from nbtasks.board.location import Location, locate
@@ -26,17 +25,14 @@ from nbtasks.board.store.supervision import LogRow
 from nbtasks.board.store.usage import NO_TASK, Totals
 from nbtasks.board.transaction import Transaction
 from nbtasks.core.errors import StoreError
+from nbtasks.core.extras import WithoutPandas
 from nbtasks.core.task import Status
 from nbtasks.core.text import one_line
-
-T = TypeVar("T")
 
 _POLL_SECONDS = 0.1
 _IDLE_POLL_SECONDS = 0.4
 # A client writes its own cost record as it exits, after the session has ended.
 _LINGER_SECONDS = 2.0
-# For a client whose process we cannot see.
-_SILENT_SECONDS = 3600
 _OUTAGE_SECONDS = 60
 
 
@@ -72,7 +68,7 @@ class Follower:
         if found := self._reader.read(sorted(filter(os.path.exists, paths))):
             self._usage, self.changed_at, self._revision = found, time.time(), -1
         if revision != self._revision:
-            if access.engine.maintain(lambda store: self._commit(store, self._record)):
+            if write_without_file(access, self._record):
                 transcripts.log_for(location, access.write(self._supervise))
             self._revision = revision
         return row
@@ -141,9 +137,9 @@ class Follower:
         if client:
             is_gone = not self._access.read(lambda store: holders.is_alive(store, client))
         else:
-            is_gone = time.time() - max(self.changed_at, row.active_at) > _SILENT_SECONDS
+            is_gone = time.time() - max(self.changed_at, row.active_at) > SILENT_SECONDS
         if is_gone or self._access.read(lambda store: _has_run_ended(store, self._session(store))):
-            self._access.engine.maintain(lambda store: self._commit(store, end))
+            write_without_file(self._access, end)
 
     def log_outcome(self) -> bool:
         """Log how a delegated run left its task. False while its check has yet to decide that."""
@@ -164,13 +160,6 @@ class Follower:
 
     def _session(self, store: Store) -> Session:
         return Session(Transaction(store, self._access.asker), self._id)
-
-    def _commit(self, store: Store, change: Callable[[Transaction], T]) -> T:
-        """Without the task file, which a session that has no tasks must leave alone."""
-        tx = Transaction(store, self._access.asker)
-        result = change(tx)
-        tx.flush()
-        return result
 
 
 def _has_run_ended(store: Store, session: Session) -> bool:
@@ -216,17 +205,8 @@ def follow(location: Location, session_id: str, client: str | None) -> None:
         time.sleep(max(_IDLE_POLL_SECONDS if is_idle else _POLL_SECONDS, rest))
 
 
-class _WithoutPandas:
-    """Arrow loads pandas wherever it can, which would double the memory of each follower."""
-
-    @staticmethod
-    def find_spec(name: str, path: object, target: object = None) -> None:
-        if name == "pandas":
-            raise ModuleNotFoundError("A follower does without pandas.", name=name)
-
-
 def main(project: str, session_id: str, client: str) -> None:
-    sys.meta_path.insert(0, _WithoutPandas())
+    sys.meta_path.insert(0, WithoutPandas())
     try:
         follow(locate(None, start=project), session_id, client or None)
     except Exception as error:

@@ -14,6 +14,9 @@ from nbtasks.core.task import UNFINISHED, Status, Task
 # With a lease, the engine watches the client's process as it does every holder. Only a hook renews
 # it, and its length only bounds the wait on machines that cannot see the process.
 _LEASE_SECONDS = 24 * 3600
+# The attributes whose stored keys differ from their names, and those that are not stored.
+_STORED_AS = {"log_position": "mark", "open_calls": "snapshots", "ignored_pauses": "excused"}
+_NOT_STORED = ("_tx", "_saved", "id", "to_log", "took_a_task")
 
 
 class JobTask(NamedTuple):
@@ -33,7 +36,7 @@ class Dialog(NamedTuple):
 
 
 class Session:
-    """Stored as JSON, under the keys of `_encoded`. One that is missing takes its default."""
+    """Its attributes are stored as one JSON object. A key that is missing takes its default."""
 
     def __init__(self, tx: Transaction, session_id: str) -> None:
         self._tx, self.id = tx, session_id
@@ -62,7 +65,7 @@ class Session:
         self.unpriced_model: str | None = stored.get("unpriced_model")
         self.dialogs = [Dialog(*dialog) for dialog in stored.get("dialogs", ())]
         # The events of the pauses that came before the person's latest prompt.
-        self.excused: list[int] = stored.get("excused", [])
+        self.ignored_pauses: list[int] = stored.get("excused", [])
         # The tasks whose check has passed, each with the call that is about to complete it.
         self.passed: dict[str, str] = stored.get("passed", {})
         # The tasks that it was offered at a stop, each with the board's last event at the time.
@@ -75,28 +78,8 @@ class Session:
         self._saved = json.dumps(self._encoded())
 
     def _encoded(self) -> dict[str, object]:
-        return {
-            "mark": self.log_position,
-            "told": self.told,
-            "client": self.client,
-            "has_ended": self.has_ended,
-            "plans": self.plans,
-            "lists": self.lists,
-            "running": self.running,
-            "jobs": self.jobs,
-            "snapshots": self.open_calls,
-            "editing_from": self.editing_from,
-            "task_id": self.task_id,
-            "job": self.job,
-            "visited": self.visited,
-            "transcript": self.transcript,
-            "unpriced_model": self.unpriced_model,
-            "dialogs": self.dialogs,
-            "excused": self.excused,
-            "passed": self.passed,
-            "offered": self.offered,
-            "to_tell": self.to_tell,
-        }
+        names = (name for name in vars(self) if name not in _NOT_STORED)
+        return {_STORED_AS.get(name, name): getattr(self, name) for name in names}
 
     def save(self) -> None:
         if json.dumps(self._encoded()) != self._saved:
@@ -149,7 +132,7 @@ class Session:
         if record.task.status == Status.PAUSED:
             pause = history.last_status_change(tx.store, record.task)
             if pause and pause.role in history.PEOPLE:  # It stands, and stops the next call.
-                self.excused = [seq for seq in self.excused if seq != pause.seq]
+                self.ignored_pauses = [seq for seq in self.ignored_pauses if seq != pause.seq]
                 return tx.set_state(record, token=token)
         record = tx.set_status(record, Status.IN_PROGRESS, at=at, token=token, holder=client)
         return tx.set_state(record, token=token, holder=client)

@@ -12,7 +12,7 @@ MAIN_PLAN = "main"
 
 PREFIX = "claude-"
 # A session whose process we cannot see, and that never said goodbye, is over after this long.
-_SILENT_SECONDS = 3600
+SILENT_SECONDS = 3600
 _UUID_LENGTH = 36
 
 
@@ -58,7 +58,7 @@ def if_abandoned(tx: Transaction, name: str) -> Plan | None:
 
 
 def _has_session(tx: Transaction, plan: Plan) -> bool:
-    is_recent = tx.now.timestamp() - plan.active_at < _SILENT_SECONDS
+    is_recent = tx.now.timestamp() - plan.active_at < SILENT_SECONDS
     return any(
         holders.is_alive(tx.store, client) if client else is_recent
         for client in load(tx, plan.name).sessions.values()

@@ -27,7 +27,7 @@ def find(tx: Transaction, session: Session) -> Stop | None:
     for task in tasks:
         if task.status == Status.PAUSED:
             pause = history.last_status_change(tx.store, task)
-            if pause and pause.role in history.PEOPLE and pause.seq not in session.excused:
+            if pause and pause.role in history.PEOPLE and pause.seq not in session.ignored_pauses:
                 return Stop(_pause_wording(tx, task), is_pause=True)
     for task in tasks:
         if task.budget is not None and (reason := _over_budget(tx, session, task)):
@@ -39,7 +39,7 @@ def is_budgeted(tx: Transaction, session: Session) -> bool:
     return any(task.budget is not None for task in _covering(tx, session))
 
 
-def excuse(tx: Transaction, session: Session) -> None:
+def ignore_pauses(tx: Transaction, session: Session) -> None:
     """The person has typed a prompt, so the pauses so far no longer hold the session.
 
     A task whose budget they refused to raise is let go, or no tool could serve that prompt.
@@ -47,7 +47,7 @@ def excuse(tx: Transaction, session: Session) -> None:
     from nbtasks.board import budgets
 
     paused = (task for task in _covering(tx, session) if task.status == Status.PAUSED)
-    session.excused = [history.attempt_number(tx.store, task) for task in paused]
+    session.ignored_pauses = [history.attempt_number(tx.store, task) for task in paused]
     for record in session.at_work():
         if any(budgets.is_refused(tx.store, t) for t in budgets.covering(tx.store, record.task)):
             tx.set_status(record, Status.PENDING)

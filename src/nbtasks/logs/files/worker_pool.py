@@ -18,6 +18,7 @@ from queue import SimpleQueue
 from threading import Lock
 from typing import Any, TypeVar
 
+from nbtasks.core.extras import WithoutPandas
 from nbtasks.logs.files.cache import code_version
 from nbtasks.logs.files.cores import usable_cores
 from nbtasks.logs.limits import MIB
@@ -117,18 +118,10 @@ def _widen(pipe: Any) -> None:
             fcntl.fcntl(pipe, fcntl.F_SETPIPE_SZ, MIB)
 
 
-class _WithoutPandas:
-    """Arrow imports pandas if it can, which takes time and memory that tables do not need."""
-
-    def find_spec(self, name: str, path: object, target: object = None) -> None:
-        if name == "pandas":
-            raise ModuleNotFoundError(name)
-
-
 def serve() -> None:
     """A worker's whole life."""
     questions, answers, sys.stdout = sys.stdin.buffer, sys.stdout.buffer, sys.stderr
-    sys.meta_path.insert(0, _WithoutPandas())
+    sys.meta_path.insert(0, WithoutPandas())
     answers.write(code_version())
     answers.flush()
     with contextlib.suppress(EOFError):
