@@ -9,7 +9,7 @@ from pathlib import Path
 
 import nbtasks
 from nbtasks.board.claims.work import Work
-from nbtasks.cli.commands import COMMANDS, load
+from nbtasks.cli.commands import COMMANDS, parser_for
 from nbtasks.core import errors
 from nbtasks.frames.board import BOARD_EVENTS, BOARD_TASKS
 from nbtasks.frames.schema import ALL_LOG_FRAMES, COMPARISON, FINDING_RULES, HITS
@@ -176,7 +176,7 @@ def commands():
         "command. `nbtasks --version` prints the version."
     )
     for name in COMMANDS:
-        parser = load(name)[1]
+        parser = parser_for(name)
         yield f"### nbtasks {name}"
         yield parser.description
         hidden = (argparse.SUPPRESS,)

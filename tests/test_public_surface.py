@@ -5,7 +5,7 @@ from pathlib import Path
 
 import nbtasks
 from nbtasks import Board, PlanTools, read_logs, samples
-from nbtasks.cli.commands import COMMANDS, load
+from nbtasks.cli.commands import COMMANDS, parser_for
 from nbtasks.frames.schema import ALL_LOG_FRAMES, FINDING_RULES
 from nbtasks.notebook.magics import TaskMagics
 from nbtasks.verbs.table import NAMED
@@ -58,7 +58,7 @@ def commands():
         yield from (escape + name for name in TaskMagics.magics[kind])
     for name in (*NAMED, *COMMANDS):
         yield f"nbtasks {name} {NAMED[name].takes if name in NAMED else ''}".strip()
-        for action in load(name)[1]._actions:
+        for action in parser_for(name)._actions:
             words = action.option_strings or action.choices or ()
             yield from (f"nbtasks {name} {word}" for word in words if action.dest != "help")
 

@@ -10,9 +10,9 @@ from tests.support.logs_builder import Session
 
 def test_the_report_leads_with_the_overview(nbtasks, tmp_path):
     samples = write_logs(tmp_path)
-    _, by_day, by_model, by_project, dearest, *_ = nbtasks("logs", samples).split("\n\n")
+    _, by_day, by_model, by_project, costliest, *_ = nbtasks("logs", samples).split("\n\n")
     titles = read_logs(samples).work.nlargest(5, "cost_usd")["title"]
-    assert [row.split("  ")[1] for row in dearest.splitlines()[1:]] == list(titles)
+    assert [row.split("  ")[1] for row in costliest.splitlines()[1:]] == list(titles)
     for text, key in ((by_day, "day"), (by_model, "model"), (by_project, "project")):
         spend = read_logs(samples).spend(key)
         assert [row.split()[:2] for row in text.splitlines()[1:]] == [

@@ -220,10 +220,10 @@ def test_a_mistake_is_one_line(nbtasks, board, line, message):
 
 @pytest.mark.parametrize("verb", VERBS, ids=lambda verb: verb.name)
 def test_each_example_is_well_formed(verb):
-    from nbtasks.cli.commands import load
+    from nbtasks.cli.commands import parser_for
 
-    module, parser = load(verb.name)
-    typed = module.parse(parser, shlex.split(verb.example)).typed
+    parser = parser_for(verb.name)
+    typed = parser.get_default("parse")(parser, shlex.split(verb.example)).typed
     assert (bool(typed.text), bool(typed.command)) == (bool(verb.takes), verb.takes_command)
 
 

@@ -16,7 +16,7 @@ export function sharesOf({ periods, models, projects, waste, attention }: Overvi
 /** Where the money and the trouble are. Each figure leads to its sessions. */
 export function OverviewCards({ overview }: { overview: Overview }) {
   const connection = useConnection();
-  const { total, models, projects, waste, attention, dearest } = overview;
+  const { total, models, projects, waste, attention, costliest } = overview;
   const show = ({ key, cost }: Share) =>
     connection.select({ share: key, sort: cost ? "-part" : "" });
   const part = (cost: number | null) => (total.cost && cost ? cost / total.cost : 0);
@@ -32,7 +32,7 @@ export function OverviewCards({ overview }: { overview: Overview }) {
       <Card title="By model">{models.map(spent)}</Card>
       <Card title="By project">{projects.map(spent)}</Card>
       <Card title="Costliest work">
-        {dearest.map((piece) => (
+        {costliest.map((piece) => (
           <Line
             key={`${piece.session} ${piece.lane}`}
             label={piece.title}

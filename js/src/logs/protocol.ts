@@ -140,7 +140,7 @@ export interface Overview {
   projects: Share[];
   waste: Share[];
   attention: Share[];
-  dearest: { session: string; lane: string; title: string; cost: number; isPartial?: boolean }[];
+  costliest: { session: string; lane: string; title: string; cost: number; isPartial?: boolean }[];
 }
 
 export interface LogsFrame {

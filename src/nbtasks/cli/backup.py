@@ -1,31 +1,32 @@
-"""`nbtasks backup`."""
+"""`nbtasks backup` and `restore`."""
 
 from __future__ import annotations
 
 import argparse
-from collections.abc import Callable
 
-from nbtasks.board.backup import Summary, backup
+from nbtasks.board.backup import backup, restore
 from nbtasks.board.board import Board
-from nbtasks.cli.tasks import add_option
 from nbtasks.core.text import counted, one_line
 from nbtasks.verbs.spec import BOARD, JSON
 from nbtasks.verbs.terminal import json_text
 
 
-def configure(parser: argparse.ArgumentParser) -> None:
+def configure_backup(parser: argparse.ArgumentParser) -> None:
+    parser.set_defaults(run=_run_backup)
     parser.add_argument("path", metavar="PATH", help="The backup: JSON Lines, with every plan")
-    add_option(parser, BOARD)
-    add_option(parser, JSON)
+    BOARD.add_to(parser)
+    JSON.add_to(parser)
 
 
-def run(args: argparse.Namespace) -> int:
-    return carry(args, backup, "Saved {} to {}")
+configure_restore = configure_backup
 
 
-def carry(args: argparse.Namespace, how: Callable[[Board, str], Summary], sentence: str) -> int:
-    summary = how(Board(args.board), args.path)
+def _run_backup(args: argparse.Namespace) -> int:
+    is_backup = args.verb == "backup"
+    summary = (backup if is_backup else restore)(Board(args.board), args.path)
     amount = f"{counted(summary.tasks, 'task')} and {counted(summary.events, 'event')}"
-    text = one_line(sentence.format(amount, args.path))
+    text = one_line(
+        f"Saved {amount} to {args.path}" if is_backup else f"Restored {amount} from {args.path}"
+    )
     print(json_text(summary._asdict()) if args.json else text)
     return 0

@@ -1,7 +1,8 @@
 """The table of commands, and the parser of each.
 
-A command's module has `configure(parser)` and `run(args) -> int`, and is imported only when it
-is needed. It may have `parse(parser, arguments)` too, to read its arguments in its own way.
+A command's module is imported only when it is needed. Its `configure_NAME(parser)` adds the
+arguments, and sets the default `run` to a function that takes them and returns the exit code. It
+may also set `parse` to a function of the parser and the words, to read them in its own way.
 """
 
 from __future__ import annotations
@@ -9,7 +10,6 @@ from __future__ import annotations
 import argparse
 import os
 from importlib import import_module
-from types import ModuleType
 from typing import NoReturn
 
 from nbtasks.verbs.spec import Misuse, unknown
@@ -26,7 +26,7 @@ COMMANDS = {
     "mcp": ("mcp", "Offer the plan tools as an MCP server on stdin and stdout"),
     "hook": ("hook", "Take one Claude Code hook payload on stdin"),
     "backup": ("backup", "Write the board, with its whole history, to one text file"),
-    "restore": ("restore", "Load a backup into an empty board"),
+    "restore": ("backup", "Load a backup into an empty board"),
     "demo": ("demo", "Open the tour in JupyterLab, in a scratch folder"),
 }
 
@@ -46,8 +46,7 @@ class Parser(argparse.ArgumentParser):
         raise Misuse(f"{message[:1].upper()}{message[1:]}. See: {self.prog} --help")
 
 
-def load(name: str) -> tuple[ModuleType, Parser]:
-    """A command's module, and its parser."""
+def parser_for(name: str) -> Parser:
     if name in NAMED:
         module_name, summary = "tasks", NAMED[name].summary
     elif name in COMMANDS:
@@ -60,10 +59,10 @@ def load(name: str) -> tuple[ModuleType, Parser]:
         formatter_class=_Formatter,
         allow_abbrev=False,
     )
-    parser.set_defaults(verb=name)
+    parser.set_defaults(verb=name, parse=Parser.parse_args)
     module = import_module(f"nbtasks.cli.{module_name}")
-    module.configure(parser)
-    return module, parser
+    getattr(module, "configure_verb" if name in NAMED else f"configure_{name}")(parser)
+    return parser
 
 
 def help_text() -> str:

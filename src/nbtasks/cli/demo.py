@@ -20,20 +20,21 @@ _HOMES = (_PACKAGE / "notebooks", _PACKAGE.parents[1] / "notebooks")
 _TOUR = "tour.ipynb"
 
 
-def configure(parser: argparse.ArgumentParser) -> None:
+def configure_demo(parser: argparse.ArgumentParser) -> None:
+    parser.set_defaults(run=_run_demo, parse=_parse_demo)
     parser.add_argument(
         "--folder", help="Where to put the notebooks, keeping any that are there; else a new folder"
     )
     parser.epilog = "Other options, such as --no-browser and --port, go to JupyterLab."
 
 
-def parse(parser: argparse.ArgumentParser, arguments: list[str]) -> argparse.Namespace:
+def _parse_demo(parser: argparse.ArgumentParser, arguments: list[str]) -> argparse.Namespace:
     args, for_lab = parser.parse_known_args(arguments)
     args.for_lab = for_lab
     return args
 
 
-def run(args: argparse.Namespace) -> int:
+def _run_demo(args: argparse.Namespace) -> int:
     if find_spec("jupyterlab") is None:
         raise missing_extra("The demo", "lab")
     folder = _prepare(args.folder)

@@ -8,7 +8,7 @@ import os
 import sys
 import warnings
 
-from nbtasks.cli.commands import help_text, load
+from nbtasks.cli.commands import help_text, parser_for
 from nbtasks.core.errors import NbtasksError, NbtasksWarning
 from nbtasks.core.version import __version__
 from nbtasks.verbs.spec import Misuse, command_place
@@ -58,10 +58,10 @@ def _run(arguments: list[str]) -> int:
     if name in ("", "-h", "--help"):
         print(help_text())
         return 0
-    module, parser = load(name)
+    parser = parser_for(name)
     try:
-        args = module.parse(parser, rest) if hasattr(module, "parse") else parser.parse_args(rest)
+        args = parser.get_default("parse")(parser, rest)
     except SystemExit:  # The help has been printed.
         return 0
-    code: int = module.run(args)
+    code: int = args.run(args)
     return code

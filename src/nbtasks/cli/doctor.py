@@ -33,7 +33,6 @@ from nbtasks.board.location import Location, find_project, locate
 from nbtasks.board.store import sessions
 from nbtasks.board.system import native
 from nbtasks.cli.installed import packages_of
-from nbtasks.cli.tasks import add_option
 from nbtasks.core.errors import NbtasksError
 from nbtasks.core.extras import EXTRAS, install_command
 from nbtasks.core.task import UNFINISHED
@@ -55,18 +54,19 @@ class Diagnosis(NamedTuple):
     detail: str
 
 
-def configure(parser: argparse.ArgumentParser) -> None:
+def configure_doctor(parser: argparse.ArgumentParser) -> None:
+    parser.set_defaults(run=_run_doctor)
     parser.add_argument(
         "--clear",
         action="store_true",
         help="Forget the hook's past errors, and the reports of unclear edits in the task file",
     )
-    add_option(parser, BOARD)
-    add_option(parser, JSON)
+    BOARD.add_to(parser)
+    JSON.add_to(parser)
     parser.epilog = "The exit code is 1 if any line says fail."
 
 
-def run(args: argparse.Namespace) -> int:
+def _run_doctor(args: argparse.Namespace) -> int:
     here = f"{__version__} on Python {platform.python_version()} ({sys.executable})"
     checks = [Diagnosis("ok", "nbtasks", here), *_check_extras()]
     location = Location(find_project())

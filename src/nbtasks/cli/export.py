@@ -21,7 +21,8 @@ if TYPE_CHECKING:
 _BOARD_FRAMES = ("tasks", "events")
 
 
-def configure(parser: argparse.ArgumentParser) -> None:
+def configure_export(parser: argparse.ArgumentParser) -> None:
+    parser.set_defaults(run=_run_export)
     add_source(parser)
     parser.add_argument(
         "--to",
@@ -44,7 +45,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--plan", help="Export this plan of the board instead of logs")
 
 
-def run(args: argparse.Namespace) -> int:
+def _run_export(args: argparse.Namespace) -> int:
     target = Path(args.to).expanduser()
     ending = target.suffix.lower()
     if ending not in (".parquet", ".csv", ".html"):

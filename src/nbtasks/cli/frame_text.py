@@ -1,39 +1,21 @@
-"""DataFrames as a terminal's tables, and as JSON values."""
+"""DataFrames as a terminal's tables."""
 
 from __future__ import annotations
 
 import textwrap
 from collections.abc import Mapping
 from datetime import datetime, timedelta
-from typing import Any
 
 import pandas as pd
 from wcwidth import wcswidth
 
 from nbtasks.core.text import dollars, one_line
+from nbtasks.frames.build import plain_values
 from nbtasks.frames.text_table import columns
 
 # The report fits a terminal of this many columns.
 PAGE_WIDTH = 100
 _NARROWEST = 8
-
-
-def _values(column: pd.Series[Any]) -> list[Any]:
-    missing = column.isna().tolist()
-    return [None if gone else value for value, gone in zip(column.tolist(), missing, strict=True)]
-
-
-def records(frame: pd.DataFrame) -> list[dict[str, Any]]:
-    """Times are ISO text, durations are seconds, and what is missing is null."""
-
-    def plain(value: object) -> object:
-        if isinstance(value, datetime):
-            return value.isoformat()
-        return value.total_seconds() if isinstance(value, timedelta) else value
-
-    names = list(map(str, frame.columns))
-    rows = zip(*(map(plain, _values(frame[name])) for name in names), strict=True)
-    return [dict(zip(names, row, strict=True)) for row in rows]
 
 
 def _duration(span: timedelta) -> str:
@@ -82,8 +64,8 @@ def table(
 
     def cells_of(name: str) -> list[str]:
         flag = "is_partial" + name.removeprefix("cost_usd") * name.startswith("cost_usd")
-        floors = _values(frame[flag]) if flag in frame else [False] * len(frame)
-        pairs = zip(_values(frame[name]), floors, strict=True)
+        floors = plain_values(frame[flag]) if flag in frame else [False] * len(frame)
+        pairs = zip(plain_values(frame[name]), floors, strict=True)
         return [_cell(name, value, width, bool(is_floor)) for value, is_floor in pairs]
 
     cells = list(map(cells_of, headings))
@@ -107,5 +89,5 @@ def table(
     return columns([tuple(headings.values()), *zip(*cells, strict=True)], right)
 
 
-def whole(frame: pd.DataFrame) -> str:
+def whole_frame(frame: pd.DataFrame) -> str:
     return "\n".join(table(frame, {name: name for name in frame.columns}, None))

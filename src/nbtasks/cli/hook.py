@@ -7,11 +7,12 @@ import argparse
 from nbtasks.verbs.spec import Misuse
 
 
-def configure(parser: argparse.ArgumentParser) -> None:
+def configure_hook(parser: argparse.ArgumentParser) -> None:
+    parser.set_defaults(run=_run_hook)
     parser.add_argument("--all-tools", action="store_true", help="Log every tool call and prompt")
     parser.add_argument("--keep-going", action="store_true", help="Offer the next task at a stop")
     parser.epilog = "Claude Code runs this for you, after: nbtasks install claude-code"
 
 
-def run(args: argparse.Namespace) -> int:
+def _run_hook(args: argparse.Namespace) -> int:
     raise Misuse("Put hook first, before any option: nbtasks hook")

@@ -22,7 +22,8 @@ SKILL = Path(__file__).parents[1] / "agents" / "SKILL.md"
 _EARLIER_SKILLS = ("d2c768fb1cb6c54f",)
 
 
-def configure(parser: argparse.ArgumentParser) -> None:
+def configure_uninstall(parser: argparse.ArgumentParser) -> None:
+    parser.set_defaults(run=_run_install)
     add = parser.add_argument
     add(
         "target",
@@ -32,14 +33,17 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--user", action="store_true", help="For all your projects, not only this one")
     add("--folder", metavar="PATH", help="With skill: another agent's folder of skills")
     add("--dry-run", action="store_true", help="Show the changes without making them")
-    if parser.get_default("verb") == "install":
-        help_text = "With claude-code: log every tool call and prompt"
-        add("--all-tools", action="store_true", help=help_text)
-        help_text = "With claude-code: when Claude would stop, offer it the next ready task"
-        add("--keep-going", action="store_true", help=help_text)
 
 
-def run(args: argparse.Namespace) -> int:
+def configure_install(parser: argparse.ArgumentParser) -> None:
+    configure_uninstall(parser)
+    add = parser.add_argument
+    add("--all-tools", action="store_true", help="With claude-code: log every tool call and prompt")
+    help_text = "With claude-code: when Claude would stop, offer it the next ready task"
+    add("--keep-going", action="store_true", help=help_text)
+
+
+def _run_install(args: argparse.Namespace) -> int:
     is_install = args.verb == "install"
     if args.target == "skill":
         if is_install and (args.all_tools or args.keep_going):

@@ -9,7 +9,7 @@ from datetime import datetime
 import pandas as pd
 
 from nbtasks.cli.frame_text import PAGE_WIDTH, table, wrapped
-from nbtasks.cli.overview_text import overview_parts
+from nbtasks.cli.overview_text import overview_parts, titled
 from nbtasks.core.text import counted, dollars, one_line
 from nbtasks.frames.schema import SPEND_PERIODS
 from nbtasks.logs.logs import Logs, contents_of
@@ -63,7 +63,7 @@ def spend_table(logs: Logs, keys: list[str]) -> str:
 
 
 def _with_floors(logs: Logs, name: str) -> pd.DataFrame:
-    """A frame whose cost is that of the priced replies, so that none of its rows looks free."""
+    """A frame of_which cost is that of the priced replies, so that none of its rows looks free."""
     frame = contents_of(logs).frame(name)
     known = contents_of(logs).table(name)["known_cost"].to_numpy()
     if "active_time" in frame:  # An archive of version 1 has no working time.
@@ -84,10 +84,11 @@ def _floor_note(logs: Logs) -> list[str]:
 
 class _Report:
     def __init__(self, logs: Logs, top: int) -> None:
-        self._logs, self._top, self._zone = logs, top, contents_of(logs).zone
-        fresh = contents_of(logs).table("usage")["cost_without_cache_reads"]
+        self._logs, self._contents = logs, contents_of(logs)
+        self._top, self._zone = top, self._contents.zone
+        fresh = self._contents.table("usage")["cost_without_cache_reads"]
         self._usage = logs.usage.assign(fresh_cost=fresh.to_numpy())
-        self._statuses = contents_of(logs).table("tasks")["status"].to_pylist()
+        self._statuses = self._contents.table("tasks")["status"].to_pylist()
         self._short = _short_ids(logs.sessions["session_id"])
         self._is_one = len(logs.sessions) == 1
         self._session = {} if self._is_one else {"session": "Session"}
@@ -96,7 +97,7 @@ class _Report:
         logs = self._logs
         yield "\n".join(wrapped(self._heading()))
         if not self._is_one:
-            yield from overview_parts(Shares(logs).overview, self._short)
+            yield from overview_parts(Shares(self._contents).overview, self._short)
         yield self._sessions()
         if self._statuses:
             yield self._tasks()
@@ -108,7 +109,7 @@ class _Report:
             prompts = prompts[prompts["session_id"].isin(without)]
             yield from self._prompts(prompts, " of sessions without tasks")
         yield from self._why_no_tasks()
-        if len(contents_of(logs).table("all_tasks")) and self._usage["cost_usd"].sum() > 0:
+        if len(self._contents.table("all_tasks")) and self._usage["cost_usd"].sum() > 0:
             yield self._spend()
         yield from self._findings()
         if self._is_one and len(logs.events):
@@ -155,7 +156,7 @@ class _Report:
         if below:
             pairs = zip(rows, shown[below].fillna(""), strict=True)
             rows = [line for row, more in pairs for line in (row, *wrapped(more, "    "))]
-        return _indented(title + count, [heading, *rows])
+        return titled(title + count, [heading, *rows])
 
     def _heading(self) -> str:
         logs = self._logs
@@ -163,11 +164,11 @@ class _Report:
         facts = [
             counted(len(logs.sessions), "session"),
             f"{counted(len(self._statuses), 'task')} ({done:,} completed)",
-            counted(len(contents_of(logs).table("tool_calls")), "tool call"),
+            counted(len(self._contents.table("tool_calls")), "tool call"),
         ]
         if len(logs.usage):
             facts.append(_total(logs))
-        if until := contents_of(logs).until:
+        if until := self._contents.until:
             facts.append(f"as of {datetime.fromtimestamp(until, self._zone):%Y-%m-%d %H:%M:%S}")
         return ", ".join(facts)
 
@@ -205,17 +206,17 @@ class _Report:
         tasks = self._ranked(_with_floors(self._logs, "all_tasks"), _KEY)
         return self._part(title, tasks, headings, cut=not self._is_one)
 
-    def _prompts(self, prompts: pd.DataFrame, whose: str = "") -> Iterator[str]:
+    def _prompts(self, prompts: pd.DataFrame, of_which: str = "") -> Iterator[str]:
         if len(prompts):
             headings = {**_COSTS, **_WORK, **self._session, "text": "Prompt"}
-            title = "Prompts" if self._is_one else f"Costliest prompts{whose}"
+            title = "Prompts" if self._is_one else f"Costliest prompts{of_which}"
             ranked = self._ranked(prompts, ["session_id", "prompt_id"])
             yield self._part(title, ranked, headings, cut=not self._is_one)
 
     def _why_no_tasks(self) -> Iterator[str]:
         logs = self._logs
         bare = logs.sessions.loc[logs.sessions["n_tasks"] == 0, "session_id"].tolist()
-        if why := bare and contents_of(logs).why_no_tasks(bare[-1] if self._statuses else None):
+        if why := bare and self._contents.why_no_tasks(bare[-1] if self._statuses else None):
             which = f"Session {one_line(self._short[bare[-1]])}: " if self._statuses else ""
             yield "\n".join(wrapped(f"{which}{why}"))
 
@@ -271,10 +272,6 @@ def compared(frame: pd.DataFrame, a: Logs, b: Logs) -> str:
         room=200,
     )
     return "\n".join([side("A", a), side("B", b), "", *rows])
-
-
-def _indented(title: str, lines: Iterable[str]) -> str:
-    return "\n".join([title, *(f"  {line}" for line in lines)])
 
 
 def _short_ids(ids: Iterable[str]) -> dict[str, str]:

@@ -7,7 +7,6 @@ import textwrap
 from typing import Any
 
 from nbtasks.cli.log_source import add_source, read_source
-from nbtasks.cli.tasks import add_option
 from nbtasks.core.text import one_line
 from nbtasks.frames.schema import ALL_LOG_FRAMES, SPEND_BY
 from nbtasks.logs.history.gc_pause import gc_paused
@@ -17,7 +16,8 @@ from nbtasks.verbs.terminal import json_text
 _IN_JSON = ("sessions", "prompts", "tasks", "findings", "problems")
 
 
-def configure(parser: argparse.ArgumentParser) -> None:
+def configure_logs(parser: argparse.ArgumentParser) -> None:
+    parser.set_defaults(run=_run_logs)
     add_source(parser)
     instead = parser.add_mutually_exclusive_group().add_argument
     instead("--frame", metavar="NAME", help=f"Print one frame whole: {', '.join(ALL_LOG_FRAMES)}")
@@ -32,7 +32,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--top", type=int, default=10, metavar="N", help="Rows in each part of the report (10)"
     )
-    add_option(parser, JSON)
+    JSON.add_to(parser)
     parser.epilog = (
         "examples:\n"
         "  nbtasks logs --since 7d\n"
@@ -43,7 +43,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def run(args: argparse.Namespace) -> int:
+def _run_logs(args: argparse.Namespace) -> int:
     if args.frame not in (None, *ALL_LOG_FRAMES):
         raise Misuse(
             f"{unknown('frame', args.frame, ALL_LOG_FRAMES)} "
@@ -57,29 +57,26 @@ def run(args: argparse.Namespace) -> int:
     logs = read_source(args)
     with gc_paused():  # Importing pandas makes many objects, and no garbage.
         from nbtasks.cli import frame_text, log_report
+        from nbtasks.frames.build import json_records
         from nbtasks.logs.logs import contents_of
 
     if args.compare:
         frame = logs.compare(*args.compare)
         sides = (logs.session(name) for name in args.compare)
-        print(
-            json_text(frame_text.records(frame))
-            if args.json
-            else log_report.compared(frame, *sides)
-        )
+        print(json_text(json_records(frame)) if args.json else log_report.compared(frame, *sides))
     elif args.search is not None:
-        hits = frame_text.records(logs.search(args.search))
+        hits = json_records(logs.search(args.search))
         print(json_text(hits) if args.json else _listed(hits, args.search))
     elif keys and args.json:
-        print(json_text(frame_text.records(log_report.spend_by(logs, keys))))
+        print(json_text(json_records(log_report.spend_by(logs, keys))))
     elif keys:
         print(log_report.spend_table(logs, keys))
     elif args.frame:
         frame = getattr(logs, args.frame)
-        print(json_text(frame_text.records(frame)) if args.json else frame_text.whole(frame))
+        print(json_text(json_records(frame)) if args.json else frame_text.whole_frame(frame))
     elif args.json:
-        frames = {name: frame_text.records(getattr(logs, name)) for name in _IN_JSON}
-        spend = frame_text.records(log_report.spend_by_phase(logs))
+        frames = {name: json_records(getattr(logs, name)) for name in _IN_JSON}
+        spend = json_records(log_report.spend_by_phase(logs))
         print(
             json_text({**frames, "spend": spend, "why_no_tasks": contents_of(logs).why_no_tasks()})
         )

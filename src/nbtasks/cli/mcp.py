@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import argparse
 
-from nbtasks.cli.tasks import add_option
 from nbtasks.core.errors import InvalidInput, MissingExtra
 from nbtasks.core.extras import install_command, missing_extra
 from nbtasks.verbs.spec import BOARD, PLAN
@@ -13,9 +12,10 @@ from nbtasks.verbs.spec import BOARD, PLAN
 _ASK_SECONDS = 50
 
 
-def configure(parser: argparse.ArgumentParser) -> None:
-    add_option(parser, BOARD)
-    add_option(parser, PLAN)
+def configure_mcp(parser: argparse.ArgumentParser) -> None:
+    parser.set_defaults(run=_run_mcp)
+    BOARD.add_to(parser)
+    PLAN.add_to(parser)
     parser.add_argument("--actor", metavar="NAME", help="The agent's name in the history")
     parser.add_argument("--owner", metavar="NAME", help="Take only tasks of this owner, or of none")
     parser.add_argument(
@@ -29,7 +29,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--basic", action="store_true", help="Offer only the four plan tools")
 
 
-def run(args: argparse.Namespace) -> int:
+def _run_mcp(args: argparse.Namespace) -> int:
     from nbtasks.agents.plan_tools import PlanTools
     from nbtasks.board.board import Board
     from nbtasks.cli.installed import packages_of

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 
 from nbtasks.cli.frame_text import clipped
 from nbtasks.core.text import counted, dollars
@@ -46,7 +46,7 @@ def overview_parts(overview: Overview, short: Mapping[str, str]) -> Iterator[str
                 dollars(piece.cost, piece.is_partial),
                 clipped(short[piece.session], _ID),
             ]
-            for piece in overview.dearest
+            for piece in overview.costliest
         ],
     )
     waste = [
@@ -68,4 +68,8 @@ def _cost(share: Share) -> str:
 
 def _part(title: str, rows: list[list[str]]) -> Iterator[str]:
     if rows:
-        yield "\n".join([title, *(f"  {row}" for row in columns(rows, right=(1, 2, 3)))])
+        yield titled(title, columns(rows, right=(1, 2, 3)))
+
+
+def titled(title: str, lines: Iterable[str]) -> str:
+    return "\n".join([title, *(f"  {line}" for line in lines)])

@@ -21,7 +21,8 @@ if TYPE_CHECKING:
 TOKEN_VARIABLE = "NBTASKS_TOKEN"
 
 
-def configure(parser: argparse.ArgumentParser) -> None:
+def configure_serve(parser: argparse.ArgumentParser) -> None:
+    parser.set_defaults(run=_run_serve)
     add_filters(parser)
     add = parser.add_argument
     add("--board", metavar="LOCATION", help="Serve this board instead of logs, such as: --board .")
@@ -30,7 +31,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--token", metavar="SECRET", help=f"Require it of every request; or set {TOKEN_VARIABLE}")
 
 
-def run(args: argparse.Namespace) -> int:
+def _run_serve(args: argparse.Namespace) -> int:
     try:
         import uvicorn
 

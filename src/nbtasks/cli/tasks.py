@@ -6,28 +6,21 @@ import argparse
 
 from nbtasks.board.board import Board
 from nbtasks.verbs.perform import perform
-from nbtasks.verbs.spec import COMMON, Arguments, Misuse, Option, unknown
+from nbtasks.verbs.spec import COMMON, Arguments, Misuse, unknown
 from nbtasks.verbs.table import NAMED
 
 
-def add_option(parser: argparse.ArgumentParser, option: Option) -> None:
-    if option.value is None:
-        parser.add_argument(option.flag, action="store_true", default=None, help=option.help)
-    else:
-        action = "append" if option.repeats else "store"
-        parser.add_argument(option.flag, action=action, metavar=option.value, help=option.help)
-
-
-def configure(parser: argparse.ArgumentParser) -> None:
+def configure_verb(parser: argparse.ArgumentParser) -> None:
+    parser.set_defaults(run=_run_verb, parse=_parse_verb)
     verb = NAMED[parser.get_default("verb")]
     parser.usage = f"nbtasks {verb.name} [options] {verb.takes}".rstrip()
     parser.epilog = f"example:\n  nbtasks {verb.name} {verb.example}".rstrip()
     parser.add_argument("words", nargs="*", help=argparse.SUPPRESS)
     for option in (*verb.options, *COMMON):
-        add_option(parser, option)
+        option.add_to(parser)
 
 
-def parse(parser: argparse.ArgumentParser, arguments: list[str]) -> argparse.Namespace:
+def _parse_verb(parser: argparse.ArgumentParser, arguments: list[str]) -> argparse.Namespace:
     # Split here, since versions of argparse differ in which `--` they drop.
     verb = NAMED[parser.get_default("verb")]
     cut = arguments.index("--") if "--" in arguments else len(arguments)
@@ -59,7 +52,7 @@ def _splits(words: list[str]) -> list[tuple[str, str]]:
     return [(" ".join(words[:size]), " ".join(words[size:])) for size in sizes]
 
 
-def run(args: argparse.Namespace) -> int:
+def _run_verb(args: argparse.Namespace) -> int:
     board = Board(args.board, plan="main" if args.plan is None else args.plan)
     if text := perform(NAMED[args.verb], args.typed, board, "cli"):
         print(text)

@@ -1,8 +1,9 @@
-"""DataFrames with a schema's dtypes, from plain columns or an Arrow table."""
+"""DataFrames with a schema's dtypes, from plain columns or an Arrow table, and back to JSON."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping
+from datetime import datetime, timedelta
 from typing import Any
 
 import pandas as pd
@@ -27,6 +28,25 @@ def build_frame(schema: Schema, columns: Mapping[str, Any]) -> pd.DataFrame:
 
 def to_frame(schema: Schema, table: pa.Table) -> pd.DataFrame:
     return pd.DataFrame({c.name: _to_pandas(table[c.name], c.type) for c in schema}, copy=False)
+
+
+def plain_values(column: pd.Series[Any]) -> list[Any]:
+    """With None for each kind of missing value."""
+    missing = column.isna().tolist()
+    return [None if gone else value for value, gone in zip(column.tolist(), missing, strict=True)]
+
+
+def json_records(frame: pd.DataFrame) -> list[dict[str, Any]]:
+    """Times are ISO text, durations are seconds, and what is missing is null."""
+
+    def plain(value: object) -> object:
+        if isinstance(value, datetime):
+            return value.isoformat()
+        return value.total_seconds() if isinstance(value, timedelta) else value
+
+    names = list(map(str, frame.columns))
+    rows = zip(*(map(plain, plain_values(frame[name])) for name in names), strict=True)
+    return [dict(zip(names, row, strict=True)) for row in rows]
 
 
 def _to_pandas(values: pa.ChunkedArray, kind: str) -> Any:

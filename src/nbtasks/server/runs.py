@@ -40,29 +40,21 @@ class Sessions:
         self._lock = threading.Lock()
 
     def page(self, offset: int, limit: int) -> tuple[list[Run], int]:
-        import pandas as pd
-
+        from nbtasks.frames.build import json_records
         from nbtasks.logs.logs import contents_of, refreshed
 
         with self._lock:
             logs = self._logs = refreshed(self._logs)
             sessions = logs.sessions
         ordered = sessions[::-1].sort_values("started_at", ascending=False, kind="stable")
-        rows = ordered[offset : offset + limit][["session_id", *Run._fields[1:5]]].to_dict(
-            "records"
-        )
+        rows = json_records(ordered[offset : offset + limit][["session_id", *Run._fields[1:5]]])
 
-        def plain(value: Any) -> Any:
-            if pd.isna(value):
-                return None
-            return value.isoformat() if isinstance(value, pd.Timestamp) else value
-
-        def run(row: dict[Any, Any]) -> Run:
-            # Not the frame's counts, which go by who made a task and not by whose list it is on.
+        def run(row: dict[str, Any]) -> Run:
+            # The frame counts the tasks that a session made. Here we count those on its list.
             with self._lock:
                 statuses = [task.status for task in contents_of(logs).tasks_of(row["session_id"])]
             counts = len(statuses), statuses.count(Status.COMPLETED)
-            return Run._make([*map(plain, row.values()), *counts])
+            return Run._make([*row.values(), *counts])
 
         return list(map(run, rows)), len(sessions)
 

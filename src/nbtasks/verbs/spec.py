@@ -9,6 +9,8 @@ from nbtasks.core.errors import InvalidInput
 from nbtasks.core.text import one_line
 
 if TYPE_CHECKING:
+    from argparse import ArgumentParser
+
     from nbtasks.board.board import Board
     from nbtasks.board.feed import Feed
 
@@ -29,6 +31,13 @@ class Option(NamedTuple):
     @property
     def name(self) -> str:
         return self.flag[2:].replace("-", "_")
+
+    def add_to(self, parser: ArgumentParser) -> None:
+        if self.value is None:
+            parser.add_argument(self.flag, action="store_true", default=None, help=self.help)
+        else:
+            action = "append" if self.repeats else "store"
+            parser.add_argument(self.flag, action=action, metavar=self.value, help=self.help)
 
 
 BOARD = Option("--board", "LOCATION", "A project folder or a postgresql:// URL; else this project")

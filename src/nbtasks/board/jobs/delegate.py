@@ -55,7 +55,7 @@ def delegate(access: Access, task: TaskRef, arguments: Sequence[object]) -> Task
             record = tx.set_status(record, Status.PENDING)
         if spent := budgets.first_spent(tx.store, record.task):
             raise Conflict(
-                f"Task {quoted(spent.task)} has spent its budget of ${spent.task.budget:g}. "
+                f"Task {quoted(spent.task)} has spent its budget of {spent.budget}. "
                 "Raise the budget, then delegate again."
             )
         # Theirs too is the job, so that no other agent may stop it.

@@ -1,4 +1,4 @@
-"""Where the money and the trouble are in many sessions, for the panel and for `nbtasks logs`."""
+"""The spend, waste and problems of many sessions, for the panel and for `nbtasks logs`."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ from collections.abc import Mapping
 
 import pandas as pd
 
-from nbtasks.logs.logs import Logs, contents_of
+from nbtasks.logs.contents import Contents
 from nbtasks.views.logs.keys import prompt_name, task_names
 from nbtasks.views.logs.protocol import Hit, Overview, Piece, Share, SharePart
 from nbtasks.views.logs.rows import table_rows
@@ -37,11 +37,13 @@ _ATTENTION = {
 
 
 class Shares:
-    """The overview of some logs. `sessions` has each share's sessions, and the part of each."""
+    """Logs broken down into shares: by period, model, project and kind of problem.
 
-    def __init__(self, logs: Logs) -> None:
+    `sessions` has, by a share's key, the sessions in it and what each adds to it.
+    """
+
+    def __init__(self, contents: Contents) -> None:
         self.sessions: dict[str, dict[str, SharePart]] = {}
-        contents = contents_of(logs)
 
         def columns(name: str, *names: str) -> pd.DataFrame:
             frame: pd.DataFrame = contents.table(name).select(["session_id", *names]).to_pandas()
@@ -65,13 +67,13 @@ class Shares:
             period=period,
             zone=str(contents.zone),
             periods=periods,
-            models=self._dearest_first("model", usage, usage["model"]),
-            projects=self._dearest_first("project", usage, projects),
+            models=self._costliest_first("model", usage, usage["model"]),
+            projects=self._costliest_first("project", usage, projects),
             waste=self._by_kind(incidents, _WASTE),
             attention=self._by_kind(
                 trouble.assign(cost_usd=float("nan"), is_floor=False), _ATTENTION
             ),
-            dearest=_dearest_work(logs),
+            costliest=_costliest_work(contents),
         )
 
     def _add(self, key: str, label: str, rows: pd.DataFrame) -> Share:
@@ -103,7 +105,7 @@ class Shares:
             )
         return name, shares
 
-    def _dearest_first(
+    def _costliest_first(
         self, topic: str, usage: pd.DataFrame, values: pd.Series[str]
     ) -> list[Share]:
         values = values.fillna(f"(no {topic})")
@@ -142,8 +144,8 @@ def _known(cost: float) -> float | None:
     return None if pd.isna(cost) else float(cost)
 
 
-def _dearest_work(logs: Logs) -> list[Piece]:
-    work, tasks = (contents_of(logs).table(name) for name in ("work", "all_tasks"))
+def _costliest_work(contents: Contents) -> list[Piece]:
+    work, tasks = contents.table("work"), contents.table("all_tasks")
     keys = table_rows(tasks.select(["session_id", "list_id", "task_id"]))
     pieces = []
     for row in table_rows(work.sort_by([("cost_usd", "descending")])[:_SHOWN]):

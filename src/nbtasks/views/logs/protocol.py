@@ -219,7 +219,7 @@ class Overview(Message):
     projects: list[Share]
     waste: list[Share]
     attention: list[Share]
-    dearest: list[Piece]
+    costliest: list[Piece]
 
 
 class LogsFrame(Frame, tag="logs"):

@@ -19,18 +19,18 @@ PAGE_SIZE = 50
 
 class SessionList:
     def __init__(self, logs: Logs) -> None:
-        self._logs = logs
+        self._logs, self._contents = logs, contents_of(logs)
         # The last search is kept, for its other pages and orders.
         self._searched: tuple[str, dict[str, Hit], str] = ("", {}, "")
 
     @cached_property
     def shares(self) -> Shares:
-        return Shares(self._logs)
+        return Shares(self._contents)
 
     @cached_property
     def rows(self) -> list[SessionRow]:
         """The newest first."""
-        sessions = table_rows(contents_of(self._logs).table("sessions"))
+        sessions = table_rows(self._contents.table("sessions"))
         return _sorted([session_row(session) for session in reversed(sessions)], "start", False)
 
     def first_page(self) -> SessionPage:
@@ -60,9 +60,9 @@ class SessionList:
 
     @cached_property
     def _names(self) -> dict[str, str]:
-        """What a session goes by: its id, title and project, and its tasks' subjects."""
+        """What a search matches: a session's id, title and project, and its tasks' subjects."""
         subjects = defaultdict(list)
-        tasks = contents_of(self._logs).table("all_tasks").select(["session_id", "subject"])
+        tasks = self._contents.table("all_tasks").select(["session_id", "subject"])
         for task in table_rows(tasks):
             subjects[task["session_id"]].append(task["subject"] or "")
         return {
