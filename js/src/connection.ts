@@ -32,10 +32,10 @@ interface Outstanding {
 
 const FIRST_RETRY = 2500;
 const LAST_RETRY = 60_000;
-// Checks count as activity to an idle culler, so an unattended panel stops making them.
+// Checks keep an idle kernel from being shut down, so an unattended panel stops them.
 const UNATTENDED = 10 * 60_000;
 
-/** One view's line to Python. A request is sent again, under the same id, until it is answered. */
+/** One view's connection to Python. A request is sent again, under the same id, until it is answered. */
 export class Connection {
   frame: Frame;
   selection: Selection = NOTHING_SELECTED;

@@ -7,7 +7,7 @@ import type { BoardFrame } from "./protocol";
 import { useSteering } from "./steering";
 import { terminalCommand } from "./terminal";
 
-/** What the board has to say that belongs to no row on show. */
+/** Notices about the board that belong to no visible row. */
 export function Warnings({ frame }: { frame: BoardFrame }) {
   const { writable, run } = useSteering();
   return (

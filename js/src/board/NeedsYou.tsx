@@ -147,7 +147,7 @@ function Answers({ need }: { need: Need }) {
     if (text && !busy) run({ type: "answer", request: need.id, text });
   }
 
-  // Refuse refuses whatever is in the box, even a word or a number that would agree.
+  // The Refuse button always refuses, even if the box holds "yes" or a new budget.
   const refuse = () => answer(typed() ? `No: ${typed()}` : "no");
   const submit = () => (yes && typed() ? refuse() : answer(typed()));
   const button = (word: string, onClick: () => void, first = false) => (

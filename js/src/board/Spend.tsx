@@ -13,7 +13,7 @@ const NO_USAGE =
   '`stream_options={"include_usage": True}`. In a loop of your own, call `plan.record_reply`.';
 const NO_PRICE = "The model has no known price. Name a JSON file of prices in `NBTASKS_PRICES`.";
 const FLOOR = "Some replies have no usage or no price, so the true cost is higher.";
-// An agent that was killed never takes its last activity back.
+// A killed agent never clears its last activity, so we stop showing it after this long.
 const ACTIVITY_LASTS = 120_000;
 
 /** A budget is a person's own figure, so it is never rounded to cents. */

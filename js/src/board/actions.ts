@@ -38,7 +38,7 @@ export const actionsFor = (row: Row) => [
   ...OFFERS[stateOf(row)].map((offer) => (offer === RESUME && row.held ? GO_ON : offer)),
 ];
 
-/** The change that an agent should hear the reason for, if the task has one on offer. */
+/** The task's action, if any, for which the person can give the agent a reason. */
 export const withNote = (row: Row) =>
   actionsFor(row).find((offer) => [PAUSE, RESUME, GO_ON].includes(offer));
 
@@ -53,7 +53,7 @@ export const VERB_FOR: Record<Status, StatusVerb> = {
 
 export const target = (row: Row) => ({ plan: row.plan, task: row.id });
 
-/** A change of status names the status that the person saw, and is refused if that is past. */
+/** A change of status names the status that the person saw, and is refused if it has changed. */
 export const change = (row: Row, type: StatusVerb, note?: string): Command => ({
   type,
   ...target(row),

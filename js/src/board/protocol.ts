@@ -1,7 +1,7 @@
 /** The messages of a board's panel. `views/board/protocol.py` is the other end. */
 import type { Counts, Span, State, Status, View } from "../protocol";
 
-/** How a task stood from `at` on. `subject` is there when it was not the present one. */
+/** A task's state from `at` on. `subject` is set only if it differs from the current one. */
 export interface Step {
   at: number | null;
   state: State;
@@ -97,7 +97,7 @@ export interface Query {
   status: Status | null;
   search: string;
   offset: number;
-  /** The tasks whose subtasks are put away. */
+  /** The tasks whose subtasks are collapsed. */
   folded: string[];
 }
 

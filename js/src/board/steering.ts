@@ -36,7 +36,7 @@ export const useSteering = () => useContext(Steer);
 
 const LATE = 1000;
 
-/** Sends commands and tracks them until they are answered. Nothing is shown as done before. */
+/** Sends commands and tracks them until they are answered. Only then do they show as done. */
 export function useCommands(writable: boolean): Steering {
   const connection = useConnection();
   const [sent, setSent] = useState<Sent[]>([]);

@@ -13,7 +13,7 @@ export function sharesOf({ periods, models, projects, waste, attention }: Overvi
   return [...periods, ...models, ...projects, ...waste, ...attention];
 }
 
-/** Where the money and the trouble are. Each figure leads to its sessions. */
+/** The spend, waste and problems of many sessions. Each figure leads to its sessions. */
 export function OverviewCards({ overview }: { overview: Overview }) {
   const connection = useConnection();
   const { total, models, projects, waste, attention, costliest } = overview;

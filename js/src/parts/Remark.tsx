@@ -1,7 +1,7 @@
 import type { ComponentChildren } from "preact";
 import { Icon, type IconName } from "./Icon";
 
-/** One quiet line under a subject. */
+/** One line of small text under a subject. */
 export function Remark(props: { icon: IconName; tone?: string; children: ComponentChildren }) {
   return (
     <div class="nbt-remark" data-state={props.tone}>

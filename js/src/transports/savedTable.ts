@@ -8,7 +8,7 @@ interface Outputs {
   set(index: number, output: { output_type: string; data: Bundle; metadata: object }): void;
 }
 
-/** The way from a widget to its notebook's outputs, in JupyterLab and Notebook 7. */
+/** How a widget finds its notebook's outputs, in JupyterLab and Notebook 7. */
 export interface Manager {
   context?: { model?: { cells?: Iterable<{ outputs?: Outputs }> } };
 }

@@ -25,8 +25,7 @@ def _run_backup(args: argparse.Namespace) -> int:
     is_backup = args.verb == "backup"
     summary = (backup if is_backup else restore)(Board(args.board), args.path)
     amount = f"{counted(summary.tasks, 'task')} and {counted(summary.events, 'event')}"
-    text = one_line(
-        f"Saved {amount} to {args.path}" if is_backup else f"Restored {amount} from {args.path}"
-    )
+    done = f"Saved {amount} to" if is_backup else f"Restored {amount} from"
+    text = one_line(f"{done} {args.path}")
     print(json_text(summary._asdict()) if args.json else text)
     return 0

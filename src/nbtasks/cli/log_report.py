@@ -199,7 +199,7 @@ class _Report:
 
     def _tasks(self) -> str:
         names = {"task_id": "Id", "status": "Status", "subject": "Task"}
-        # Among many sessions the counts give way, to leave the subject its room.
+        # With many sessions, leave out the counts to make room for the subject.
         work = _WORK if self._is_one else {"working_time": "Time"}
         headings = {**_COSTS, **work, **self._session, **names}
         title = "Tasks" if self._is_one else "Costliest tasks"
@@ -275,7 +275,7 @@ def compared(frame: pd.DataFrame, a: Logs, b: Logs) -> str:
 
 
 def _short_ids(ids: Iterable[str]) -> dict[str, str]:
-    """Each id up to its first dash that leaves eight characters and sets it apart."""
+    """Each id cut at a dash, to the shortest unique start of at least eight characters."""
     ordered = ["", *sorted(ids), ""]
     short = {}
     for before, name, after in zip(ordered, ordered[1:], ordered[2:], strict=False):

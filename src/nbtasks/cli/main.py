@@ -15,7 +15,7 @@ def main(argv: list[str] | None = None) -> int:
 
         return hook(arguments[1:])
     try:
-        # Imports make no garbage, and searching them for it, now and at exit, is a tenth of a run.
+        # Collecting garbage during imports and at exit frees nothing, and takes a tenth of a run.
         gc.disable()
         try:
             from nbtasks.cli.dispatch import dispatch

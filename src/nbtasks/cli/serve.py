@@ -76,7 +76,7 @@ def _logs(args: argparse.Namespace) -> Logs:
 
 
 def _board_at(given: str) -> str:
-    """Any folder of a project stands for its board, since a server cannot start a new one."""
+    """The project that holds the given folder. A read-only server cannot create a board."""
     from nbtasks.board.board import Board
     from nbtasks.board.feed import Feed
 

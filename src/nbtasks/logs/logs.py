@@ -139,7 +139,7 @@ class Logs:
         """Tokens and cost by one or more of day, week, month, model, project, branch and agent.
 
         A period is given by its first day in the read's `tz`, and weeks begin on Monday. Rows are
-        in order of time if a period comes first, and else the dearest first.
+        in order of time if a period comes first, and else the costliest first.
         """
         from nbtasks.logs.tables.spend import spend
 

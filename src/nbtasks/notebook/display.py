@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from nbtasks.notebook.panel import TaskPanel
 
-# A widget keeps its source in memory for ever. Past this many, the oldest becomes its table.
+# A widget keeps its source in memory for ever. Past this many, the oldest is closed.
 _MOST_PANELS = 16
 
 _panels: dict[Hashable, TaskPanel] = {}

@@ -17,7 +17,7 @@ from nbtasks.notebook.usage_errors import in_one_line
 from nbtasks.verbs.listing import unfinished
 from nbtasks.verbs.terminal import say
 
-# Kept on the shell, so that it outlasts a reload of this module.
+# The key of our undo stack, kept on the shell so that it outlasts a reload of this module.
 _UNDO = "nbtasks_undo"
 
 
@@ -36,7 +36,7 @@ def load(shell: Any) -> None:
         (shell.input_transformer_manager.token_transformers, TaskLine),
         matcher_for(shell.Completer, magics.current),
     ):
-        if hook not in hooks:  # The reminder to load us has put one there.
+        if hook not in hooks:  # `import nbtasks` may have added it already.
             hooks.append(hook)
         undo.callback(_discard, hooks, hook)
     events = shell.events
@@ -83,7 +83,7 @@ def _show_unfinished(magics: TaskMagics) -> None:
 
 
 def _check_loading_cell(shell: Any) -> None:
-    """The cell that loads us was parsed before we could protect its text."""
+    """The cell with `%load_ext` was parsed before our input transformers were installed."""
     history = shell.history_manager
     lines = (line.strip() for line in history.input_hist_raw[-1].splitlines())
     asks = any(is_task_line(line) and line.endswith("?") for line in lines)

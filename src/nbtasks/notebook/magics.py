@@ -47,7 +47,7 @@ class TaskMagics(Magics):
     _chosen: Board | None = None
 
     def current(self) -> Board:
-        """The notebook's board, without fixing the choice."""
+        """The notebook's board, without remembering it as the chosen one."""
         return self._chosen or Board()
 
     def _board(self, options: Mapping[str, Any]) -> Board:
@@ -59,7 +59,7 @@ class TaskMagics(Magics):
         return board if plan == board.plan else board_for(access_of(board)._replace(plan=plan))
 
     def _location(self, typed: str) -> str:
-        # A location is no task text, and nobody wants a folder called "$project".
+        # Unlike task text, a location expands variables: "$project" is not meant as a folder.
         if not typed.startswith(("$", "{")):
             return typed
         expanded: str = self.shell.var_expand(typed)

@@ -150,7 +150,7 @@ class TaskPanel(anywidget.AnyWidget):
         return message
 
     def _after_cell(self, result: ExecutionResult | None) -> None:
-        # A layout shows its children without asking them, so the table follows at the cell's end.
+        # A Box does not call its children's display method, so add the table at the cell's end.
         shown, self._displayed = [*self._displayed, result and result.result], []
         if not self._snapshot.is_shown:
             if not any(_holds(widget, self) for widget in shown):

@@ -1,4 +1,4 @@
-"""Watch a source on one thread, and hand its frames to every panel that shows it."""
+"""Watch a board or logs on one thread, and hand its frames to every panel that shows it."""
 
 from __future__ import annotations
 
@@ -17,14 +17,14 @@ _WAIT_SECONDS = 0.25
 _SHORTEST_REST, _LONGEST_REST = 0.1, 0.5
 # Frames are built under the GIL, at the running cell's expense: keep that near 2% of its time,
 # as far as showing each change within a second allows.
-# A few may be built on credit, so that a lone change always shows at once.
+# A short burst is not slowed down, so that a lone change always shows at once.
 _REST_PER_CPU_SECOND = 50
 # What sending one costs the kernel's other threads, which this thread's clock cannot see.
 _SENDING_SECONDS = 0.004
 _CREDIT_SECONDS = 1.0
 _MOST_DEBT = _CREDIT_SECONDS + _LONGEST_REST
-# Jupyter drops messages over its rate limit, the last one too. So say it again, after so long.
-_ECHO_SECONDS = (1.0, 4.0)
+# Jupyter drops messages over its rate limit, the last one too. So resend it after these delays.
+_RESEND_SECONDS = (1.0, 4.0)
 
 
 class Subscriber(Protocol):
@@ -32,7 +32,7 @@ class Subscriber(Protocol):
         """Show a frame, unless it is shown already."""
 
     def _settle(self) -> None:
-        """Changes have stopped for now."""
+        """Send the current frame again, now that changes have stopped."""
 
 
 class Publisher:
@@ -71,12 +71,12 @@ class Publisher:
         while not self._stopping.is_set():
             began = time.thread_time()
             frame = self.responder.next_frame(_WAIT_SECONDS)
-            # Whatever this thread printed would land in some other cell.
+            # A traceback printed from this thread would land in some other cell.
             with contextlib.suppress(Exception):
                 if frame is not published:
                     for subscriber in self._subscribers:
                         subscriber._take(frame)
-                    echoes = [time.monotonic() + s for s in _ECHO_SECONDS] if published else []
+                    echoes = [time.monotonic() + s for s in _RESEND_SECONDS] if published else []
                     published = frame
                     now = time.monotonic()
                     cost = (time.thread_time() - began + _SENDING_SECONDS) * _REST_PER_CPU_SECOND

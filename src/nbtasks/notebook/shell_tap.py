@@ -95,6 +95,6 @@ class _Tap:
         handler = _handlers.get(content["comm_id"])
         if handler is None or content["data"].get("method") != "custom":
             return False
-        session.deserialize(parts, content=True, copy=False)  # Records it against a replay.
+        session.deserialize(parts, content=True, copy=False)  # Records its signature as used.
         self._worker.submit(handler, content["data"].get("content"))
         return True

@@ -28,7 +28,7 @@ _LONGEST_RESULT = 2_000
 
 
 class _Refusal(ast.NodeTransformer):
-    """Stands in for a cell's code. An error in an event would be printed, and the cell run."""
+    """Replaces a cell's code with an error, since raising in an event does not stop the cell."""
 
     def __init__(self, message: str) -> None:
         self._source = f"raise __import__('IPython').core.error.UsageError({message!r})"
@@ -74,7 +74,7 @@ class Tracker:
         self._open.append(_OpenCell(info, held, _last_shown_error(), InterruptWatch()))
 
     def after_cell(self, result: ExecutionResult | None) -> None:
-        # By its text, as IPython makes a new `info` when showing the cell's error fails.
+        # Match by text, as IPython makes a new `info` when showing the cell's error fails.
         info = result.info if result else None
         if not self._open or (info and info.raw_cell != self._open[-1].info.raw_cell):
             return

@@ -1,4 +1,4 @@
-"""The moves of a scripted agent, in the words that a story uses."""
+"""A scripted agent: the prompts, tool calls and task changes of the sample sessions."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Keep private logs from other machines, and from web pages open on this one."""
+"""Keep other machines, and web pages open on this one, from reading private logs."""
 
 from __future__ import annotations
 

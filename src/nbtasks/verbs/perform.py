@@ -53,7 +53,7 @@ def _task_and_text(board: Board, typed: Arguments) -> tuple[str, str]:
 
 
 def _likeliest(board: Board, names: list[str]) -> str:
-    """Of readings that all name no task, the one whose error will be of most use."""
+    """When no way to split the words names a task: the name whose error will help most."""
     shortest = min(names, key=len)
     if shortest.isdigit():
         return shortest

@@ -41,12 +41,12 @@ class Responder:
         """The current frame: the same object for as long as nothing changes."""
         with self._framing:
             try:
-                # Version first: a frame that is newer than its version is only built again.
+                # Read the version first: if the source changes meanwhile, we only build again.
                 version = self.view.version()
                 if version != self._frame.version:
-                    self._adopt(version, self.view.frame())
+                    self._set_frame(version, self.view.frame())
             except Exception as error:
-                self._break(error)
+                self._set_error(error)
             return self._frame
 
     def next_frame(self, timeout: float) -> Frame:
@@ -55,17 +55,17 @@ class Responder:
             self.view.wait(self._frame.version, timeout)
         except Exception as error:  # Asking again could double a long wait for a lost server.
             with self._framing:
-                self._break(error)
+                self._set_error(error)
                 return self._frame
         return self.frame()
 
-    def _adopt(self, version: str, frame: Frame) -> None:
+    def _set_frame(self, version: str, frame: Frame) -> None:
         # Views drop a frame that is older than theirs, so `at` rises even if the clock is set back.
         self._frame = replace(frame, version=version, at=max(now(), self._frame.at + 1))
 
-    def _break(self, error: Exception) -> None:
+    def _set_error(self, error: Exception) -> None:
         if self._frame.version != (message := explain(error)):
-            self._adopt(message, BrokenFrame(message))
+            self._set_frame(message, BrokenFrame(message))
 
     def respond(self, message: object) -> str:
         """The answer to a message, as JSON text."""

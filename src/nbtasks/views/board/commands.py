@@ -57,7 +57,7 @@ class StatusChange(TaskCommand):
     """`seen` is the status that the person saw. The tag names the board's method."""
 
     seen: Literal[Listed, "deleted"]
-    # For the agent, to say why.
+    # The person's reason, which the agent is told.
     note: str | None
 
 

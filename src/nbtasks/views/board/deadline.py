@@ -1,4 +1,4 @@
-"""Stop waiting for a database server that has gone quiet, so that the panel can say so."""
+"""Stop waiting for a database server that does not answer, so that the panel can say so."""
 
 from __future__ import annotations
 
@@ -8,11 +8,11 @@ from concurrent.futures import Future
 
 from nbtasks.core.errors import StoreError
 
-_PATIENCE_SECONDS = 1.0
+_GRACE_SECONDS = 1.0
 
 
 class Deadline:
-    """A board retries a lost server for a minute. That goes on, on one thread left behind."""
+    """A board retries a lost server for a minute. We let it, on a thread that we do not await."""
 
     def __init__(self, server: str) -> None:
         self._server = server
@@ -23,7 +23,7 @@ class Deadline:
     def within(self, seconds: float, read: Callable[[], str]) -> str:
         """What `read` returns, if that takes not much longer than `seconds`."""
         if self._overdue and self._overdue.is_alive():
-            raise self._silence()
+            raise self._timeout_error()
         outcome: Future[str] = Future()
 
         def run() -> None:
@@ -34,14 +34,14 @@ class Deadline:
 
         thread = threading.Thread(target=run, name="nbtasks-read", daemon=True)
         thread.start()
-        thread.join(seconds + _PATIENCE_SECONDS if self._has_answered else None)
+        thread.join(seconds + _GRACE_SECONDS if self._has_answered else None)
         if not outcome.done():
             self._overdue = thread
-            raise self._silence()
+            raise self._timeout_error()
         self._has_answered = True
         return outcome.result()
 
-    def _silence(self) -> StoreError:
+    def _timeout_error(self) -> StoreError:
         return StoreError(
             f"The server at {self._server} is not answering. This is the last state seen, and "
             "the panel will catch up when it is back."

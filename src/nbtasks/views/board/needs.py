@@ -47,7 +47,7 @@ def _need(feed: Feed, request: Request, limit: int) -> Need:
 
 
 def _budget_to_double(feed: Feed, task: Task) -> float | None:
-    """One costly reply can go past twice the budget, and that raise would be spent already."""
+    """The budget, doubled until twice that exceeds the cost: one reply can overshoot by far."""
     budget, cost = task.budget, feed.read(lambda store: budgets.cost_with_subtasks(store, task))
     while budget and cost and 2 * budget <= cost:
         budget *= 2

@@ -26,6 +26,6 @@ def pace_of(feed: Feed, plan: str) -> Pace | None:
         gaps.append(max(0, start - reached))
         seconds += max(0, end - max(start, reached))
         reached = max(reached, end)
-    # Each task is given the usual gap before it, so that a stop or a restart does not count.
+    # Count the median gap between tasks, not the real gaps, so that a long break is ignored.
     seconds += median_low(gaps[1:]) * len(runs)
     return Pace(60 * len(runs) / seconds, reached * 1000) if seconds else None

@@ -18,7 +18,7 @@ class PageQuestion(Request, tag="page"):
     status: Listed | None
     search: Name
     offset: Offset
-    # The tasks whose subtasks are put away.
+    # The tasks whose subtasks are collapsed.
     folded: list[Name] | None
 
 
@@ -31,7 +31,7 @@ class NeedQuestion(Request, tag="need"):
 
 
 class Step(Message):
-    """How a task stood from `at` on. `subject` is there when it was not the present one."""
+    """A task's state from `at` on. `subject` is set only if it differs from the current one."""
 
     at: float | None
     state: str
@@ -73,7 +73,7 @@ class Need(Message):
     asked_at: float | None
     task: Link | None = None
     clipped: bool = False
-    # A button offers twice this.
+    # The "Raise to" button offers twice this.
     budget: float | None = None
 
 
@@ -181,7 +181,7 @@ class Outside(Message):
     activity: str
     active_at: float
     session: str
-    # It only repeats the lines of sessions that made no task.
+    # Whether the lines of the live sessions already show all of this work.
     is_shown: bool = False
 
 

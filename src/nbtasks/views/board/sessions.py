@@ -12,7 +12,7 @@ _SHOWN = 5
 
 
 def live_sessions(store: Store) -> list[LiveSession]:
-    """The latest few, in the order in which they began, so that the lines hold still."""
+    """The latest few, in the order in which they began, so that the lines do not jump."""
     shown = []
     for session in sorted(sessions.live(store, _SHOWN), key=lambda session: session.started_at):
         parts = usage.totals_of_session(store, session.id).values()

@@ -14,7 +14,7 @@ OUTSIDE = ":outside"
 def task_names(keys: Iterable[TaskKey], session_id: str) -> dict[TaskKey, str]:
     """Each task's id, or `id@list` if that id is taken."""
     order = list(keys)
-    # The session's own list has the first claim to a plain id.
+    # If two lists use one id, the task on the session's own list keeps the plain id.
     owners = {key[1]: key for key in reversed(order)}
     owners.update((key[1], key) for key in order if key[0] == session_id)
     return {key: key[1] if owners[key[1]] == key else f"{key[1]}@{key[0]}" for key in order}

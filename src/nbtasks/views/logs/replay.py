@@ -116,11 +116,13 @@ class SessionReplay:
         return [*lanes, outside]
 
     def _names_of(self, tasks: list[TableRow]) -> list[str]:
-        """The names that tasks have in the end. An id changes when the client uses it again."""
+        """Each task's key at the end of the session: a task is renamed when its id is reused."""
         final = defaultdict(list)
         for task in reversed(self.rows.all_tasks):
-            final[_birth(task)].append(self.names[task_key(task)])
-        return [(final[_birth(task)] or ["@".join(task_key(task)[::-1])]).pop() for task in tasks]
+            final[_creation_key(task)].append(self.names[task_key(task)])
+        return [
+            (final[_creation_key(task)] or ["@".join(task_key(task)[::-1])]).pop() for task in tasks
+        ]
 
     def _prompt_lanes(self, rows: Rows, at: float | None) -> list[Lane]:
         work, found = _divided(rows, "prompt_id"), _findings(rows, "prompt_id")
@@ -129,8 +131,11 @@ class SessionReplay:
             id_, start = prompt["prompt_id"], prompt["started_at"]
             text = block((prompt["text"] or "").strip(), 2_000) or "(not in the log)"
             lane = self._lane(prompt_name(id_), text, work[id_,])
-            goes_on = at is not None and at < (self._prompt_ends.get(id_) or 0)
-            lane.id, lane.state = str(number), Status.IN_PROGRESS if goes_on else Status.COMPLETED
+            is_running = at is not None and at < (self._prompt_ends.get(id_) or 0)
+            lane.id, lane.state = (
+                str(number),
+                Status.IN_PROGRESS if is_running else Status.COMPLETED,
+            )
             # A log says that a prompt was worked on, not that it was fulfilled.
             lane.spans = [Span(start, prompt["ended_at"], Status.IN_PROGRESS)] if start else []
             lane.active_time, lane.files = prompt["active_time"], _files(prompt)
@@ -256,7 +261,7 @@ def _why_missing(rows: Rows, times: list[float]) -> list[str]:
     return reasons
 
 
-def _birth(task: TableRow) -> tuple[str, float | None]:
+def _creation_key(task: TableRow) -> tuple[str, float | None]:
     return task["task_id"].partition("~")[0], task["created_at"]
 
 

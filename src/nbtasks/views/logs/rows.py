@@ -67,7 +67,7 @@ class Rows(NamedTuple):
         return cls(*(table_rows(contents_of(logs).table(name)) for name in cls._fields))
 
     def by_session(self) -> dict[str, Rows]:
-        """A shared list's tasks go with the sessions that made them."""
+        """Split by session. A task on a shared list goes to the session that created it."""
         divided: dict[str, Rows] = defaultdict(lambda: Rows(*([] for _ in self)))
         for place, rows in enumerate(self):
             for row in rows:
