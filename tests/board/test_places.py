@@ -134,7 +134,10 @@ def test_everything_behind_a_failed_fan_in_is_stranded(any_board):
     any_board.add("report", blocked_by=any_board.add("gather", blocked_by=shards))
     for shard in shards:
         any_board.fail(shard)
-    causes = {key: task.id for key, task in Feed(any_board).stranded().items()}
+    causes = {
+        key: task.id
+        for key, task in Feed(any_board).read(lambda store: store.stranded(None)).items()
+    }
     assert causes == {"3": "1", "4": "1"}
 
 

@@ -161,7 +161,8 @@ def test_next_waits_for_blockers(board):
     assert board.next().subject == "a"
     board.fail("a", "boom")
     assert board.next() is None
-    assert {id_: task.id for id_, task in Feed(board).stranded().items()} == {"2": "1", "3": "1"}
+    stranded = Feed(board).read(lambda store: store.stranded(None))
+    assert {id_: task.id for id_, task in stranded.items()} == {"2": "1", "3": "1"}
     board.delete("a")
     assert board.next().subject == "b"
     board.reopen("a")

@@ -294,10 +294,15 @@ def test_subtasks_go_first_and_share_what_holds_up_their_parent(any_board):
     any_board.update("Report", blocked_by="Later")
     assert any_board.next().subject == "Later"
     any_board.fail("Later")
-    assert set(Feed(any_board).stranded()) == {"1", "3", "4", "5"}
+    assert set(access_of(any_board).read(lambda store: store.stranded(None))) == {
+        "1",
+        "3",
+        "4",
+        "5",
+    }
     any_board.complete("Later")
     any_board.fail("Axis")
-    assert set(Feed(any_board).stranded()) == {"1", "3"}
+    assert set(access_of(any_board).read(lambda store: store.stranded(None))) == {"1", "3"}
 
 
 @pytest.mark.parametrize(

@@ -204,9 +204,9 @@ def test_the_overview_adds_up_and_each_share_leads_to_its_sessions(tmp_path):
     failing = logs.findings[logs.findings.finding == "done_after_failing_test"]
     page = ask(responder, "sessions", search="", offset=0, share=overview.attention[0].key)["value"]
     assert {row["id"] for row in page["rows"]} == set(failing.session_id)
-    dearest = logs.work.nlargest(5, "cost_usd")
-    assert [piece.title for piece in overview.dearest] == list(dearest.title)
-    assert all(len(responder.view.selection(p.session, p.lane)) == 1 for p in overview.dearest)
+    costliest = logs.work.nlargest(5, "cost_usd")
+    assert [piece.title for piece in overview.costliest] == list(costliest.title)
+    assert all(len(responder.view.selection(p.session, p.lane)) == 1 for p in overview.costliest)
 
 
 @pytest.mark.parametrize("ascending", [True, False])

@@ -115,10 +115,6 @@ class Feed:
         by_id = store.get(storable(task)) if isinstance(task, str) else None
         return by_id or find(store, self._access.plan, task, deleted=True)
 
-    def stranded(self, plan: str | None = None) -> dict[str, Task]:
-        """For each unfinished task that waits on a failed one, however indirectly, that one."""
-        return self.read(lambda store: store.stranded(plan))
-
     def events(
         self,
         *,
