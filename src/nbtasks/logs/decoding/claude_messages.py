@@ -9,21 +9,16 @@ from typing import Any
 from msgspec import Raw
 
 from nbtasks.core.job_notices import JOB_READERS, JOB_STOPPERS
-from nbtasks.core.secrets import excerpt
 from nbtasks.core.tool_values import Fields, as_object, first_text, result_text
-from nbtasks.logs import limits
 from nbtasks.logs.decoding import calls
 from nbtasks.logs.decoding.claude_records import (
     NOTHING,
-    Block,
     Message,
     Tokens,
     Usage,
-    decode_input,
 )
 from nbtasks.logs.decoding.recorder import REPEAT, Draft
-from nbtasks.logs.decoding.runner_detection import kind_of_run
-from nbtasks.logs.decoding.values import JSON_ERRORS, count, dollars, kept, loaded
+from nbtasks.logs.decoding.values import count, dollars, kept, loaded
 from nbtasks.logs.rows import Bill, Call, NoteKind, Outcome, Reply, ToolKind
 
 CLAUDE_TOOLS: dict[str, ToolKind] = {
@@ -130,8 +125,7 @@ def read_reply(
         else:
             continue
         call.line = line
-        if not _describe_quickly(call, block):
-            draft.describe(call, as_object(loaded(block.input)))
+        draft.describe(call, as_object(loaded(block.input)))
     if has_words and message.model != "<synthetic>":
         draft.add_note("words", fallback_id, reply.at, time, None, agent)
     elif has_words and (text := "".join(texts_of(message))) not in _NO_REPLY:
@@ -314,29 +308,3 @@ def texts_of(message: Message) -> list[str]:
         return [message.content]
     texts = (loaded(block.text) for block in message.content or () if block.type == "text")
     return [text for text in texts if isinstance(text, str)]
-
-
-def _describe_quickly(call: Call, block: Block) -> bool:
-    """Nearly all calls need no more than the typed input."""
-    kind = CLAUDE_TOOLS.get(block.name)
-    if kind not in ("shell", "read", "edit", "search"):
-        return False
-    try:
-        given = decode_input(block.input)
-    except JSON_ERRORS:
-        return False
-    if kind == "shell":
-        if type(text := given.command) is not str or "*** Begin Patch" in text:
-            return False
-        call.test = kind_of_run(text)
-        if given.run_in_background:
-            call.job = ""
-    elif kind in ("read", "edit"):
-        if type(text := given.file_path) is not str:
-            return False
-        if kind == "edit":
-            call.files = [text]
-    elif kind != "search" or type(text := given.pattern) is not str:
-        return False
-    call.kind, call.summary = kind, excerpt(text, limits.SUMMARY_CHARACTERS)
-    return True

@@ -46,15 +46,6 @@ class Usage(Tokens, gc=False):
     speed: str | None = None
 
 
-class Input(Struct, gc=False):
-    """The arguments that say what a call was about."""
-
-    command: Any = None
-    file_path: Any = None
-    pattern: Any = None
-    run_in_background: Any = None
-
-
 class Block(Struct, gc=False):
     type: str = ""
     id: str = ""
@@ -114,7 +105,6 @@ class Record(Struct, gc=False, rename="camel"):
 
 
 decode_record = msgspec.json.Decoder(Record).decode
-decode_input = msgspec.json.Decoder(Input).decode
 
 
 def to_record(value: dict[str, Any]) -> Record:

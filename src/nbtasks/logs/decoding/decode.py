@@ -19,7 +19,7 @@ from nbtasks.logs.decoding import opening, salvage
 from nbtasks.logs.decoding.dispatch import Dispatcher, is_whole_record
 from nbtasks.logs.decoding.format import BinaryFormat
 from nbtasks.logs.decoding.recorder import Recorder
-from nbtasks.logs.decoding.values import JSON_ERRORS
+from nbtasks.logs.decoding.values import record_in
 from nbtasks.logs.formats import all_formats
 from nbtasks.logs.rows import Decoded, Position, Problem, pack
 
@@ -233,11 +233,7 @@ class _Decoder:
         if line.startswith(b"{" if ends_object else b'{"'):
             self._salvage_unparsed()
         if not self._unparsed:
-            try:
-                value = msgspec.json.decode(line)
-            except (*JSON_ERRORS, ValueError):
-                value = None
-            if isinstance(value, dict):
+            if (value := record_in(line)) is not None:
                 self._read_value(value, number)
                 return
             self._unparsed_from = number

@@ -28,6 +28,15 @@ def loaded(raw: msgspec.Raw | bytes) -> Any:
             return None
 
 
+def record_in(line: bytes) -> dict[str, Any] | None:
+    """The JSON object that fills a line, or None if the line is anything else."""
+    try:
+        value = msgspec.json.decode(line)
+    except (*JSON_ERRORS, ValueError):
+        return None
+    return value if isinstance(value, dict) else None
+
+
 def seconds(value: Any) -> float | None:
     """Seconds since 1970 from ISO text, or from a number of any common unit. No zone means UTC."""
     try:

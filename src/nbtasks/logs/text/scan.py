@@ -8,7 +8,6 @@ from collections.abc import Iterable, Iterator, Mapping
 from itertools import takewhile
 from typing import Protocol
 
-import msgspec
 import numpy as np
 
 from nbtasks.core.tool_values import Fields
@@ -17,7 +16,7 @@ from nbtasks.logs.decoding import opening, salvage
 from nbtasks.logs.decoding.decode import binary_formats
 from nbtasks.logs.decoding.dispatch import identify, texts_in
 from nbtasks.logs.decoding.text import Text
-from nbtasks.logs.decoding.values import JSON_ERRORS
+from nbtasks.logs.decoding.values import record_in
 
 Records = Iterable[tuple[int, Fields]]
 
@@ -93,11 +92,8 @@ def count_lines(block: bytes, start: int, end: int) -> int:
 
 
 def _in_line(line: bytes, number: int) -> Records:
-    try:
-        record = msgspec.json.decode(line)
-    except (*JSON_ERRORS, ValueError):
-        record = None
-    return [(number, record)] if isinstance(record, dict) else _objects(line, number)
+    record = record_in(line)
+    return _objects(line, number) if record is None else [(number, record)]
 
 
 def _objects(data: bytes, first_line: int) -> Records:
