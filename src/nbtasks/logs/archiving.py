@@ -177,7 +177,7 @@ def _select(group: Group, held: set[str], options: Options) -> Selection:
     # A shared list's tasks need all the sessions that worked on it.
     lists = {history[name].list_name for name in chosen if name in history} - {None}
     kept = [s for s in history.sessions if s.session in chosen or s.list_name in lists]
-    return Selection(history, {session.session: history.span(session)[0] for session in kept})
+    return Selection(history, {session.session: history.time_range(session)[0] for session in kept})
 
 
 def _write_frames(tables: TableSet, work: Path, month: str, number: int) -> None:

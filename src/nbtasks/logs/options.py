@@ -32,9 +32,9 @@ class Options(NamedTuple):
         """Whether there is a filter that `admits` applies."""
         return self.since is not None or self.until is not None or self.projects is not None
 
-    def admits(self, span: Span, folders: Iterable[str | None]) -> bool:
+    def admits(self, times: Span, folders: Iterable[str | None]) -> bool:
         """Whether a session with these times and working folders passes the filters."""
-        start, end = span
+        start, end = times
         if self.since is not None and (end is None or end < self.since):
             return False
         if self.until is not None and (start is None or start > self.until):

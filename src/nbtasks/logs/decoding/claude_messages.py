@@ -36,7 +36,7 @@ INCIDENTS: dict[str | None, NoteKind] = {
     "compact_boundary": "compaction",
     **dict.fromkeys(("api_error", "api_retry"), "api_error"),
 }
-# The client writes errors in the model's name, and also these.
+# The client logs API errors as replies of the model `<synthetic>`, but these texts are no errors.
 _NO_REPLY = ("", "No response requested.", "(no content)")
 RUN_OF = "-run-of-"  # In the id of a row for a run that its reply's usage leaves out.
 # Text has about four bytes for each token, so a count far below that is a placeholder.
@@ -292,10 +292,10 @@ def read_results(
             and bytes(memoryview(block.content)[:9]) == b'"Command '
         ):
             call.job = ""  # A timeout or the user may have moved it to the background.
-        # The client excuses some exit codes, such as that of a grep that finds nothing.
+        # The client reports some exit codes as success, as when grep finds nothing.
         if call.kind == "shell" and outcome == "ok" and call.job is None:
-            is_excused = b'"returnCodeInterpretation"' in bytes(memoryview(structured)[-250:])
-            call.exit_code = None if is_excused else 0
+            is_code_hidden = b'"returnCodeInterpretation"' in bytes(memoryview(structured)[-250:])
+            call.exit_code = None if is_code_hidden else 0
         if call.kind not in ("read", "edit") and calls.result_matters(call):
             details = None if call.test and call.job is None else loaded(structured)
             is_enough = call.kind == "task_list" and type(details) is dict and details

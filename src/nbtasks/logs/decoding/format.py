@@ -27,7 +27,7 @@ class Match(IntEnum):
     SURE = 3
 
 
-class Glimpse(NamedTuple):
+class Peek(NamedTuple):
     """What the first and last bytes of a file tell."""
 
     sessions: set[str]
@@ -59,7 +59,7 @@ class Format(ABC):
         return ()
 
     @staticmethod
-    def glimpse(file_name: str, head: bytes, tail: bytes) -> Glimpse | None:
+    def peek(file_name: str, head: bytes, tail: bytes) -> Peek | None:
         """The sessions of a file, if it is in this format and its two ends tell them."""
         return None
 

@@ -6,13 +6,13 @@ import os
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from nbtasks.logs.decoding.format import Glimpse
+from nbtasks.logs.decoding.format import Peek
 from nbtasks.logs.formats import all_formats
 from nbtasks.logs.history.sharing import is_list_name
 from nbtasks.logs.options import Options
 
-_GLIMPSE_BYTES = 1 << 15
-# Timestamps step backwards a little, so a file's ends do not quite bound it.
+_PEEK_BYTES = 1 << 15
+# Timestamps can go back a little, so the first and last lines may not have the extremes.
 _MARGIN = 3600.0
 
 
@@ -26,7 +26,7 @@ class _SessionFiles:
     folders: set[str] = field(default_factory=set)
     is_unclear: bool = False
 
-    def add(self, path: str, found: Glimpse) -> None:
+    def add(self, path: str, found: Peek) -> None:
         self.paths.append(path)
         self.starts = sorted(filter(None, [*self.starts, found.start]))
         self.ends += filter(None, [found.end])
@@ -39,14 +39,12 @@ class _SessionFiles:
 
 
 def ruled_out(paths: Iterable[str], options: Options) -> dict[str, list[str]]:
-    """The files of each session that cannot pass the filters or bear on one that does."""
+    """The files of each session that cannot pass the filters or affect one that does."""
     sessions: dict[str, _SessionFiles] = {}
     for path in paths:
         folder, name = os.path.split(path)
         if name.endswith(".jsonl"):
-            found = glimpse(path) or Glimpse(
-                {name.removesuffix(".jsonl")}, None, None, set(), False
-            )
+            found = peek(path) or Peek({name.removesuffix(".jsonl")}, None, None, set(), False)
             for session in found.sessions:
                 sessions.setdefault(session, _SessionFiles()).add(path, found)
         elif name.removesuffix(".json").isdecimal() and is_list_name(os.path.basename(folder)):
@@ -72,18 +70,18 @@ def ruled_out(paths: Iterable[str], options: Options) -> dict[str, list[str]]:
 
 
 def _may_pass(files: _SessionFiles, options: Options) -> bool:
-    span = (min(files.starts) - _MARGIN, max(files.ends) + _MARGIN)
-    return options.admits(span, files.folders)
+    times = (min(files.starts) - _MARGIN, max(files.ends) + _MARGIN)
+    return options.admits(times, files.folders)
 
 
-def glimpse(path: str) -> Glimpse | None:
+def peek(path: str) -> Peek | None:
     """What a file's format can tell about it without decoding it."""
     try:
         with open(path, "rb", buffering=0) as file:
-            head = file.read(_GLIMPSE_BYTES)
-            file.seek(max(0, os.fstat(file.fileno()).st_size - _GLIMPSE_BYTES))
-            tail = file.read(_GLIMPSE_BYTES)
+            head = file.read(_PEEK_BYTES)
+            file.seek(max(0, os.fstat(file.fileno()).st_size - _PEEK_BYTES))
+            tail = file.read(_PEEK_BYTES)
     except OSError:
         return None
     name = os.path.basename(path)
-    return next(filter(None, (format.glimpse(name, head, tail) for format in all_formats())), None)
+    return next(filter(None, (format.peek(name, head, tail) for format in all_formats())), None)

@@ -49,7 +49,7 @@ class WorkerPool:
             workers.extend(_Worker() for _ in range(count))
         self.processes = [worker.process for worker in workers]
         self._free: SimpleQueue[_Worker] = SimpleQueue()
-        # A second question waits in each worker's pipe, so that it never waits for our threads.
+        # A second request waits in each worker's pipe, so that it never waits for our threads.
         for worker in workers * 2:
             self._free.put(worker)
 
@@ -65,10 +65,10 @@ class WorkerPool:
             with contextlib.suppress(OSError), process:
                 pass
 
-    def _ask(self, question: bytes) -> Any:
+    def _ask(self, request: bytes) -> Any:
         worker = self._free.get()
         try:
-            return worker.ask(question)
+            return worker.ask(request)
         finally:
             self._free.put(worker)
 
@@ -83,33 +83,33 @@ class _Worker:
             stderr=subprocess.DEVNULL,
             env={**os.environ, "PYTHONPATH": search_path, "OPENBLAS_NUM_THREADS": "1"},
         )
-        _widen(self.process.stdout)
+        _enlarge_pipe(self.process.stdout)
         self._asking, self._listening = Lock(), Lock()
-        self._is_sound: bool | None = None
+        self._is_usable: bool | None = None
 
-    def ask(self, question: bytes) -> Any:
-        questions, answers = self.process.stdin, self.process.stdout
-        assert questions and answers
+    def ask(self, request: bytes) -> Any:
+        requests, answers = self.process.stdin, self.process.stdout
+        assert requests and answers
         with self._asking:
             with contextlib.suppress(OSError):  # Then no answer comes either.
-                questions.write(question)
-                questions.flush()
-            self._listening.acquire()  # Before the next question, since answers come in order.
+                requests.write(request)
+                requests.flush()
+            self._listening.acquire()  # Before the next request, since answers come in order.
         try:
-            if self._is_sound is None:  # nbtasks may have been upgraded under a running kernel.
-                self._is_sound = answers.read(32) == code_version()
-            if not self._is_sound:
+            if self._is_usable is None:  # nbtasks may have been upgraded under a running kernel.
+                self._is_usable = answers.read(32) == code_version()
+            if not self._is_usable:
                 raise EOFError
             return pickle.load(answers)
         except (OSError, EOFError, pickle.UnpicklingError) as error:
-            self._is_sound = False
+            self._is_usable = False
             self.process.kill()
             raise BrokenExecutor from error
         finally:
             self._listening.release()
 
 
-def _widen(pipe: Any) -> None:
+def _enlarge_pipe(pipe: Any) -> None:
     """Let a whole answer fit. `Popen(pipesize=...)` would fail where the system refuses."""
     if sys.platform == "linux":
         import fcntl
@@ -119,13 +119,13 @@ def _widen(pipe: Any) -> None:
 
 
 def serve() -> None:
-    """A worker's whole life."""
-    questions, answers, sys.stdout = sys.stdin.buffer, sys.stdout.buffer, sys.stderr
+    """A worker's main loop: answer requests until its input closes."""
+    requests, answers, sys.stdout = sys.stdin.buffer, sys.stdout.buffer, sys.stderr
     sys.meta_path.insert(0, WithoutPandas())
     answers.write(code_version())
     answers.flush()
     with contextlib.suppress(EOFError):
         while True:
-            function, arguments = pickle.load(questions)
+            function, arguments = pickle.load(requests)
             pickle.dump(function(*arguments), answers)
             answers.flush()

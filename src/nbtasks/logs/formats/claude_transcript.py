@@ -31,7 +31,7 @@ from nbtasks.logs.decoding.claude_records import (
     to_record,
 )
 from nbtasks.logs.decoding.claude_text import CLAUDE_BOILERPLATE, turn_texts
-from nbtasks.logs.decoding.format import Glimpse, JsonFormat, Match
+from nbtasks.logs.decoding.format import JsonFormat, Match, Peek
 from nbtasks.logs.decoding.recorder import Draft, Recorder
 from nbtasks.logs.decoding.text import Text
 from nbtasks.logs.decoding.values import JSON_ERRORS, kept, loaded, plausible, seconds
@@ -46,7 +46,7 @@ _CAVEATS = ("<local-command-caveat>", "Caveat: The messages below")
 _ATTACHMENTS = ("task_reminder", "queued_command")
 # A seventh of a new transcript's bytes, all of it repeated elsewhere.
 _BOOKKEEPING = (b'{"type":"api-request', b'{"type":"call-started"')
-# Stand-ins for a line that needs no look, and for one that needs a closer one.
+# Placeholders for a line that is skipped, and for one that the typed decoder could not read.
 _SKIPPED, _UNFIT = Record(), Record()
 
 # Copies of tool output and of the user's files, which may themselves look like logs.
@@ -92,7 +92,7 @@ class Transcript(JsonFormat[_State]):
         return extras + own if len(own) > 1 else extras
 
     @staticmethod
-    def glimpse(file_name: str, head: bytes, tail: bytes) -> Glimpse | None:
+    def peek(file_name: str, head: bytes, tail: bytes) -> Peek | None:
         sessions = {found.decode() for found in _SESSION.findall(head) + _SESSION.findall(tail)}
         if not sessions:
             return None
@@ -103,8 +103,8 @@ class Transcript(JsonFormat[_State]):
         folders = {loaded(text) for text in {*_FOLDER.findall(head), *_FOLDER.findall(tail)}}
         # Only the client's own naming says that a file holds one session and no other.
         is_named = file_name.removesuffix(".jsonl") in sessions or file_name.startswith("agent-")
-        span = min(starts, default=None), max(ends, default=None)
-        return Glimpse(sessions, *span, folders - {None}, is_named and len(sessions) == 1)
+        times = min(starts, default=None), max(ends, default=None)
+        return Peek(sessions, *times, folders - {None}, is_named and len(sessions) == 1)
 
     @staticmethod
     def recognise(record: Fields) -> Match:

@@ -37,7 +37,7 @@ class History:
         self._by_id = {session.session: session for session in self._unsorted}
         self._scopes: dict[str, list[Part]] = {}
         self._replays: dict[str, Replay] = {}
-        self._spans: dict[str, Span] = {}
+        self._time_ranges: dict[str, Span] = {}
         for session in self._unsorted:
             self._scopes.setdefault(scope(session), []).append(session)
 
@@ -50,7 +50,7 @@ class History:
         """Several groups side by side, with what has been worked out about them."""
         joined = cls(session for history in histories for session in history._unsorted)
         for history in histories:
-            joined._spans |= history._spans
+            joined._time_ranges |= history._time_ranges
             joined._replays |= history._replays
         return joined
 
@@ -63,7 +63,7 @@ class History:
     @property
     def sessions(self) -> list[Part]:
         """Oldest first. Those with no times come last, in the order read."""
-        return sorted(self._unsorted, key=lambda s: self.span(s)[0] or float("inf"))
+        return sorted(self._unsorted, key=lambda s: self.time_range(s)[0] or float("inf"))
 
     def select(self, options: Options, only: str | None = None) -> Selection:
         """The sessions that pass the filters, or the one that is named."""
@@ -71,21 +71,23 @@ class History:
         if only is not None:
             sessions = [self[only]] if only in self else []
         elif options.is_filtered:
-            sessions = [s for s in sessions if options.admits(self.span(s), [s.cwd])]
+            sessions = [s for s in sessions if options.admits(self.time_range(s), [s.cwd])]
         if only is None and options.agent:
             sessions = [session for session in sessions if session.agent == options.agent]
-        return Selection(self, {session.session: self.span(session)[0] for session in sessions})
+        return Selection(
+            self, {session.session: self.time_range(session)[0] for session in sessions}
+        )
 
-    def span(self, session: Part) -> Span:
+    def time_range(self, session: Part) -> Span:
         """The times of a session's first and last activity."""
-        if session.session not in self._spans:
+        if session.session not in self._time_ranges:
             times = [row.time for row in session.prompts]
             for rows in (session.replies, session.calls):
                 times += [row.time for row in rows]
                 times += [row.end_time for row in rows]
             known = list(filter(None, times)) or list(filter(None, [session.opened]))
-            self._spans[session.session] = (min(known), max(known)) if known else (None, None)
-        return self._spans[session.session]
+            self._time_ranges[session.session] = (min(known), max(known)) if known else (None, None)
+        return self._time_ranges[session.session]
 
     def replay(self, session: Part) -> Replay:
         name = scope(session)

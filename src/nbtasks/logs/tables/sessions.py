@@ -19,7 +19,7 @@ _AS_THEY_ARE = ("path", "agent", "client_version", "cwd", "branch")
 
 def columns(batch: Batch) -> Columns:
     sessions = batch.sessions
-    spans = np.array(list(map(batch.history.span, sessions)), np.float64).reshape(-1, 2)
+    ranges = np.array(list(map(batch.history.time_range, sessions)), np.float64).reshape(-1, 2)
     statuses: dict[str, list[Status]] = {session.session: [] for session in sessions}
     for logged in batch.tasks:
         if logged.session in statuses and logged.task.status != Status.DELETED:
@@ -31,8 +31,8 @@ def columns(batch: Batch) -> Columns:
         "session_id": batch.session_ids,
         "project": [project_of(session.cwd) for session in sessions],
         "title": list(map(_title, sessions)),
-        "started_at": times(spans[:, 0]),
-        "ended_at": times(spans[:, 1]),
+        "started_at": times(ranges[:, 0]),
+        "ended_at": times(ranges[:, 1]),
         "n_tasks": list(map(len, statuses.values())),
         "n_completed": [found.count(Status.COMPLETED) for found in statuses.values()],
         "n_prompts": [len(session.prompts) for session in sessions],

@@ -36,5 +36,5 @@ def columns(batch: Batch) -> Columns:
 def _active(history: History, task: LoggedTask) -> float | None:
     """A task that is still in progress counts to the end of the session that started it."""
     started = (c for c in reversed(task.changes) if c.task.status != c.previous)
-    end = history.span(history[next(started).session])[1]
+    end = history.time_range(history[next(started).session])[1]
     return active_time([Step(change.time, change.task.status) for change in task.changes], end)
