@@ -10,15 +10,16 @@ import { Choice, Filters, Progress, Search, totalOf, Views } from "../parts/Tool
 import { actionsFor, change, DELETE, withNote } from "./actions";
 import { Messages, Warnings } from "./Messages";
 import { NeedsYou } from "./NeedsYou";
-import type { BoardFrame, Page, Query } from "./protocol";
+import type { BoardFrame, Query } from "./protocol";
 import { countsOf, EVERYTHING, isPushed, isTree, pageOf } from "./query";
 import { Replay } from "./Replay";
 import { Running } from "./Running";
+import { type Kept, type Shown, useReordering } from "./reorder";
 import { OutsideRow, SessionRow, Spend, totalUsage } from "./Spend";
 import { draftKey, Steer, useCommands } from "./steering";
 import { TaskColumns } from "./TaskColumns";
 import { TaskDetail } from "./TaskDetail";
-import { type Editing, TaskList } from "./TaskList";
+import { TaskList } from "./TaskList";
 import { TaskTimeline } from "./TaskTimeline";
 import { AddBox } from "./TextEntry";
 
@@ -38,26 +39,31 @@ const SHORTCUTS: Shortcuts = [
 ];
 
 /** The page for a query. A small board is all in the frame, so it needs no answer to be live. */
-function usePage(frame: BoardFrame, query: Query): Page {
+function usePage(frame: BoardFrame, query: Query): Shown {
   const { slow, lost } = useConnection();
   const whole = frame.page.total === frame.page.rows.length;
   // The frame has no histories, and only the start of long text.
   const enough = isPushed(query) || (whole && query.view !== "timeline" && !query.search.trim());
   const { value, current } = useAnswer(enough ? null : { type: "page", ...query });
-  if (isPushed(query)) return frame.page;
-  if (whole && (enough || slow || lost || !current)) return pageOf(frame.page.rows, query, frame);
-  return value ?? frame.page;
+  if (isPushed(query)) return { page: frame.page, query, current: true };
+  if (whole && (enough || slow || lost || !current)) {
+    return { page: pageOf(frame.page.rows, query, frame), query, current: true };
+  }
+  return { page: value ?? frame.page, query, current };
 }
 
 export function BoardPanel({ frame }: { frame: BoardFrame }) {
   const connection = useConnection();
   const steering = useCommands(frame.writable);
   const [query, setQuery] = useState(EVERYTHING);
-  const [editing, setEditing] = useState<Editing | null>(null);
+  const [editing, setEditing] = useState<Kept | null>(null);
   const [replayed, setReplayed] = useState<string | null>(null);
   const refine = (some: Partial<Query>) => setQuery({ ...query, offset: 0, ...some });
 
-  const page = usePage(frame, query);
+  const shown = usePage(frame, query);
+  const { page } = shown;
+  const turnTo = (offset: number) => setQuery((now) => ({ ...now, offset }));
+  const reordering = useReordering(shown, frame.pageSize, steering, turnTo);
   const rows = query.view === "board" ? byColumn(page.rows) : page.rows;
   const plans = frame.plans.filter(({ name }) => query.plan === null || name === query.plan);
   const counts = countsOf(plans);
@@ -117,6 +123,7 @@ export function BoardPanel({ frame }: { frame: BoardFrame }) {
           onFold={fold}
           editing={editing}
           onEdit={setEditing}
+          reordering={reordering}
         />
       );
     }
@@ -207,12 +214,7 @@ export function BoardPanel({ frame }: { frame: BoardFrame }) {
         shortcuts={frame.writable ? SHORTCUTS : []}
       >
         {query.view !== "board" && !replayed && (
-          <Pager
-            offset={query.offset}
-            size={frame.pageSize}
-            total={page.total}
-            onChange={(offset) => refine({ offset })}
-          />
+          <Pager offset={query.offset} size={frame.pageSize} total={page.total} onChange={turnTo} />
         )}
       </Footer>
     </Steer.Provider>

@@ -7,17 +7,13 @@ import { StatusMark } from "../parts/StatusMark";
 import { actionsFor, change, DELETE, target } from "./actions";
 import { type Drop, drag } from "./drag";
 import { type BoardFrame, type Page, type Row, stateOf } from "./protocol";
+import type { Kept, Reordering } from "./reorder";
 import { Spend } from "./Spend";
 import { Elapsed, Remarks, Tags, TaskProgress } from "./Summary";
 import { draftKey, useSteering } from "./steering";
 import { Editor } from "./TextEntry";
 
 const DEEPEST = 6;
-
-export interface Editing {
-  row: Row;
-  index: number;
-}
 
 interface Props {
   page: Page;
@@ -26,41 +22,29 @@ interface Props {
   /** The tasks whose subtasks are put away, if the page is a tree. */
   folded?: string[];
   onFold(id: string): void;
-  editing: Editing | null;
-  onEdit(editing: Editing | null): void;
+  editing: Kept | null;
+  onEdit(editing: Kept | null): void;
+  reordering: Reordering;
 }
 
-export function TaskList({ page, plans, folded, onFold, editing, onEdit }: Props) {
-  const { writable, run, sent } = useSteering();
+export function TaskList({ page, plans, folded, onFold, editing, onEdit, reordering }: Props) {
+  const { writable, sent } = useSteering();
   const list = useRef<HTMLUListElement>(null);
   const rows = [...page.rows];
-  // An update may take the row off this page, but not from under the person who is typing in it.
-  if (editing && !rows.some((row) => row.id === editing.row.id)) {
-    rows.splice(editing.index, 0, editing.row);
+  // An update may take a row off this page, but not from under the person who is working on it.
+  for (const kept of [editing, reordering.carried]) {
+    if (kept && !rows.some(({ id }) => id === kept.row.id)) rows.splice(kept.index, 0, kept.row);
   }
   // A drag, and a row that was not drawn again, outlive the render that they came from.
-  const order = useRef<Row[]>([]);
-  order.current = [...rows, ...(page.following ?? [])];
+  const latest = useRef({ rows, reordering });
+  latest.current = { rows, reordering };
+  const placeOf = (row: Row) => latest.current.rows.findIndex(({ id }) => id === row.id);
 
-  const edit = (row: Row | null) =>
-    onEdit(row && { row, index: order.current.findIndex(({ id }) => id === row.id) });
-
-  const areSiblings = (one: Row, other?: Row) =>
-    one.plan === other?.plan && (!folded || one.parent?.id === other.parent?.id);
-  const siblingsOf = (row: Row) =>
-    order.current.filter((other) => areSiblings(row, other)).map(({ id }) => id);
-
-  function moveBeside(row: Row, other: string | undefined, side: Drop["side"]) {
-    const siblings = siblingsOf(row);
-    const index = siblings.indexOf(other ?? "");
-    const before = siblings[side === "before" ? index : index + 1] ?? null;
-    const stays = before === row.id || before === (siblings[siblings.indexOf(row.id) + 1] ?? null);
-    if (index >= 0 && !stays) run({ type: "move", ...target(row), before });
-  }
+  const edit = (row: Row | null) => onEdit(row && { row, index: placeOf(row) });
 
   const rowOf = (element: Element | null) => {
     const key = element?.closest<HTMLElement>("[data-key]")?.dataset.key;
-    return order.current.find((row) => row.id === key);
+    return latest.current.rows.find((row) => row.id === key);
   };
 
   function onPointerDown(press: PointerEvent) {
@@ -69,13 +53,16 @@ export function TaskList({ page, plans, folded, onFold, editing, onEdit }: Props
     const accept = (under: Element, y: number): Drop | undefined => {
       const element = under.closest<HTMLElement>("[data-key]");
       const other = rowOf(element);
-      if (!element || !other || !areSiblings(row, other) || other.id === row.id) return;
+      if (!element || !other || !reordering.areSiblings(row, other) || other.id === row.id) return;
       const { top, height } = element.getBoundingClientRect();
       // The middle of a row counts as past it, so that a drop on a neighbour always moves.
-      const rising = order.current.indexOf(other) < order.current.findIndex((r) => r.id === row.id);
+      const rising = placeOf(other) < placeOf(row);
       return { element, side: y < top + height * (rising ? 0.7 : 0.3) ? "before" : "after" };
     };
-    drag(press, accept, ({ element, side }) => moveBeside(row, element.dataset.key, side));
+    drag(press, accept, ({ element, side }) => {
+      const other = rowOf(element);
+      if (other) latest.current.reordering.moveBeside(row, other, side);
+    });
   }
 
   function onKeyDown(event: KeyboardEvent) {
@@ -85,9 +72,18 @@ export function TaskList({ page, plans, folded, onFold, editing, onEdit }: Props
     const step = { ArrowUp: -1, ArrowDown: 1 }[event.key];
     if (!row || !writable || !step || !event.altKey) return;
     event.preventDefault();
-    const siblings = siblingsOf(row);
-    moveBeside(row, siblings[siblings.indexOf(row.id) + step], step < 0 ? "before" : "after");
+    reordering.step(row, step);
   }
+
+  // A page opens at its top, and the row that was carried there may be at its end.
+  const carried = reordering.carried?.row.id;
+  useLayoutEffect(
+    () => () => {
+      const items = [...(list.current?.querySelectorAll<HTMLElement>("[data-key]") ?? [])];
+      if (carried) queueMicrotask(() => reveal(items.find((item) => item.dataset.key === carried)));
+    },
+    [carried],
+  );
 
   const adding = sent.flatMap(({ command }) => (command.type === "add" ? command : []));
   useLayoutEffect(() => reveal(list.current?.querySelector(".nbt-ghost")), [adding.length]);

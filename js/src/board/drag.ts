@@ -57,9 +57,7 @@ export function drag(
     clearInterval(scroller);
     item.removeAttribute("data-dragged");
     drop?.element.removeAttribute("data-drop");
-    // The release that ends a drag is also a click, which would open the task.
-    const swallow = { capture: true, signal: AbortSignal.timeout(50) };
-    window.addEventListener("click", (event) => event.stopPropagation(), swallow);
+    swallowClick();
     if (dropped && drop) onDrop(drop);
   };
 
@@ -67,4 +65,13 @@ export function drag(
   window.addEventListener("pointerup", () => finish(true), options);
   window.addEventListener("pointercancel", () => finish(false), options);
   window.addEventListener("keydown", (event) => event.key === "Escape" && finish(false), options);
+}
+
+/** The release that ends a drag is also a click, which would open the task. Not so any later one. */
+function swallowClick(): void {
+  const listening = new AbortController();
+  const options = { signal: listening.signal, capture: true, once: true };
+  // A click by keyboard has no count. One by pointer begins with a press.
+  window.addEventListener("click", (event) => event.detail && event.stopPropagation(), options);
+  window.addEventListener("pointerdown", () => listening.abort(), options);
 }
