@@ -72,7 +72,7 @@ def check(found: dict, truth: dict) -> None:
 
 
 def import_nbtasks():
-    for name in ("logs.tables.assembly", "logs.text.details", "frames.build"):
+    for name in ("logs.tables.table_set", "logs.text.search", "frames.build"):
         import_module(f"nbtasks.{name}")
     import_module("genai_prices.data")
     import_module("nbtasks.logs.formats").all_formats()

@@ -19,8 +19,10 @@ from typing import IO, NamedTuple
 import pyarrow as pa
 import pyarrow.parquet as pq
 from filelock import FileLock
+from msgspec.structs import replace
 
 from nbtasks.core.errors import InvalidInput
+from nbtasks.core.secrets import mask_data
 from nbtasks.frames.schema import LOG_FRAMES
 from nbtasks.logs.contents import Contents
 from nbtasks.logs.files.log_file import LogFile, unpack_part
@@ -37,6 +39,8 @@ from nbtasks.logs.problems import ProblemRow, check_found, problems_of, refuse_p
 from nbtasks.logs.rows import Part
 from nbtasks.logs.tables.table_set import TableSet, problems_table
 from nbtasks.logs.text import stored
+from nbtasks.logs.text.scan import Lines
+from nbtasks.logs.text.sessions import by_file, said
 
 # Packed rows read back at once: about 400 MB of transcripts.
 BATCH_BYTES = 8 * MIB
@@ -79,9 +83,15 @@ def write_archive(
 
 
 def _keep_text(sources: Sources, options: Options, work: Path) -> None:
-    details = Contents(take_snapshot(sources, options, wants_tables=False)).details()
-    details.keep_text(work)
-    details.reader.warn()
+    """Write the masked text of the sessions, from the logs that the read has."""
+    reader = Contents(take_snapshot(sources, options, wants_tables=False)).text_reader()
+    for sessions in reader.batches():
+        for path, places in by_file((s, [*said(s), *s.part.calls]) for s in sessions).items():
+            found = reader.fetch(path, places, Lines()) if reader.is_read(path) else ()
+            texts = (replace(text, value=mask_data(text.value)) for _, text in found)
+            if (first := next(texts, None)) is not None:
+                stored.append(stored.file_for(work, path), chain([first], texts))
+    reader.warn()
 
 
 def _check_target(folder: Path) -> bool:

@@ -27,7 +27,7 @@ if TYPE_CHECKING:
     import pyarrow as pa
 
     from nbtasks.logs.tables.table_set import TableSet
-    from nbtasks.logs.text.details import Details
+    from nbtasks.logs.text.reader import TextReader
 
 
 class Contents:
@@ -76,11 +76,11 @@ class Contents:
 
         return to_frame(ALL_LOG_FRAMES[name][1], self.table(name))
 
-    def details(self) -> Details:
+    def text_reader(self) -> TextReader:
         """Serves one request for text, or for a frame that is worked out on demand."""
-        from nbtasks.logs.text.details import Details
+        from nbtasks.logs.text.reader import TextReader
 
-        return Details(self._snapshot, self._batches())
+        return TextReader(self._snapshot, self._batches())
 
     def problems(self) -> list[ProblemRow]:
         return self._snapshot.problems()

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from nbtasks.core.errors import InvalidInput
 from nbtasks.core.text import storable
-from nbtasks.frames.schema import ALL_LOG_FRAMES, DETAIL_FRAMES, HITS
+from nbtasks.frames.schema import ALL_LOG_FRAMES, HITS
 from nbtasks.logs import summary
 from nbtasks.logs.contents import Contents
 from nbtasks.logs.options import Moment, to_seconds
@@ -87,17 +87,17 @@ class Logs:
     @cached_property
     def messages(self) -> pd.DataFrame:
         """One row for each thing that the user or an agent said."""
-        return self._detail("messages")
+        return self._with_text("messages")
 
     @cached_property
     def subagents(self) -> pd.DataFrame:
         """One row for each subagent, with how it ended and what it cost."""
-        return self._detail("subagents")
+        return self._with_text("subagents")
 
     @cached_property
     def changes(self) -> pd.DataFrame:
         """One row for each edit of a file, commit and pull request."""
-        return self._detail("changes")
+        return self._with_text("changes")
 
     @cached_property
     def incidents(self) -> pd.DataFrame:
@@ -108,6 +108,8 @@ class Logs:
         """A tool call's whole `.input` and `.output`, and an edit's `.diff`, from its log."""
         import pyarrow.compute as pc
 
+        from nbtasks.logs.text.calls import call_texts
+
         calls = self._contents.table("tool_calls").select(["session_id", "call_id"])
         found = calls.filter(pc.equal(calls["call_id"], storable(str(call_id))))["session_id"]
         if not len(found):
@@ -117,22 +119,23 @@ class Logs:
                 f"{len(found)} sessions have a call {call_id!r:.80}. Choose one, as in "
                 f"logs.session({found[0].as_py()!r:.60}).call(...)."
             )
-        details = self._contents.narrowed(found[0].as_py()).details()
-        text = details.calls(only=str(call_id)).get(str(call_id))
+        reader = self._contents.narrowed(found[0].as_py()).text_reader()
+        text = call_texts(reader, only=str(call_id)).get(str(call_id))
         if text is None:
-            raise InvalidInput(details.reader.complaint(), code="no_text")
-        details.reader.warn()
+            raise InvalidInput(reader.describe_losses(), code="no_text")
+        reader.warn()
         return text
 
     def search(self, text: str) -> pd.DataFrame:
         """One row for each message, input and output that holds this text, ignoring case."""
         from nbtasks.frames.build import to_frame
+        from nbtasks.logs.text.search import search
 
         if not isinstance(text, str) or not text:
             raise InvalidInput(f"Cannot search for {text!r:.60}. Give some text.")
-        details = self._contents.details()
-        hits = details.search(text)
-        details.reader.warn()
+        reader = self._contents.text_reader()
+        hits = search(reader, text)
+        reader.warn()
         return to_frame(HITS, hits)
 
     def spend(self, by: str | Iterable[str]) -> pd.DataFrame:
@@ -185,22 +188,21 @@ class Logs:
 
         return panel_for(self)
 
-    def _detail(self, name: str) -> pd.DataFrame:
-        from nbtasks.frames.build import to_frame
-
-        details = self._contents.details()
-        table = details.table(name)
-        details.reader.warn()
-        return to_frame(DETAIL_FRAMES[name][1], table)
-
     def _with_text(self, name: str) -> pd.DataFrame:
         from nbtasks.frames.build import to_frame
+        from nbtasks.logs.text.changes import changes
+        from nbtasks.logs.text.messages import messages, with_results
+        from nbtasks.logs.text.refusals import with_reasons
+        from nbtasks.logs.text.subagents import subagents
 
-        details = self._contents.details()
-        add_text = details.with_reasons if name == "incidents" else details.with_results
-        table = add_text(self._contents.table(name))
-        details.reader.warn()
-        return to_frame(ALL_LOG_FRAMES[name][1], table)
+        reader, schema = self._contents.text_reader(), ALL_LOG_FRAMES[name][1]
+        if build := {"messages": messages, "subagents": subagents, "changes": changes}.get(name):
+            table = reader.table(schema, build)
+        else:
+            add_text = with_reasons if name == "incidents" else with_results
+            table = add_text(reader, self._contents.table(name))
+        reader.warn()
+        return to_frame(schema, table)
 
     def _find(self, prefix: str) -> str:
         if self._contents.has_session(prefix):

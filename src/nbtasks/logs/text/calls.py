@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import difflib
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from nbtasks.core.tool_values import Fields, as_list, as_object, first_text
@@ -12,7 +12,7 @@ from nbtasks.logs.decoding.text import Text, prefixed
 from nbtasks.logs.rows import Call
 from nbtasks.logs.text.reader import TextReader
 from nbtasks.logs.text.scan import Lines
-from nbtasks.logs.text.sessions import Session, by_file
+from nbtasks.logs.text.sessions import Session
 
 _PATCHED_FILE = re.compile(r"^\*\*\* (?:\w+ File: (.+)|End Patch.*)\n?", re.M)
 
@@ -63,27 +63,27 @@ class Fetched:
 
 
 def fetch_calls(
-    reader: TextReader, wanted: Iterable[tuple[Session, list[Call]]]
+    reader: TextReader, wanted: list[tuple[Session, list[Call]]], lines: Lines | None = None
 ) -> dict[int, Fetched]:
     """The text of these calls, by the `id()` of each."""
-    wanted = list(wanted)
     found = {id(call): Fetched(call) for _, calls in wanted for call in calls}
-    for path, places in by_file(wanted).items():
-        for owner, text in reader.fetch(path, places):
-            found[id(owner.row)].texts.append(text)
+    for owner, text in reader.texts(wanted, lines):
+        found[id(owner.row)].texts.append(text)
     return found
 
 
-def call_texts(reader: TextReader, session: Session, calls: list[Call]) -> dict[str, CallText]:
-    """By call id. A call of which a lost log has left nothing is not among them."""
-    found = {call.id: Fetched(call) for call in calls}
-    for path, held in by_file([(session, calls)]).items():
-        # A slow command has output between its first line and its last.
-        places = list(held)
-        lines = [place.line or 1 for place in places] or [1]
-        for owner, text in reader.fetch(path, places, Lines(range(min(lines), max(lines) + 1))):
-            found[owner.row.id].texts.append(text)
-    return {name: text.whole() for name, text in found.items() if text.texts or not reader.losses}
+def call_texts(reader: TextReader, only: str | None = None) -> dict[str, CallText]:
+    """One session's calls by id, or `only` one, without those whose text is lost."""
+    wanted = [
+        (session, [call for call in session.part.calls if call.tool and only in (None, call.id)])
+        for sessions in reader.batches()
+        for session in sessions
+    ]
+    # A slow command has output between its first line and its last.
+    ends = [n or 1 for _, own in wanted for c in own for n in (c.line, c.end_line or c.line)]
+    lines = Lines(range(min(ends, default=1), max(ends, default=1) + 1))
+    found = fetch_calls(reader, wanted, lines).values()
+    return {text.call.id: text.whole() for text in found if text.texts or not reader.losses}
 
 
 def strings_in(value: Any) -> Iterator[str]:

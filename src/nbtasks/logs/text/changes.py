@@ -1,4 +1,4 @@
-"""What the work left: edits, commits and pull requests."""
+"""What the work changed: edits, commits and pull requests."""
 
 from __future__ import annotations
 
@@ -55,7 +55,7 @@ def _edits(text: Fetched) -> Iterator[Values]:
 
 
 def _made(text: Fetched) -> Iterator[tuple[str, str]]:
-    """A commit counts also if a later step of its command failed, such as the push."""
+    """A commit counts also if a later part of its command failed, such as the push."""
     command, output = " ".join(strings_in(text.input)), text.output or ""
     commits = bool(_COMMITS.search(command))
     hashes = _COMMITTED.findall(output) if commits else []

@@ -7,16 +7,13 @@ from collections.abc import Iterator
 import pyarrow as pa
 
 from nbtasks.logs.rows import Prompt
-from nbtasks.logs.text.reader import Place, TextReader
-from nbtasks.logs.text.sessions import Row, Session, Values, by_file, said
+from nbtasks.logs.text.reader import TextReader
+from nbtasks.logs.text.sessions import Place, Row, Session, Values, said
 
 
 def messages(reader: TextReader, sessions: list[Session]) -> Iterator[Values]:
-    fetched = {
-        id(owner.row): text.value
-        for path, places in by_file((session, said(session)) for session in sessions).items()
-        for owner, text in reader.fetch(path, places)
-    }
+    found = reader.texts((session, said(session)) for session in sessions)
+    fetched = {id(owner.row): text.value for owner, text in found}
     for session in sessions:
         part = session.part
         rows: list[Row] = [*part.prompts, *part.notes]
@@ -29,7 +26,7 @@ def messages(reader: TextReader, sessions: list[Session]) -> Iterator[Values]:
 
 
 def with_results(reader: TextReader, tasks: pa.Table) -> pa.Table:
-    """The tasks, with the words whose place `tables/results.py` found as their `result`."""
+    """The tasks, with what the agent said about each finished one as its `result`."""
     names = ("result_path", "result_id", "result_line", "result_time", "result_offset")
     files: dict[str, dict[str, Place[list[int]]]] = {}
     columns = (tasks[name].to_pylist() for name in names)

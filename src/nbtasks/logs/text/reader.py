@@ -4,22 +4,30 @@ from __future__ import annotations
 
 import os
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
 from pathlib import Path
-from typing import Generic, Literal, NamedTuple, TypeVar
+from typing import Generic, Literal
+
+import numpy as np
+import pyarrow as pa
 
 from nbtasks.core.errors import NbtasksWarning
+from nbtasks.frames.arrow import build_table
+from nbtasks.frames.schema import Schema
 from nbtasks.logs.decoding import opening
 from nbtasks.logs.decoding.decode import has_only_grown
 from nbtasks.logs.decoding.recorder import REPEAT
-from nbtasks.logs.decoding.text import Text, TextKind
+from nbtasks.logs.decoding.text import Text
 from nbtasks.logs.files.snapshot import Snapshot
 from nbtasks.logs.formats.archive import ROWS
+from nbtasks.logs.history.gc_pause import gc_paused
+from nbtasks.logs.history.history import Selection
+from nbtasks.logs.tables.columns import times
 from nbtasks.logs.text import stored
 from nbtasks.logs.text.scan import Filter, Lines, read_texts
+from nbtasks.logs.text.sessions import Owner, Place, Session, T, Values, Wanted, by_file
 
-T = TypeVar("T")
 Loss = Literal["gone", "changed", "unreadable", "consumed"]
 
 _LOSSES: dict[Loss, str] = {
@@ -28,27 +36,39 @@ _LOSSES: dict[Loss, str] = {
     "unreadable": "cannot be read any more, so its text is missing",
     "consumed": "could be read only once, so its text is missing. Give read_logs a path",
 }
-# These stand in the record of a call's result.
+# These are in the record of a call's result.
 _IN_RESULT = ("diff", "commit", "pull_request")
 
 
-class Place(NamedTuple, Generic[T]):
-    """Where a row has text of one kind. The `row` is whatever the caller wants back."""
-
-    row: T
-    kind: TextKind
-    id: str
-    line: int | None
-    time: float | None
-    offset: int | None = None
-
-
 class TextReader:
-    """Serves one request for text, and notes the logs that failed it."""
+    """Serves one request for text. Afterwards, `losses` has the logs that are gone or changed."""
 
-    def __init__(self, snapshot: Snapshot) -> None:
-        self._snapshot = snapshot
+    def __init__(self, snapshot: Snapshot, batches: Iterable[list[Selection]]) -> None:
+        self._snapshot, self._batches, self.prices = snapshot, batches, snapshot.options.prices
         self.losses: dict[str, Loss] = {}
+
+    def batches(self) -> Iterator[list[Session]]:
+        """The sessions, a few at a time so that memory stays flat."""
+        for batch in self._batches:
+            yield [Session(h, h[name], at) for h, starts in batch for name, at in starts.items()]
+
+    def texts(self, rows: Wanted, wanted: Filter | None = None) -> Iterator[tuple[Owner, Text]]:
+        """The text of these rows of each session, log by log."""
+        for path, places in by_file(rows).items():
+            yield from self.fetch(path, places, wanted)
+
+    @gc_paused()
+    def table(
+        self, schema: Schema, build: Callable[[TextReader, list[Session]], Iterable[Values]]
+    ) -> pa.Table:
+        """The rows that `build` gives, in their `order`. Times are given in seconds."""
+        rows = [row for sessions in self.batches() for row in build(self, sessions)]
+        rows.sort(key=lambda row: row["order"])
+        columns: Values = {column.name: [row.get(column.name) for row in rows] for column in schema}
+        for column in schema:
+            if column.type in ("time", "duration"):
+                columns[column.name] = times(np.array(columns[column.name], np.float64))
+        return build_table(schema, columns)
 
     def fetch(
         self, path: str, places: Iterable[Place[T]], wanted: Filter | None = None
@@ -63,7 +83,7 @@ class TextReader:
             lines = {place.line or 1 for place in places}
             offsets = {place.line or 1: place.offset for place in places if place.offset}
             wanted = Lines(lines, offsets if len(offsets) == len(lines) else None)
-        for text in self._texts(path, wanted):
+        for text in self._read(path, wanted):
             index = index or _Index(places)
             for row in index.rows_of(text, trusts_lines=path not in self.losses):
                 yield row, text
@@ -72,16 +92,16 @@ class TextReader:
         """Whether the log itself is in the read, and not only its rows in an archive."""
         return path in self._snapshot.by_path
 
-    def complaint(self) -> str:
+    def describe_losses(self) -> str:
         (path, loss), more = next(iter(self.losses.items())), len(self.losses) - 1
         others = f" Text is also missing for {more:,} more." if more else ""
         return f"The log {path} {_LOSSES[loss]}.{others}"
 
     def warn(self) -> None:
         if self.losses:
-            warnings.warn(self.complaint(), NbtasksWarning, stacklevel=3)
+            warnings.warn(self.describe_losses(), NbtasksWarning, stacklevel=3)
 
-    def _texts(self, path: str, wanted: Filter) -> Iterator[Text]:
+    def _read(self, path: str, wanted: Filter) -> Iterator[Text]:
         try:
             if any(file.decoded.path == path for file in self._snapshot.consumed):
                 self.losses[path] = "consumed"

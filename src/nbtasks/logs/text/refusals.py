@@ -2,21 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-
 import pyarrow as pa
 
+from nbtasks.logs.history.gc_pause import gc_paused
 from nbtasks.logs.text.calls import fetch_calls
 from nbtasks.logs.text.reader import TextReader
-from nbtasks.logs.text.sessions import Session
 
 
-def with_reasons(
-    reader: TextReader, batches: Iterable[list[Session]], incidents: pa.Table
-) -> pa.Table:
+@gc_paused()
+def with_reasons(reader: TextReader, incidents: pa.Table) -> pa.Table:
     """The incidents, with its reason as the `detail` of each refusal that has one."""
     reasons = {}
-    for sessions in batches:
+    for sessions in reader.batches():
         refused = [(s, [c for c in s.part.calls if c.outcome == "refused"]) for s in sessions]
         fetched = fetch_calls(reader, refused)
         for session, calls in refused:

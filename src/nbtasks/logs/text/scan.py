@@ -24,7 +24,7 @@ _BLOCK_BYTES = limits.MIB
 
 
 class Filter(Protocol):
-    def spans(self, block: bytes, first_line: int) -> Iterable[tuple[int, int, int]]:
+    def line_ranges(self, block: bytes, first_line: int) -> Iterable[tuple[int, int, int]]:
         """The number, start and end of each line of the block that is worth decoding."""
 
 
@@ -39,7 +39,7 @@ class Lines:
         self.numbers, self.offsets = numbers, offsets
         self.last = numbers.stop if isinstance(numbers, range) else max(numbers, default=0)
 
-    def spans(self, block: bytes, first_line: int) -> Iterator[tuple[int, int, int]]:
+    def line_ranges(self, block: bytes, first_line: int) -> Iterator[tuple[int, int, int]]:
         start = 0
         for number, line in enumerate(io.BytesIO(block), first_line):
             if number in self.numbers:
@@ -79,7 +79,7 @@ def _records(stream: io.BufferedReader, wanted: Filter, *, is_plain: bool) -> Re
     else:
         number = 1
         while block := stream.read(_BLOCK_BYTES) + stream.readline(limits.RECORD_BYTES):
-            for line, start, end in wanted.spans(block, number):
+            for line, start, end in wanted.line_ranges(block, number):
                 yield from _in_line(block[start:end], line)
             number += count_lines(block, 0, len(block))
             if isinstance(wanted, Lines) and number > wanted.last:

@@ -5,17 +5,20 @@ from __future__ import annotations
 import json
 import re
 from collections.abc import Iterator
+from functools import partial
 from itertools import product
 
 import numpy as np
+import pyarrow as pa
 
 from nbtasks.core.text import one_line
+from nbtasks.frames.schema import HITS
 from nbtasks.logs.decoding.text import Text
 from nbtasks.logs.rows import Call
 from nbtasks.logs.text.calls import strings_in
 from nbtasks.logs.text.reader import TextReader
 from nbtasks.logs.text.scan import count_lines
-from nbtasks.logs.text.sessions import Owner, Session, Values, by_file, said
+from nbtasks.logs.text.sessions import Owner, Session, Values, said
 
 # Characters that no writer of JSON escapes. Some escape `/`, `<`, `&`, `'`, `+` and the like.
 _PLAIN = re.compile(r"[a-z0-9 _.,:;!?#$%*@^|~(){}\[\]-]+")
@@ -42,7 +45,7 @@ class Needle:
             self._pieces.insert(0 if not plain or len(plain[0]) < 4 else 1, _spellings(wide[0]))
         self._buffer = bytearray()
 
-    def spans(self, block: bytes, first_line: int) -> Iterator[tuple[int, int, int]]:
+    def line_ranges(self, block: bytes, first_line: int) -> Iterator[tuple[int, int, int]]:
         size, counted = len(block), 0
         if len(self._buffer) < size:
             self._buffer = bytearray(size)
@@ -82,14 +85,18 @@ class Needle:
         return "…" * (start > 0) + one_line(text[start:end]) + "…" * (end < len(text))
 
 
-def search(reader: TextReader, sessions: list[Session], needle: Needle) -> Iterator[Values]:
+def search(reader: TextReader, text: str) -> pa.Table:
     """One hit for each message, input and output that holds the text."""
+    return reader.table(HITS, partial(_hits, Needle(text)))
+
+
+def _hits(needle: Needle, reader: TextReader, sessions: list[Session]) -> Iterator[Values]:
     hits: dict[tuple[int, str], Values] = {}
 
-    def add(owner: Owner, text: Text, path: str) -> None:
+    def add(owner: Owner, text: Text) -> None:
         if (id(owner.row), text.kind) not in hits and (excerpt := _match(needle, owner, text)):
             hit = owner.session.keys_of(owner.row)
-            hit |= {"where": text.kind, "excerpt": excerpt, "path": path, "line": text.line}
+            hit |= {"where": text.kind, "excerpt": excerpt, "path": owner.path, "line": text.line}
             if isinstance(owner.row, Call) and text.kind == "output":
                 hit["timestamp"] = owner.row.end_time
             hit["order"] += (isinstance(owner.row, Call), owner.row.at, text.kind)
@@ -98,11 +105,10 @@ def search(reader: TextReader, sessions: list[Session], needle: Needle) -> Itera
     for session in sessions:
         for prompt in session.part.prompts:
             asked = Text("user", prompt.text or "", line=prompt.line)
-            add(Owner(session, prompt), asked, prompt.path or session.part.path)
+            add(Owner(session, prompt, prompt.path or session.part.path), asked)
     wanted = ((s, [*said(s), *(call for call in s.part.calls if call.tool)]) for s in sessions)
-    for path, places in by_file(wanted).items():
-        for owner, text in reader.fetch(path, places, needle):
-            add(owner, text, path)
+    for owner, text in reader.texts(wanted, needle):
+        add(owner, text)
     return iter(hits.values())
 
 
@@ -113,8 +119,8 @@ def _match(needle: Needle, owner: Owner, text: Text) -> str | None:
     if not isinstance(row, Call):
         return needle.excerpt(text.value)
     # The result of an edit or of a change to the list only repeats the input, in stock words.
-    is_receipt = row.outcome == "ok" and row.kind in ("edit", "patch", "task_list")
-    if text.kind != "output" or is_receipt or needle.find(text.value) < 0:
+    repeats_input = row.outcome == "ok" and row.kind in ("edit", "patch", "task_list")
+    if text.kind != "output" or repeats_input or needle.find(text.value) < 0:
         return None
     return needle.excerpt(owner.session.own_words(text.value))
 

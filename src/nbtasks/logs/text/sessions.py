@@ -6,27 +6,34 @@ import re
 from collections.abc import Iterable, Iterator
 from functools import cached_property
 from math import inf
-from typing import Any, NamedTuple
+from typing import Any, Generic, NamedTuple, TypeVar
 
-import numpy as np
-import pyarrow as pa
-
-from nbtasks.frames.arrow import build_table
-from nbtasks.frames.schema import Schema
 from nbtasks.logs import limits
 from nbtasks.logs.decoding.text import TextKind
 from nbtasks.logs.formats import all_formats
 from nbtasks.logs.history.attribution import Attribution
-from nbtasks.logs.history.history import History, Selection
+from nbtasks.logs.history.history import History
 from nbtasks.logs.rows import Call, Note, Part, Prompt
-from nbtasks.logs.tables.columns import times
-from nbtasks.logs.text.reader import Place
 
+T = TypeVar("T")
 Row = Call | Note | Prompt
 Values = dict[str, Any]
 
 
+class Place(NamedTuple, Generic[T]):
+    """Where a row has text of one kind. The `row` is whatever the caller wants back."""
+
+    row: T
+    kind: TextKind
+    id: str
+    line: int | None
+    time: float | None
+    offset: int | None = None
+
+
 class Session:
+    """A merged session, which can say whose each of its rows is."""
+
     def __init__(self, history: History, part: Part, start: float | None) -> None:
         self.history, self.part, self._start = history, part, start
 
@@ -66,26 +73,24 @@ class Session:
 
 
 class Owner(NamedTuple):
+    """The row that a text belongs to, and the log in which that text is."""
+
     session: Session
     row: Row
+    path: str
 
 
-def sessions_of(selections: Iterable[Selection]) -> list[Session]:
-    return [
-        Session(chosen.history, chosen.history[name], start)
-        for chosen in selections
-        for name, start in chosen.starts.items()
-    ]
+Wanted = Iterable[tuple[Session, Iterable[Row]]]
 
 
 def said(session: Session) -> list[Row]:
-    """The rows of what was said that need the log. A prompt's row has all but the longest text."""
+    """The messages whose text is only in the log: the agent's, and prompts that were cut."""
     part = session.part
     cut = [p for p in part.prompts if len(p.text or "") >= limits.PROMPT_CHARACTERS]
     return [*cut, *(note for note in part.notes if note.kind == "words")]
 
 
-def by_file(wanted: Iterable[tuple[Session, Iterable[Row]]]) -> dict[str, Iterator[Place[Owner]]]:
+def by_file(wanted: Wanted) -> dict[str, Iterator[Place[Owner]]]:
     """The places of these rows in each log. They are worked out only when they are used."""
     files: dict[str, list[tuple[Session, list[Row]]]] = {}
     for session, found in wanted:
@@ -100,7 +105,7 @@ def by_file(wanted: Iterable[tuple[Session, Iterable[Row]]]) -> dict[str, Iterat
 def _places(path: str, held: list[tuple[Session, list[Row]]]) -> Iterator[Place[Owner]]:
     for session, rows in held:
         for row in rows:
-            owner, home = Owner(session, row), row.path or session.part.path
+            owner, home = Owner(session, row, path), row.path or session.part.path
             if home == path:
                 kind: TextKind = "input" if isinstance(row, Call) else "user"
                 if isinstance(row, Note):
@@ -109,13 +114,3 @@ def _places(path: str, held: list[tuple[Session, list[Row]]]) -> Iterator[Place[
                     yield Place(owner, kind, row.id, row.line, row.time)
             if isinstance(row, Call) and row.end_at and (row.end_path or home) == path:
                 yield Place(owner, "output", row.id, row.end_line, row.end_time)
-
-
-def as_table(schema: Schema, rows: list[Values]) -> pa.Table:
-    """The rows in their `order`. Times are given in seconds, and what a row lacks is missing."""
-    rows.sort(key=lambda row: row["order"])
-    columns: Values = {column.name: [row.get(column.name) for row in rows] for column in schema}
-    for column in schema:
-        if column.type in ("time", "duration"):
-            columns[column.name] = times(np.array(columns[column.name], np.float64))
-    return build_table(schema, columns)

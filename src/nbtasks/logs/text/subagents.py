@@ -7,15 +7,16 @@ from math import isnan
 
 from nbtasks.frames.schema import TOKENS
 from nbtasks.logs.history.attribution import launches
-from nbtasks.logs.prices import RATES, Prices
+from nbtasks.logs.prices import RATES
 from nbtasks.logs.rows import Call, Part, Reply
 from nbtasks.logs.tables.prices import reply_costs
+from nbtasks.logs.text.reader import TextReader
 from nbtasks.logs.text.sessions import Session, Values
 
 _ENDINGS = {"killed": "cancelled", "stopped": "cancelled", "failed": "failed"}
 
 
-def subagents(sessions: list[Session], prices: Prices) -> Iterator[Values]:
+def subagents(reader: TextReader, sessions: list[Session]) -> Iterator[Values]:
     for session in sessions:
         part = session.part
         # Some clients log a subagent as a session of its own.
@@ -29,7 +30,7 @@ def subagents(sessions: list[Session], prices: Prices) -> Iterator[Values]:
             for agent in dict.fromkeys([*launched, *sorted(filter(None, inside)), *own])
             if agent in inside or agent in own or id(launched[agent][0]) not in named
         ]
-        costs = reply_costs([part, *own.values()], prices) if agents else {}
+        costs = reply_costs([part, *own.values()], reader.prices) if agents else {}
         for agent in agents:
             calls, replies = _rows(own[agent], None) if agent in own else _rows(part, agent)
             yield _row(session, agent, launched.get(agent, []), calls, replies, costs)

@@ -5,9 +5,12 @@ from __future__ import annotations
 import json
 
 from nbtasks.core.secrets import mask_data
+from nbtasks.frames.schema import DETAIL_FRAMES
 from nbtasks.logs.logs import Logs, contents_of
 from nbtasks.logs.text import calls
-from nbtasks.logs.text.details import Details
+from nbtasks.logs.text.messages import messages, with_results
+from nbtasks.logs.text.reader import TextReader
+from nbtasks.logs.text.search import search
 from nbtasks.views.logs.keys import OUTSIDE, prompt_name
 from nbtasks.views.logs.protocol import CallText, Conversation, Hit, Said, SessionText
 from nbtasks.views.logs.replay import SessionReplay
@@ -22,15 +25,15 @@ def replay_of(logs: Logs, session: str, *, with_text: bool) -> SessionReplay:
     own = logs.session(session)
     rows, contents = Rows.of(own), contents_of(own)
     if with_text:
-        tasks = contents.details().with_results(contents.table("all_tasks"))
+        tasks = with_results(contents.text_reader(), contents.table("all_tasks"))
         rows = rows._replace(all_tasks=table_rows(tasks))
     return SessionReplay(own, session, rows)
 
 
 def conversation(replay: SessionReplay, lane: str | None = None) -> Conversation:
     """What was said in one lane, or in all. A task's begins with the prompts that led to it."""
-    details = contents_of(replay.logs).details()
-    rows = table_rows(details.table("messages"))
+    reader = contents_of(replay.logs).text_reader()
+    rows = table_rows(reader.table(DETAIL_FRAMES["messages"][1], messages))
     worked_on: dict[str | None, dict[str, None]] = {}
     for row in (*replay.rows.tool_calls, *replay.rows.usage):
         if task := replay.names.get(task_key(row)):
@@ -42,7 +45,7 @@ def conversation(replay: SessionReplay, lane: str | None = None) -> Conversation
         if lane is None or lane in lanes:
             text, agent = block(row["text"].strip(), _LONGEST), replay.agent_name(row["agent_id"])
             said.append(Said(row["timestamp"], row["role"], text, lanes, agent))
-    return Conversation(said, _warning(details))
+    return Conversation(said, _warning(reader))
 
 
 def call_text(call: calls.CallText) -> CallText:
@@ -56,33 +59,33 @@ def call_text(call: calls.CallText) -> CallText:
 
 
 def session_text(replay: SessionReplay) -> SessionText:
-    said, details = conversation(replay), contents_of(replay.logs).details()
+    said, reader = conversation(replay), contents_of(replay.logs).text_reader()
     # A report masks each string alone, but an argument's name can be what marks a secret.
     texts = {
         name: call_text(call._replace(input=mask_data(call.input)))
-        for name, call in details.calls().items()
+        for name, call in calls.call_texts(reader).items()
     }
-    return SessionText(said.said, texts, said.warning or _warning(details))
+    return SessionText(said.said, texts, said.warning or _warning(reader))
 
 
 def first_hits(logs: Logs, text: str) -> tuple[dict[str, Hit], str]:
     """Each session's first hit, and a warning if some text could not be searched."""
-    details = contents_of(logs).details()
+    reader = contents_of(logs).text_reader()
     hits: dict[str, Hit] = {}
     for row in table_rows(
-        details.search(text).select(["session_id", "prompt_id", "call_id", "excerpt"])
+        search(reader, text).select(["session_id", "prompt_id", "call_id", "excerpt"])
     ):
         if row["session_id"] not in hits:
             # The panel finds a call's lane by itself, in whichever grouping it shows.
             lane = "" if row["call_id"] else prompt_name(row["prompt_id"])
             hits[row["session_id"]] = Hit(lane, row["call_id"] or "", row["excerpt"], 0)
         hits[row["session_id"]].count += 1
-    return hits, _warning(details)
+    return hits, _warning(reader)
 
 
 def _written(value: object) -> str:
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, indent=2)
 
 
-def _warning(details: Details) -> str:
-    return line(details.reader.complaint(), 600) if details.reader.losses else ""
+def _warning(reader: TextReader) -> str:
+    return line(reader.describe_losses(), 600) if reader.losses else ""
