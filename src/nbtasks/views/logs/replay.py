@@ -81,7 +81,7 @@ class SessionReplay:
 
     def _task_lanes(self, rows: Rows) -> list[Lane]:
         work, steps = _divided(rows, "list_id", "task_id"), _steps(rows.events)
-        found = _findings(rows, "list_id", "task_id")
+        found = _findings(rows)
         end = _seconds(rows.sessions[0]["ended_at"]) if rows.sessions else None
         lanes: list[Lane] = []
         deleted: list[Lane] = []
@@ -125,7 +125,7 @@ class SessionReplay:
         ]
 
     def _prompt_lanes(self, rows: Rows, at: float | None) -> list[Lane]:
-        work, found = _divided(rows, "prompt_id"), _findings(rows, "prompt_id")
+        work = _divided(rows, "prompt_id")
         lanes = []
         for number, prompt in enumerate(rows.prompts, 1):
             id_, start = prompt["prompt_id"], prompt["started_at"]
@@ -139,7 +139,6 @@ class SessionReplay:
             # A log says that a prompt was worked on, not that it was fulfilled.
             lane.spans = [Span(start, prompt["ended_at"], Status.IN_PROGRESS)] if start else []
             lane.active_time, lane.files = prompt["active_time"], _files(prompt)
-            lane.findings = found[id_,]
             lanes.append(lane)
         if any(work[None,]):
             lanes.append(self._lane(OUTSIDE, "Outside any prompt", work[None,]))
@@ -193,11 +192,11 @@ def _divided_work(work: _Work, *columns: str) -> defaultdict[tuple[Any, ...], _W
     return parts
 
 
-def _findings(rows: Rows, *columns: str) -> defaultdict[tuple[Any, ...], list[Finding]]:
+def _findings(rows: Rows) -> defaultdict[tuple[Any, ...], list[Finding]]:
     found = defaultdict(list)
     for row in rows.findings:
         finding = Finding(row["finding"], line(row["evidence"], 400), row["call_id"])
-        found[tuple(map(row.get, columns))].append(finding)
+        found[task_key(row)].append(finding)
     return found
 
 
