@@ -10,13 +10,16 @@ import gc
 import os
 import sys
 
-from nbtasks.agents.claude_code.payloads import Payload, can_be_dismissed, session_named
+from nbtasks.agents.claude_code.payloads import (
+    ALL_TOOLS,
+    KEEP_GOING,
+    KEEP_TASK_TOOLS,
+    Payload,
+    can_be_dismissed,
+    session_named,
+)
 from nbtasks.agents.claude_code.session_folder import SessionFolder
 
-ALL_TOOLS = "--all-tools"
-KEEP_GOING = "--keep-going"
-# Does nothing here. It tells `uninstall` that the task tools setting was the user's own.
-KEEP_TASK_TOOLS = "--keep-task-tools"
 _FLAGS = (ALL_TOOLS, KEEP_GOING, KEEP_TASK_TOOLS)
 
 

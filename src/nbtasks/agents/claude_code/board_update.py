@@ -7,13 +7,19 @@ import warnings
 from collections.abc import Callable
 from typing import TypeVar
 
-from nbtasks.agents.claude_code import completions, notifications, presence, stops, transcripts
+from nbtasks.agents.claude_code import completions, notifications, stops, transcripts
 from nbtasks.agents.claude_code.answer import Answer
 from nbtasks.agents.claude_code.client_process import find_client
 from nbtasks.agents.claude_code.hook_log import HookLog, append_private, sessions_behind
 from nbtasks.agents.claude_code.mirror import Mirror
 from nbtasks.agents.claude_code.mirrored_list import open_tasks
 from nbtasks.agents.claude_code.payloads import AFTER_A_TOOL, LIST_TOOLS, TURN_ENDS, Payload
+from nbtasks.agents.claude_code.presence import (
+    end_killed_sessions,
+    is_in_state,
+    set_state,
+    track_state,
+)
 from nbtasks.agents.claude_code.session import Session
 from nbtasks.agents.claude_code.session_folder import QUIET, UNGUARDED, SessionFolder
 from nbtasks.board.access import Access
@@ -45,7 +51,7 @@ def write_without_file(access: Access, change: Callable[[Transaction], T]) -> T 
 
 
 class BoardUpdate:
-    """`run` may be called again, once `verdicts` or `is_metered` has what its answer asked for."""
+    """If `run` asks for a check or the meter, set `verdicts` or `is_metered` and run again."""
 
     def __init__(self, payload: Payload, location: Location, *, keep_going: bool) -> None:
         self.access = access_at(location)
@@ -80,13 +86,13 @@ class BoardUpdate:
             found.extend(Mirror(tx, session, self.client).catch_up(log))
             if payload.may_edit_task_file:
                 notifications.follow_own_edit(tx, session, payload.event, last_event or 0)
-            self._note_presence(tx, session)
+            self._track_session(tx, session)
             answer = self._answer(tx, session)
-            self._mark(tx, session)
+            self._set_markers(tx, session)
             session.save()
             return answer
 
-        with warnings.catch_warnings(record=True) as heard:
+        with warnings.catch_warnings(record=True) as warned:
             if behind or logs[payload.session_id].exists() or os.environ.get("NBTASKS_TASK"):
                 for log in logs.values():
                     log.clear_flag()
@@ -97,60 +103,60 @@ class BoardUpdate:
                         log.flag_as_behind()
                     raise
             else:
-                answer = self._without_rewriting(update) or Answer()
+                answer = self._update_without_tasks(update) or Answer()
         for session in sessions:
             transcripts.log_for(location, session)
         self.can_follow = any(
             s.transcript and (self.client or os.path.exists(s.transcript)) for s in sessions[-1:]
         )
-        errors += [*found, *(str(warning.message) for warning in heard)]
+        errors += [*found, *(str(warning.message) for warning in warned)]
         return answer
 
-    def _note_presence(self, tx: Transaction, session: Session) -> None:
+    def _track_session(self, tx: Transaction, session: Session) -> None:
         payload, file = self._payload, self.access.engine.file
         site = file.site if file else ""
-        if payload.event in TURN_ENDS and presence.is_in(tx, session, "ended"):
+        if payload.event in TURN_ENDS and is_in_state(tx, session, "ended"):
             return  # Hooks run side by side, and one that arrives late does not resume the session.
         if payload.event == "SessionStart":
-            presence.end_killed(tx)
-            session.note_client(self.client)
+            end_killed_sessions(tx)
+            session.renew_lease(self.client)
         elif payload.event != "SessionEnd":
-            session.wake(self.client, None)
+            session.mark_active(self.client, None)
         if payload.is_typed_prompt and not session.task_id:
             stops.ignore_pauses(tx, session)
         transcripts.register(tx, session, payload.fields.get("transcript_path"), site)
-        presence.follow(tx, session, payload, site, self.client)
+        track_state(tx, session, payload, site, self.client)
 
     def _answer(self, tx: Transaction, session: Session) -> Answer:
         payload = self._payload
         if payload.event == "Stop":
             may_go_on = self._keep_going and not payload.fields.get("background_tasks")
-            if may_go_on and not session.task_id and not stops.find(tx, session):
+            if may_go_on and not session.task_id and not stops.find_stop(tx, session):
                 if offer := notifications.next_task(tx, session):
-                    presence.set_state(tx, session, "working")
-                return Answer(objection=offer)
+                    set_state(tx, session, "working")
+                return Answer(block_reason=offer)
         elif payload.event == "PreToolUse":
             return self._before_a_tool(tx, session)
         elif payload.event in AFTER_A_TOOL and stops.is_budgeted(tx, session):
             if session.transcript and not self.is_metered:
                 stops.charge_this_turn(tx, session)
                 return Answer(needs_meter=True)
-            if (stop := stops.find(tx, session)) and not stop.is_pause:
+            if (stop := stops.find_stop(tx, session)) and not stop.is_pause:
                 return self._end_turn(tx, session, stop)
         return Answer(self._news(tx, session) if payload.reaches_the_model else "")
 
     def _before_a_tool(self, tx: Transaction, session: Session) -> Answer:
         payload = self._payload
-        stop = stops.find(tx, session)
-        # Out of budget, it may still complete the task or put it down.
+        stop = stops.find_stop(tx, session)
+        # Out of budget, it may still complete the task or set it back to pending.
         if stop and (stop.is_pause or payload.tool not in LIST_TOOLS):
             reason = f"{stop.reason}\n{self._news(tx, session)}".rstrip()
-            return self._end_turn(tx, session, stop)._replace(objection=reason)
+            return self._end_turn(tx, session, stop)._replace(block_reason=reason)
         if not payload.changes_a_status:
             return Answer()
         changes = Mirror(tx, session, self.client).preview(payload.fields, payload.list_id)
         call_id = str(payload.fields.get("tool_use_id") or "")
-        return completions.judge(tx, session, changes, call_id, self.verdicts)
+        return completions.judge_call(tx, session, changes, call_id, self.verdicts)
 
     def _end_turn(self, tx: Transaction, session: Session, stop: stops.Stop) -> Answer:
         if session.job:
@@ -158,8 +164,8 @@ class BoardUpdate:
 
             mark_stopped(tx, session.job, stop.reason)
         if not self._payload.agent_id:  # No `Stop` follows.
-            presence.set_state(tx, session, "idle")
-        return Answer(stop=stop.reason)
+            set_state(tx, session, "idle")
+        return Answer(stop_reason=stop.reason)
 
     def _news(self, tx: Transaction, session: Session) -> str:
         if self._payload.agent_id:
@@ -167,8 +173,8 @@ class BoardUpdate:
         is_starting = self._payload.event == "SessionStart"
         return notifications.message(tx, session, self.access.engine, is_starting)
 
-    def _mark(self, tx: Transaction, session: Session) -> None:
-        """Say which calls may skip the board. Inside the transaction, so no change is missed."""
+    def _set_markers(self, tx: Transaction, session: Session) -> None:
+        """Mark which calls may skip the board. Inside the transaction, so no change is missed."""
         folder, location = self._folder, self._location
         markers = {
             name: location.state(QUIET_FOLDER, f"{folder.name}.{name}")
@@ -177,30 +183,30 @@ class BoardUpdate:
         was_unguarded = os.path.exists(markers[UNGUARDED]) and not session.took_a_task
         is_quiet = not (
             location.url  # Another machine cannot remove a marker.
-            or not presence.is_in(tx, session, "working")  # Its next call must say that it is.
+            or not is_in_state(tx, session, "working")  # Its next call must update that.
             or notifications.has_news(tx, session)
             or stops.is_budgeted(tx, session)
-            or stops.find(tx, session)
+            or stops.find_stop(tx, session)
         )
         is_unguarded = is_quiet and (
             was_unguarded
             or not any(completions.is_guarded(tx, session, r) for r in open_tasks(tx, session))
         )
-        for name, is_so in ((QUIET, is_quiet), (UNGUARDED, is_unguarded)):
-            if is_so and not (folder.has(name) and os.path.exists(markers[name])):
+        for name, applies in ((QUIET, is_quiet), (UNGUARDED, is_unguarded)):
+            if applies and not (folder.has(name) and os.path.exists(markers[name])):
                 location.make_state_folder()
                 append_private(markers[name], b"")
                 folder.link(name, markers[name])
-            elif not is_so:
+            elif not applies:
                 folder.unlink(name)
                 if os.path.exists(markers[name]):
                     os.remove(markers[name])
 
-    def _without_rewriting(self, update: Callable[[Transaction], Answer]) -> Answer | None:
+    def _update_without_tasks(self, update: Callable[[Transaction], Answer]) -> Answer | None:
         """With no tasks, a session leaves the task file alone and an unused project untouched."""
         access = self.access
         if not access.read(lambda store: store.has_plans()) and not _is_connected(self._location):
-            self._folder.link(QUIET, self._folder.path)  # There is nobody to hear from.
+            self._folder.link(QUIET, self._folder.path)  # With no board, there is no news.
             return None
         if not access.engine.maintain(_last_event, create=True):
             access.read(lambda store: None)  # The store is new: this merges the file into it.

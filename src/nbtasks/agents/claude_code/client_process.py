@@ -9,7 +9,7 @@ from nbtasks.board.system import native
 
 
 def find_client() -> str | None:
-    """The process that ran this hook, named as the board names a holder. None if unsure."""
+    """The process that ran this hook, in the form of a task's `holder`. None if unsure."""
     named = os.environ.get("CLAUDE_PID", "")
     pid = int(named) if named.isascii() and named.isdigit() else None
     if sys.platform == "linux":
@@ -19,7 +19,7 @@ def find_client() -> str | None:
 
 
 def _among_ancestors(named: int | None) -> int | None:
-    # Older clients set no variable, and one that is set may be an outer client's.
+    # Not every client sets CLAUDE_PID, and it may be inherited from another client.
     pid = os.getppid()
     for _ in ("the shell", "the client"):
         try:

@@ -1,10 +1,8 @@
-"""Put a change to the client's list through the gate beforehand, and its completion afterwards.
+"""Check a status change against the gate before the client makes it, and finish it afterwards.
 
 A verdict counts only for the call that it was made for. A completion that reaches the mirror
 without one, as when the client gave up waiting for the hook, asks for review.
 """
-
-from __future__ import annotations
 
 from collections.abc import Mapping
 
@@ -22,7 +20,7 @@ from nbtasks.core.events import Role
 from nbtasks.core.task import Status
 
 
-def judge(
+def judge_call(
     tx: Transaction,
     session: Session,
     changes: list[tuple[Record, Status]],
@@ -32,7 +30,7 @@ def judge(
     """Whether the call may give these tasks these statuses. `verdicts` is by task id."""
     for record, status in changes:
         if refused := _refusal(tx, session, record, status):
-            return Answer(objection=str(refused))
+            return Answer(block_reason=str(refused))
     completed = (record for record, status in changes if status == Status.COMPLETED)
     checked = [r for r in completed if r.task.check and r.task.waiting != "review"]
     if due := tuple(record.task.id for record in checked if record.task.id not in verdicts):
@@ -45,10 +43,10 @@ def judge(
             session.passed[record.task.id] = call_id
         elif refused := _finish(tx, session, record, verdict):
             refusals.append(str(refused))
-    return Answer(objection="\n\n".join(refusals))
+    return Answer(block_reason="\n\n".join(refusals))
 
 
-def settle(tx: Transaction, session: Session, record: Record, call_id: str) -> None:
+def settle_completion(tx: Transaction, session: Session, record: Record, call_id: str) -> None:
     """The client has completed a task that has a check or needs review."""
     task = record.task
     has_passed = session.passed.pop(task.id, None) == call_id
@@ -61,7 +59,7 @@ def settle(tx: Transaction, session: Session, record: Record, call_id: str) -> N
 
 
 def is_guarded(tx: Transaction, session: Session, record: Record) -> bool:
-    """Whether `judge` could have anything to say about the task."""
+    """Whether `judge_call` could refuse a change to the task, or has a check to run for it."""
     task = record.task
     return bool(task.check or task.review or _refusal(tx, session, record, Status.COMPLETED))
 

@@ -31,7 +31,7 @@ from nbtasks.core.task import Status
 from nbtasks.core.text import one_line, storable
 from nbtasks.core.tool_values import Fields, as_list, as_object, first_text
 
-# They come last, so that they hold whatever the user passed. None of them grants anything.
+# These come last, so that they override the user's arguments. None of them grants a permission.
 _HEADLESS = ("-p", "--output-format", "stream-json", "--verbose")
 _SUBTASKS_NAMED = 100
 _NO_LOGIN = "Claude Code is not logged in. Run `claude` in a terminal, log in, and delegate again."
@@ -75,7 +75,7 @@ class _Stream:
         self._folder = folder
         self._result: Fields | None = None
         self._last_text = ""
-        self._has_last_word = True
+        self._ended_with_text = True
         self._lacks_login = False
 
     def read(self, line: str) -> None:
@@ -98,10 +98,10 @@ class _Stream:
 
     def _read_block(self, block: Fields) -> None:
         if block.get("type") == "tool_use":
-            self._has_last_word = False
+            self._ended_with_text = False
             print(f"> {_call_text(block.get('name'), block.get('input'))}")
         elif text := first_text(block, "text"):
-            self._has_last_word, self._last_text = True, text
+            self._ended_with_text, self._last_text = True, text
             print(_NO_LOGIN if self._lacks_login else storable(text))
 
     def denied_calls(self) -> list[str]:
@@ -120,9 +120,9 @@ class _Stream:
         if code or result.get("is_error") or result.get("subtype", "success") != "success":
             why = text or "; ".join(map(str, as_list(result.get("errors")))) or result["subtype"]
             return Ending(limits.fitted(f"Claude Code failed: {why}"), self._folder), code or 1
-        # A turn that a hook ends is a success too, but stops at a tool call or before any reply.
+        # The client also reports success for a turn that a hook ended. That one has no final text.
         text = text or self._last_text
-        return Ending(limits.fitted(text), self._folder, not (self._has_last_word and text)), 0
+        return Ending(limits.fitted(text), self._folder, not (self._ended_with_text and text)), 0
 
 
 def _call_text(name: Any, given: Any) -> str:
@@ -149,7 +149,7 @@ def _run(folder: str, client: str, arguments: list[str]) -> tuple[Ending | None,
             for line in process.stdout or ():
                 stream.read(line.decode(errors="replace"))
     ending, code = stream.ending(process.returncode)
-    with suppress(NbtasksError, OSError):  # A board that is out of reach must not cost the result.
+    with suppress(NbtasksError, OSError):  # A board that is out of reach must not lose the result.
         _wrap_up(access_of(board), task_id, stream, ending, code)
     return ending, code
 

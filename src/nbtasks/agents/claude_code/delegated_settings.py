@@ -13,11 +13,11 @@ from nbtasks.core.errors import InvalidInput, NbtasksError
 
 def with_our_hooks(arguments: list[str], path: Path) -> list[str]:
     """The client's arguments. The settings that they name, if any, are written to `path`."""
-    sources, _ = _take("--setting-sources", arguments)
+    sources, _ = _pop_option("--setting-sources", arguments)
     if _are_installed("user,project,local" if sources is None else sources):
         return arguments
     # The client takes one `--settings` only, so ours are added to a copy of the user's.
-    given, others = _take("--settings", arguments)
+    given, others = _pop_option("--settings", arguments)
     if given and given.lstrip().startswith("{"):
         path.write_text(given, "utf-8")
     elif given and not Path(given).is_file():
@@ -36,13 +36,13 @@ def _are_installed(sources: str) -> bool:
         "local": Path(".claude", "settings.local.json"),
     }
     for source in files.keys() & map(str.strip, sources.split(",")):
-        with suppress(NbtasksError):  # The client passes over such a file too.
+        with suppress(NbtasksError):  # The client ignores an invalid file too.
             if hook_settings.is_current(SettingsFile(files[source]).values):
                 return True
     return False
 
 
-def _take(flag: str, arguments: list[str]) -> tuple[str | None, list[str]]:
+def _pop_option(flag: str, arguments: list[str]) -> tuple[str | None, list[str]]:
     """The flag's last value, and the other arguments."""
     value, others, words = None, [], iter(arguments)
     for word in words:

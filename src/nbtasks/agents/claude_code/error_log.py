@@ -1,6 +1,4 @@
-"""Where the hook notes what went wrong, since it must not say so to the client."""
-
-from __future__ import annotations
+"""Where the hook notes what went wrong, since an error shown to the client would disturb it."""
 
 import os
 from collections.abc import Iterator

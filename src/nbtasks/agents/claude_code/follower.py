@@ -10,11 +10,13 @@ import os
 import sys
 import time
 
-from nbtasks.agents.claude_code import error_log, presence, stops, transcripts
+from nbtasks.agents.claude_code import error_log, stops, transcripts
 from nbtasks.agents.claude_code.board_update import access_at, write_without_file
+from nbtasks.agents.claude_code.presence import close_dialogs, set_state
 from nbtasks.agents.claude_code.session import Session
 from nbtasks.agents.claude_code.session_folder import QUIET, UNGUARDED, SessionFolder
 from nbtasks.agents.claude_code.session_plans import SILENT_SECONDS
+from nbtasks.agents.claude_code.transcript_usage import TranscriptUsage, Usage
 from nbtasks.board import meter
 from nbtasks.board.claims import holders
 from nbtasks.board.location import Location, locate
@@ -38,9 +40,6 @@ _OUTAGE_SECONDS = 60
 
 class Follower:
     def __init__(self, location: Location, session_id: str, client: str | None) -> None:
-        # Here, so that a second follower has left before it pays for these imports.
-        from nbtasks.agents.claude_code.transcript_usage import TranscriptUsage, Usage
-
         self._access = access_at(location)._replace(quiet=True)
         self._id, self._reader = session_id, TranscriptUsage(session_id)
         self._client = client
@@ -69,7 +68,7 @@ class Follower:
             self._usage, self.changed_at, self._revision = found, time.time(), -1
         if revision != self._revision:
             if write_without_file(access, self._record):
-                transcripts.log_for(location, access.write(self._supervise))
+                transcripts.log_for(location, access.write(self._update_requests))
             self._revision = revision
         return row
 
@@ -78,10 +77,10 @@ class Follower:
         store = tx.store
         session, row = Session(tx, self._id), sessions.get(store, self._id)
         if row and row.state == "working" and (self._usage.interrupted_at or 0) > row.active_at:
-            presence.set_state(tx, session, "idle")  # No `Stop` follows an interrupt.
+            set_state(tx, session, "idle")  # No `Stop` follows an interrupt.
             SessionFolder(self._id).unlink(QUIET, UNGUARDED)
             row = sessions.get(store, self._id)
-        current = next((record.task.id for record in reversed(session.in_hand())), NO_TASK)
+        current = next((record.task.id for record in reversed(session.current_tasks())), NO_TASK)
         activity = self._activity() if row and row.state == "working" else ""
         if row and row.state == "idle" and current and not session.job:
             activity = "Idle"
@@ -106,8 +105,8 @@ class Follower:
             return "Thinking"
         return one_line(f"{call.tool}: {call.summary}" if call.summary else call.tool, 200)
 
-    def _supervise(self, tx: Transaction) -> Session:
-        """No hook says that a person refused a permission, but the call's result does."""
+    def _update_requests(self, tx: Transaction) -> Session:
+        """Close dialogs whose calls have ended, since no hook reports a refused permission."""
         session = Session(tx, self._id)
         for dialog in session.dialogs:
             calls = [
@@ -116,12 +115,12 @@ class Follower:
                 if call.tool == dialog.tool and (call.end_time or dialog.since) >= dialog.since
             ]
             if calls and all(call.outcome for call in calls):
-                presence.close_dialogs(tx, session, [dialog])
+                close_dialogs(tx, session, [dialog])
                 if not session.dialogs:
-                    presence.set_state(
+                    set_state(
                         tx, session, "working" if calls[-1].outcome in ("ok", "failed") else "idle"
                     )
-        stops.find(tx, session)
+        stops.find_stop(tx, session)
         session.save()
         return session
 
@@ -130,8 +129,8 @@ class Follower:
 
         def end(tx: Transaction) -> None:
             session, now = Session(tx, self._id), sessions.get(tx.store, self._id)
-            if now and now.holder == row.holder:  # Or it has been resumed since.
-                presence.set_state(tx, session, "ended")
+            if now and now.holder == row.holder:  # Otherwise another client has resumed it.
+                set_state(tx, session, "ended")
                 session.save()
 
         if client:
@@ -149,7 +148,7 @@ class Follower:
             if session.job and (record := store.get(session.task_id or "")):
                 if not _has_run_ended(store, session):
                     return None
-                # Under review, or taken by the next run already: the run's own word stands.
+                # Under review, or taken by the next run already: keep what the run logged.
                 if record.task.status != Status.IN_PROGRESS:
                     session.log_own_task(record.task, record.task.status)
             return session
@@ -176,7 +175,7 @@ def follow(location: Location, session_id: str, client: str | None) -> None:
     if not os.path.isdir(folder.path) or transcripts.try_lock(folder, client) is None:
         return
     follower, reached_at = Follower(location, session_id, client), time.time()
-    has_outcome = False
+    is_outcome_logged = False
     while os.path.isdir(location.state()) and os.path.isdir(folder.path):
         wanted, began = folder.files_ending(transcripts.WANTED), time.process_time()
         try:
@@ -185,8 +184,8 @@ def follow(location: Location, session_id: str, client: str | None) -> None:
                 return
             if row.state != "ended":
                 follower.end_if_client_is_gone(row)
-            elif not has_outcome:
-                has_outcome = follower.log_outcome()
+            elif not is_outcome_logged:
+                is_outcome_logged = follower.log_outcome()
         except StoreError:  # The hooks report it, and start another follower when it is back.
             if time.time() - reached_at > _OUTAGE_SECONDS:
                 return
@@ -194,7 +193,11 @@ def follow(location: Location, session_id: str, client: str | None) -> None:
             continue
         reached_at = time.time()
         folder.unlink(*map(os.path.basename, wanted))
-        if row.state == "ended" and has_outcome and reached_at - row.active_at > _LINGER_SECONDS:
+        if (
+            row.state == "ended"
+            and is_outcome_logged
+            and reached_at - row.active_at > _LINGER_SECONDS
+        ):
             folder.remove()
             return
         is_idle = (

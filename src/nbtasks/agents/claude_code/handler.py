@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable
 
 from nbtasks.agents.claude_code.payloads import Payload
 from nbtasks.agents.claude_code.session_folder import QUIET, UNGUARDED, SessionFolder
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Callable
+
     from nbtasks.agents.claude_code.answer import Answer
     from nbtasks.board.location import Location
 
@@ -33,7 +34,7 @@ def handle(
 
     location = _find_board(payload)
     log = HookLog(location, payload.session_id)
-    log.take_in(folder, payload.list_id)
+    log.append_set_aside(folder, payload.list_id)
     if opens_a_log or (payload.continues_a_log and log.exists()):
         log.append(payload.fields, payload.list_id)
     if not needs_the_board:
@@ -66,7 +67,7 @@ def _ask_the_board(
         errors.append(f"Pauses and notes reach only task calls, without {folder.path}: {error}")
     update = BoardUpdate(payload, location, keep_going=keep_going)
     while True:
-        answer = _in_time(lambda: update.run(errors))
+        answer = _within_deadline(lambda: update.run(errors))
         is_followed = update.can_follow and os.path.isdir(folder.path)
         if is_followed:
             try:
@@ -84,7 +85,7 @@ def _ask_the_board(
 
             from nbtasks.board import checks
 
-            # A client that tires of waiting ends us, and the check must end too.
+            # On a timeout the client sends us SIGTERM, and the check must end too.
             before = signal.signal(signal.SIGTERM, signal.default_int_handler)
             for task_id in answer.checks_due:
                 update.verdicts[task_id] = checks.run(update.access, task_id, None)
@@ -100,7 +101,7 @@ def _find_board(payload: Payload) -> Location:
     opened_in = os.environ.get("CLAUDE_PROJECT_DIR")
     if location.folder and opened_in and opened_in != payload.cwd:
         first = locate(None, start=opened_in)
-        location = first if _stays_on(first, location, payload.session_id) else location
+        location = first if _keeps_first_board(first, location, payload.session_id) else location
     if location.folder is None:
         raise ValueError("NBTASKS_BOARD is ':memory:', which would end with this process.")
     if not os.path.isdir(location.folder) and not os.environ.get("NBTASKS_BOARD"):
@@ -108,7 +109,7 @@ def _find_board(payload: Payload) -> Location:
     return location
 
 
-def _stays_on(first: Location, current: Location, session_id: str) -> bool:
+def _keeps_first_board(first: Location, current: Location, session_id: str) -> bool:
     """The model's `cd` must not split its list over two boards, or start one in a subfolder."""
     from nbtasks.agents.claude_code.hook_log import HookLog
 
@@ -120,8 +121,8 @@ def _stays_on(first: Location, current: Location, session_id: str) -> bool:
     )
 
 
-def _in_time(work: Callable[[], Answer]) -> Answer:
-    """The board's lock can be held without limit. The thread that waits for it ends with us."""
+def _within_deadline(work: Callable[[], Answer]) -> Answer:
+    """Run it in a daemon thread with a deadline, since waiting for the board's lock has none."""
     import threading
 
     outcome: list[Answer | BaseException] = []

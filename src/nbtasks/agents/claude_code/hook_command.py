@@ -28,14 +28,14 @@ def plain(flags: list[str]) -> str:
 
 
 def unless_quiet(command: str) -> str:
-    """For a tool that keeps no task list."""
-    signs = f"*{payloads.TASK_FILE}*|*{payloads.JOB_ID}*"
-    test = f'case $p in {signs}) ;; *) [ -e "$d/{QUIET}" ] && exit 0;; esac; '
+    """For tools other than the task tools: skip Python while the session is marked quiet."""
+    keywords = f"*{payloads.TASK_FILE}*|*{payloads.JOB_ID}*"
+    test = f'case $p in {keywords}) ;; *) [ -e "$d/{QUIET}" ] && exit 0;; esac; '
     return f"{_READ}{test}{_PASS_ON}{command}"
 
 
 def unless_unguarded(command: str) -> str:
-    """Before a task call that cannot be refused, it is enough to keep the payload."""
+    """Before a task call that cannot be refused: save the payload, and skip Python."""
     test = f'[ -e "$d/{UNGUARDED}" ] && printf %s "$p" >"$d/$${SET_ASIDE}" && exit 0; '
     return f"{_READ}{test}{_PASS_ON}{command}"
 

@@ -26,7 +26,7 @@ class LogRecord(NamedTuple):
 
 
 class LogPosition(NamedTuple):
-    """`identity` tells the file from one that has since taken its place."""
+    """`identity` is a checksum of the file's start, to notice that it was replaced."""
 
     identity: int = 0
     offset: int = 0
@@ -67,7 +67,7 @@ class HookLog:
     def exists(self) -> bool:
         return os.path.exists(self.path)
 
-    def take_in(self, folder: SessionFolder, list_id: str | None) -> None:
+    def append_set_aside(self, folder: SessionFolder, list_id: str | None) -> None:
         """Log the calls that the shell set aside, with the times at which it did."""
         found = []
         for path in folder.files_ending(SET_ASIDE):
@@ -90,7 +90,7 @@ class HookLog:
             "list_id": list_id,
             "payload": payload,
         }
-        # The first newline ends whatever a killed writer left; the last shows that we were not.
+        # The first newline ends a killed writer's partial line. The last marks ours as whole.
         line = f"\n{json.dumps(record, ensure_ascii=False)}\n"
         self._location.make_state_folder()
         append_private(self.path, line.encode(errors="backslashreplace"))

@@ -1,4 +1,4 @@
-"""The hooks that we add to Claude Code's settings, and how we know them again."""
+"""The hooks that we add to Claude Code's settings, and how we recognise them there."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from nbtasks.agents.claude_code import hook_command, payloads
-from nbtasks.agents.hook import ALL_TOOLS, KEEP_GOING, KEEP_TASK_TOOLS
+from nbtasks.agents.claude_code.payloads import ALL_TOOLS, KEEP_GOING, KEEP_TASK_TOOLS
 
 Settings = dict[str, Any]
 
@@ -43,18 +43,18 @@ def with_ours(
     version: Version | None = None,
 ) -> Settings:
     """`version` is that of the user's client, if it is known."""
-    plain = without_ours(settings)
+    result = without_ours(settings)
     flags = [ALL_TOOLS] * all_tools + [KEEP_GOING] * keep_going
-    command = hook_command.plain(flags + [KEEP_TASK_TOOLS] * (TASK_TOOLS in plain.get("env", {})))
-    plain.setdefault("env", {}).setdefault(TASK_TOOLS, "1")
+    command = hook_command.plain(flags + [KEEP_TASK_TOOLS] * (TASK_TOOLS in result.get("env", {})))
+    result.setdefault("env", {}).setdefault(TASK_TOOLS, "1")
     for event in EVENTS:
         if event == _INTERRUPT and (version or OLDEST_CLIENT) < _INTERRUPT_SINCE:
             continue
-        groups = plain.setdefault("hooks", {}).setdefault(event, [])
+        groups = result.setdefault("hooks", {}).setdefault(event, [])
         before = settings.get("hooks", {}).get(event, [])
         for group in _groups(event, command, has_shell=sys.platform != "win32" and not all_tools):
             groups.insert(before.index(group) if group in before else len(groups), group)
-    return plain
+    return result
 
 
 def _groups(event: str, command: str, *, has_shell: bool) -> list[Settings]:
@@ -96,24 +96,24 @@ def flags_of(settings: Settings) -> set[str]:
 
 
 def without_ours(settings: Settings) -> Settings:
-    plain = copy.deepcopy(settings)
-    found = list(our_commands(plain))
+    result = copy.deepcopy(settings)
+    found = list(our_commands(result))
     if not found:
-        return plain
-    hooks, environment = plain["hooks"], plain.get("env", {})
+        return result
+    hooks, environment = result["hooks"], result.get("env", {})
     for event in dict(found):
         hooks[event] = [kept for group in hooks[event] for kept in _others_in(group)]
         if not hooks[event]:
             del hooks[event]
     if not hooks:
-        del plain["hooks"]
+        del result["hooks"]
     # A hook that the user wrote by hand never came with the setting.
     was_ours = any(" -P -m " in command and KEEP_TASK_TOOLS not in command for _, command in found)
     if was_ours and environment.get(TASK_TOOLS) == "1":
         del environment[TASK_TOOLS]
         if not environment:
-            del plain["env"]
-    return plain
+            del result["env"]
+    return result
 
 
 def differences(before: Settings, after: Settings) -> list[str]:

@@ -5,17 +5,19 @@ from __future__ import annotations
 from datetime import datetime
 from typing import Any
 
-from nbtasks.agents.claude_code import payloads, session_plans
+from nbtasks.agents.claude_code import payloads
+from nbtasks.agents.claude_code.background_jobs import finish_job, forget_jobs, start_job
 from nbtasks.agents.claude_code.hook_log import HookLog
 from nbtasks.agents.claude_code.mirrored_list import MirroredList, numbered_list, todo_list
 from nbtasks.agents.claude_code.session import Session
+from nbtasks.agents.claude_code.session_plans import plan_name_for
 from nbtasks.board.record import Record
 from nbtasks.board.transaction import Transaction
 from nbtasks.core.task import Status
 from nbtasks.core.text import storable
 from nbtasks.core.tool_values import Fields, as_object, first_text
 
-# By the time that their result arrives, a parallel call may have changed what it shows.
+# Tools whose result can be out of date on arrival, since a parallel call changed the list.
 _RACING_TOOLS = ("TaskCreate", "TaskList", "TaskGet")
 _OPEN_CALLS_KEPT = 20
 
@@ -43,16 +45,13 @@ class Mirror:
             session.open_calls = dict([*session.open_calls.items()][-_OPEN_CALLS_KEPT:])
             session.open_calls[call_id] = []
         elif event == "PostToolUse" and tool in payloads.LIST_TOOLS:
-            session.wake(self._client, at)
+            session.mark_active(self._client, at)
             self._apply_list_call(payload, list_id, call_id, at)
         elif event in ("PostToolUse", "UserPromptSubmit"):
-            self._apply_job_news(payload, at)
+            self._apply_job_report(payload, at)
         elif event == "SessionEnd":
             session.end(at)
-            if session.jobs:
-                from nbtasks.agents.claude_code.background_jobs import let_go
-
-                let_go(tx, session, lost=payload.get("reason") != "clear")
+            forget_jobs(tx, session, lost=payload.get("reason") != "clear")
 
     def preview(self, payload: Fields, list_id: str | None) -> list[tuple[Record, Status]]:
         """The statuses that an announced call would ask for."""
@@ -62,7 +61,7 @@ class Mirror:
     def _list_of(
         self, payload: Fields, list_id: str | None
     ) -> tuple[MirroredList, tuple[str, str], str]:
-        """The list of a call, whose that is, and the subagent that made the call."""
+        """The call's list, the session and subagent that own the list, and the calling subagent."""
         session = self._session
         agent_id = first_text(payload, "agent_id") or ""
         if payload["tool_name"] == "TodoWrite":
@@ -79,28 +78,27 @@ class Mirror:
         mirrored, owner, agent_id = self._list_of(payload, list_id)
         if parent := tx.store.get(session.task_id or ""):
             mirrored.plan = parent.task.plan
-        mirrored.plan = mirrored.plan or session_plans.name_for(tx, *owner)
+        mirrored.plan = mirrored.plan or plan_name_for(tx, *owner)
         session.lists[mirrored.name] = owner[1]
         stale = session.open_calls.pop(call_id, [])
         changed = mirrored.record(tool, given, result, at, agent_id, stale, call_id)
         for key, since in session.open_calls.items():
             session.open_calls[key] = list(dict.fromkeys(since + changed))
 
-    def _apply_job_news(self, payload: Fields, at: datetime) -> None:
-        from nbtasks.agents.claude_code import background_jobs
+    def _apply_job_report(self, payload: Fields, at: datetime) -> None:
         from nbtasks.core import job_notices
 
         tx, session, tool = self._tx, self._session, first_text(payload, "tool_name") or ""
         given, result = as_object(payload.get("tool_input")), payload.get("tool_response")
         ends = job_notices.announced_ends(first_text(payload, "prompt") or "")
         if tool in payloads.SHELL_TOOLS and (job_id := job_notices.started_job(result)):
-            session.wake(self._client, at)
+            session.mark_active(self._client, at)
             agent_id = first_text(payload, "agent_id") or ""
-            background_jobs.start(tx, session, job_id, given, agent_id, at)
+            start_job(tx, session, job_id, given, agent_id, at)
         elif end := job_notices.reported_end(tool, job_notices.named_job(given), result):
             ends.append(end)
         for end in ends:
-            background_jobs.finish(tx, session, end)
+            finish_job(tx, session, end)
 
 
 def _storable(value: Any) -> Any:

@@ -11,9 +11,9 @@ import zlib
 from datetime import datetime
 from typing import Any
 
-from nbtasks.agents.claude_code import completions, session_plans
+from nbtasks.agents.claude_code import completions
 from nbtasks.agents.claude_code.session import Session
-from nbtasks.agents.claude_code.session_plans import MAIN_PLAN
+from nbtasks.agents.claude_code.session_plans import MAIN_PLAN, PLAN_PREFIX, abandoned_plan
 from nbtasks.board import history, limits
 from nbtasks.board.record import Record
 from nbtasks.board.transaction import Transaction
@@ -71,7 +71,7 @@ class MirroredList:
         return [task for task in self._client.tasks.values() if self._client.is_listed(task)]
 
     def preview(self, tool: str, given: Any) -> list[tuple[Record, Status]]:
-        """The changes of status in a call that the gate has a say in. This uses the object up."""
+        """The call's status changes that the gate must check. Discard this object afterwards."""
         client = self._client
         changes: list[tuple[Record, Status]] = []
         earlier, in_use = dict(client.tasks), self._in_use()
@@ -82,22 +82,26 @@ class MirroredList:
             if key in earlier and earlier[key].status == task.status and key != client.taken_up:
                 continue
             known = key in self.ids
-            record = self._tx.store.get(self.ids[key]) if known else self._left_for(task, in_use)
-            if record and (task.status != Status.DELETED or self._loses_a_check(record)):
+            record = (
+                self._tx.store.get(self.ids[key])
+                if known
+                else self._matching_free_task(task, in_use)
+            )
+            if record and (task.status != Status.DELETED or self._is_deletion_guarded(record)):
                 changes.append((record, task.status))
         return changes
 
-    def _loses_a_check(self, record: Record) -> bool:
+    def _is_deletion_guarded(self, record: Record) -> bool:
         task = record.task
         is_open = task.status in (Status.PENDING, Status.IN_PROGRESS)
         return bool(task.check or task.review) and is_open and self._is_own(task)
 
     def _is_own(self, task: Task) -> bool:
-        """Whether it came from a client's list, so that it may leave the board with it."""
+        """Whether a client's list created it, so that the client may also delete it."""
         if self._session.task_id:
             created = self._tx.store.events(task_id=task.id, notes=False)[0]
             return created.role == Role.MIRROR
-        return _is_a_sessions(task.plan)
+        return _is_session_plan(task.plan)
 
     def _in_use(self) -> set[str]:
         tasks = self._client.tasks
@@ -124,9 +128,9 @@ class MirroredList:
             self._session.join(self.plan)
         in_use = self._in_use()
         for task in changed:
-            if task.id not in self.ids or self._names_another(task, in_use):
+            if task.id not in self.ids or self._names_another_task(task, in_use):
                 earlier.pop(task.id, None)
-                self.ids[task.id] = self._place(task, in_use, at).task.id
+                self.ids[task.id] = self._find_or_create(task, in_use, at).task.id
                 in_use.add(self.ids[task.id])
         for task in changed:
             is_handed_on = task.status == Status.DELETED and self.ids[task.id] in in_use
@@ -136,7 +140,7 @@ class MirroredList:
                 if task.status != before.status:
                     self._copy_status(record, before, task, at, agent_id, call_id)
         if client.taken_up and all(task.id != client.taken_up for task in changed):
-            self._take_up_again(client.taken_up, at, agent_id)
+            self._start_again(client.taken_up, at, agent_id)
         if tool == "TodoWrite":
             self._copy_order(tool_values.read_items(tool_values.as_object(given), result))
         if touched := [*changed, *filter(None, [client.tasks.get(client.taken_up or "")])]:
@@ -154,7 +158,7 @@ class MirroredList:
             self._tx.remember(client.list_id, {**state, **marks, "digests": self._digests})
 
     def _forget_if_reused(self, given: Any, result: Any, stale: list[str]) -> None:
-        """The task that had the id before then stays on the board as it is."""
+        """If the client reuses an id, unlink the earlier task, which stays on the board."""
         made = tool_values.read_create(tool_values.as_object(given), result)
         if made and self._client.reuses_id(made[0], made[1]["subject"], raced=made[0] in stale):
             self._client.forget(made[0])
@@ -165,12 +169,16 @@ class MirroredList:
         found = "[board task" in task.subject and re.search(_BOARD_ID, task.subject)
         return self._tx.store.get(found[1].strip()) if found else None
 
-    def _names_another(self, task: Task, in_use: set[str]) -> bool:
+    def _names_another_task(self, task: Task, in_use: set[str]) -> bool:
         """A todo that was reworded into another task of the board is that task from now on."""
         named = self._named(task)
-        return bool(named and named.task.id not in in_use and self._left_for(task, in_use) == named)
+        return bool(
+            named
+            and named.task.id not in in_use
+            and self._matching_free_task(task, in_use) == named
+        )
 
-    def _left_for(self, task: Task, in_use: set[str]) -> Record | None:
+    def _matching_free_task(self, task: Task, in_use: set[str]) -> Record | None:
         """The free, unfinished task of the board that it names by id, or else by subject."""
         tx, named = self._tx, self._named(task)
         found = tx.store.unfinished_named(_subject(task))
@@ -182,15 +190,15 @@ class MirroredList:
             is_taken = record.holder or record.live_jobs() or record.task.waiting == "review"
             if is_taken or record.task.id in in_use or record.task.status not in UNFINISHED:
                 continue
-            if plan in (self.plan, MAIN_PLAN) or session_plans.if_abandoned(tx, plan):
+            if plan in (self.plan, MAIN_PLAN) or abandoned_plan(tx, plan):
                 return record
-            if record is named and not _is_a_sessions(plan):
+            if record is named and not _is_session_plan(plan):
                 return record
         return None
 
-    def _place(self, task: Task, in_use: set[str], at: datetime) -> Record:
-        """The board's task for one that is new to the client: one left for it, or a new one."""
-        if record := self._left_for(task, in_use):
+    def _find_or_create(self, task: Task, in_use: set[str], at: datetime) -> Record:
+        """The board's task for one that is new to the client: a free match, or a new one."""
+        if record := self._matching_free_task(task, in_use):
             return self._take_over(record, task, at)
         fields = {"description": _description(task), "parent": self._session.task_id}
         return self._tx.create(self.plan, _subject(task), at=at, task_id=None, **fields)
@@ -199,16 +207,16 @@ class MirroredList:
         tx, session = self._tx, self._session
         session.took_a_task = True
         record = tx.set_state(record, token=session.token)
-        is_persons = not _is_a_sessions(record.task.plan)
+        is_persons = not _is_session_plan(record.task.plan)
         if text := details(record.task):
             session.to_tell.append(f"You have taken board task {record.task.id}.\n{text}")
         if is_persons and record.task.description and task.description:
-            self._digests[task.id] = _digest(task)  # The person's own words stay.
+            self._digests[task.id] = _digest(task)  # Keep the person's description.
         if is_persons:  # It stays in its plan, where its author will look for it.
-            session.visit(record.task.plan)
+            session.follow_plan(record.task.plan)
         elif record.task.plan != self.plan:
             data: dict[str, Any] = {"plan": self.plan}
-            if record.task.blocked_by:  # Those of the old list end with it. A person's stay.
+            if record.task.blocked_by:  # Drop the old list's blockers, and keep a person's.
                 roles = history.who_set_blockers(tx.store, record.task)
                 data["blocked_by"] = [other for other in roles if roles[other] != Role.MIRROR]
             record = tx.emit(record, "edited", data, at=at, position=tx.last_position())
@@ -237,16 +245,16 @@ class MirroredList:
     def _copy_status(
         self, record: Record, before: Task, task: Task, at: datetime, agent_id: str, call_id: str
     ) -> None:
-        """The client has no `paused` or `failed`, so its way of obeying must not undo them."""
+        """The client has no `paused` or `failed`, so its updates must not overwrite those."""
         on_board, status = record.task.status, task.status
         is_persons = on_board != before.status and on_board in (Status.PAUSED, *FINISHED)
         if on_board == Status.DELETED and before.status != Status.DELETED:
             if status in FINISHED:
                 self._tx.note(record, f"Late result ({status})")
         elif status == Status.IN_PROGRESS:
-            self._session.take_up(record, agent_id, at)
+            self._session.start_task(record, agent_id, at)
         elif status == Status.COMPLETED != on_board and (record.task.check or record.task.review):
-            completions.settle(self._tx, self._session, record, call_id)
+            completions.settle_completion(self._tx, self._session, record, call_id)
         elif record.task.waiting == "review":
             return  # The client may drop it from its list, but the review stands.
         elif status == Status.COMPLETED or not is_persons:
@@ -255,12 +263,12 @@ class MirroredList:
                 status = on_board if on_board in FINISHED else Status.PENDING
             self._tx.set_status(record, status, at=at)
 
-    def _take_up_again(self, key: str, at: datetime, agent_id: str) -> None:
+    def _start_again(self, key: str, at: datetime, agent_id: str) -> None:
         """On a shared list, a session can start what another left in progress."""
         record = self._tx.store.get(self.ids[key])
         if record and record.task.status != Status.DELETED:
             self._session.join(self.plan)
-            self._session.take_up(record, agent_id, at)
+            self._session.start_task(record, agent_id, at)
 
     def _copy_order(self, items: list[tuple[str, str]] | None) -> None:
         """Follow a todo list that was reordered, or that gained an item other than at its end."""
@@ -285,8 +293,8 @@ class MirroredList:
                 following = record
 
 
-def _is_a_sessions(plan: str) -> bool:
-    return plan.startswith(session_plans.PREFIX)
+def _is_session_plan(plan: str) -> bool:
+    return plan.startswith(PLAN_PREFIX)
 
 
 def details(task: Task) -> str:

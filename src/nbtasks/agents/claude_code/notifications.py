@@ -5,9 +5,14 @@ from __future__ import annotations
 import os
 from contextlib import suppress
 
-from nbtasks.agents.claude_code import session_plans
 from nbtasks.agents.claude_code.mirrored_list import details, open_tasks, task_numbers
 from nbtasks.agents.claude_code.session import Session
+from nbtasks.agents.claude_code.session_plans import (
+    MAIN_PLAN,
+    abandoned_plan,
+    load_plan_state,
+    save_plan_state,
+)
 from nbtasks.board.engine import Engine
 from nbtasks.board.location import Location
 from nbtasks.board.taskfile.render import MAX_BYTES, RECENT_SECONDS
@@ -17,7 +22,7 @@ from nbtasks.core.events import Event
 from nbtasks.core.task import Task
 from nbtasks.core.text import decode_text
 
-# A session that we first meet midway hears of this many past events; past that, it gets the brief.
+# A session first seen midway gets the news if the board has at most this many events, or the brief.
 _LONGEST_CATCH_UP = 100
 _OWN_EDITS = "claude-file-edits"
 _OWN_EDITS_KEPT = 100
@@ -29,7 +34,7 @@ _HOW_TO_FOLLOW = (
 
 
 def message(tx: Transaction, session: Session, engine: Engine, is_starting: bool) -> str:
-    """All that the session's main agent is to hear now, or nothing."""
+    """All that the session's main agent should be told now. It may be empty."""
     if session.told is None and (is_starting or tx.head.seq > _LONGEST_CATCH_UP):
         session.told, is_starting = tx.head.seq, True
         news = _own_news(tx, session) or _inherited_news(tx, session)
@@ -41,23 +46,23 @@ def message(tx: Transaction, session: Session, engine: Engine, is_starting: bool
     tx.flush()
     if not tx.store.has_tasks():
         return news
-    brief = _introduced(current_text(tx.store, engine.file, None), session.plans)
+    brief = _with_introduction(current_text(tx.store, engine.file, None), session.plans)
     return f"{brief}\n\n{news}".rstrip()
 
 
 def has_news(tx: Transaction, session: Session) -> bool:
-    changed = tx.store.changed_by_people(session.told or 0, _plans_heard(session))
+    changed = tx.store.changed_by_people(session.told or 0, _followed_plans(session))
     return bool(changed or session.to_tell)
 
 
 def next_task(tx: Transaction, session: Session) -> str:
-    """The offer at a stop. Nothing if the board has not moved since the last one.
+    """The next ready task, offered at a `Stop`. Empty if nothing changed since the last offer.
 
-    The session's own doings cannot bring a task up a second time, or it might never stop.
+    Only a person's change makes us offer a task again, or the session might never stop.
     """
     if session.offered and max(session.offered.values()) >= tx.head.seq:
         return ""
-    for plan in _plans_heard(session):
+    for plan in _followed_plans(session):
         if not (record := tx.store.first_ready(plan, tx.asker.actor)):
             continue
         task, offered = record.task, session.offered.get(record.task.id)
@@ -78,9 +83,9 @@ def next_task(tx: Transaction, session: Session) -> str:
     return ""
 
 
-def _plans_heard(session: Session) -> list[str]:
+def _followed_plans(session: Session) -> list[str]:
     """A session that was started for one task hears only of that task's plan."""
-    main = [] if session.task_id else [session_plans.MAIN_PLAN]
+    main = [] if session.task_id else [MAIN_PLAN]
     return list(dict.fromkeys([*session.plans, *session.visited, *main]))
 
 
@@ -89,11 +94,11 @@ def brief_from_file(location: Location) -> str:
     for name in ("nbtasks.md", "tasks.md"):
         path = os.path.join(location.folder or "", "memory", name)
         with suppress(OSError), open(path, "rb") as file:
-            return _introduced(decode_text(file.read(2 * MAX_BYTES), "replace"), [])
+            return _with_introduction(decode_text(file.read(2 * MAX_BYTES), "replace"), [])
     return ""
 
 
-def _introduced(brief: str, own_plans: list[str]) -> str:
+def _with_introduction(brief: str, own_plans: list[str]) -> str:
     from nbtasks.agents.claude_code.hook_command import python
 
     command = f"{python()} -m nbtasks"
@@ -120,13 +125,13 @@ def follow_own_edit(tx: Transaction, session: Session, event: str, last_event: i
 
 
 def _own_edits(tx: Transaction) -> list[tuple[int, int]]:
-    """For each, the last event before it and its own last event."""
+    """For each edit by a model, the last event before it and its own last event."""
     return [(before, last) for before, last in tx.store.value(_OWN_EDITS) or ()]
 
 
 def _own_news(tx: Transaction, session: Session) -> str:
-    """What people have changed on the session's plans and the main plan since it last heard."""
-    text = _news(tx, session, _plans_heard(session), session.told or 0)
+    """What people have changed on the session's plans and the main plan since it was last told."""
+    text = _news(tx, session, _followed_plans(session), session.told or 0)
     _mark_told(tx, session.plans, was_news=bool(text))
     for plan in session.visited:
         for record in tx.store.queued(plan):
@@ -137,12 +142,12 @@ def _own_news(tx: Transaction, session: Session) -> str:
 
 
 def _inherited_news(tx: Transaction, session: Session) -> str:
-    """For a new session: what people changed for recent ones that ended before they heard."""
+    """For a new session: what people changed for recent sessions that ended untold."""
     since = tx.now.timestamp() - RECENT_SECONDS
     names = sorted({record.task.plan for record in tx.store.queued()})
-    plans = filter(None, (session_plans.if_abandoned(tx, name) for name in names))
+    plans = filter(None, (abandoned_plan(tx, name) for name in names))
     for plan in sorted(plans, key=lambda plan: -plan.active_at):
-        told = session_plans.load(tx, plan.name).told
+        told = load_plan_state(tx, plan.name).told
         if told is None or plan.active_at <= since:
             continue
         if text := _news(tx, session, [plan.name], told):
@@ -173,6 +178,6 @@ def _news(tx: Transaction, session: Session, names: list[str], after: int) -> st
 
 def _mark_told(tx: Transaction, names: list[str], *, was_news: bool) -> None:
     for plan in names:
-        session_plans.save(tx, plan, session_plans.load(tx, plan)._replace(told=tx.head.seq))
+        save_plan_state(tx, plan, load_plan_state(tx, plan)._replace(told=tx.head.seq))
         for record in tx.store.queued(plan):
             tx.set_state(record, delivery="delivered" if was_news else None)

@@ -9,6 +9,12 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
+# The flags of `nbtasks hook`.
+ALL_TOOLS = "--all-tools"
+KEEP_GOING = "--keep-going"
+# The hook ignores this one. It tells `uninstall` that the task tools setting was the user's own.
+KEEP_TASK_TOOLS = "--keep-task-tools"
+
 SESSION_EVENTS = ("SessionStart", "UserPromptSubmit", "SessionEnd")
 AFTER_A_TOOL = ("PostToolUse", "PostToolUseFailure")
 TOOL_EVENTS = ("PreToolUse", *AFTER_A_TOOL)
@@ -28,7 +34,7 @@ JOB_ID = "backgroundTaskId"
 # The end of both names that the task file can have.
 TASK_FILE = "tasks.md"
 _NAMES = (*LIST_TOOLS, *SESSION_EVENTS, *STATE_EVENTS, *JOB_TOOLS, JOB_ID)
-_SIGNS = [*(f'"{name}"' for name in _NAMES), TASK_FILE]
+_KEYWORDS = [*(f'"{name}"' for name in _NAMES), TASK_FILE]
 
 
 def session_named(raw: bytes) -> str:
@@ -39,9 +45,11 @@ def session_named(raw: bytes) -> str:
 
 
 def can_be_dismissed(raw: bytes) -> bool:
-    """Whether this looks like a whole payload, yet holds no word that could make it ours."""
+    """Whether this looks like a whole payload, yet names no event, tool or file that we handle."""
     is_whole = raw.startswith(b"{") and raw[-9:].rstrip().endswith(b"}")
-    return is_whole and b'"hook_event_name"' in raw and not any(s.encode() in raw for s in _SIGNS)
+    return (
+        is_whole and b'"hook_event_name"' in raw and not any(s.encode() in raw for s in _KEYWORDS)
+    )
 
 
 class Payload:
@@ -74,7 +82,7 @@ class Payload:
 
     @property
     def changes_a_status(self) -> bool:
-        """Whether it announces a call that can."""
+        """Whether it announces a call that can change a task's status."""
         return self.event == "PreToolUse" and self.tool in ("TaskUpdate", "TodoWrite")
 
     @property
@@ -105,7 +113,7 @@ class Payload:
 
     @property
     def needs_the_board(self) -> bool:
-        """Whether it does so even if the board has nothing to say."""
+        """Whether the board must be opened for it, even with no news for the session."""
         if self.event == "PostToolUse" and self.tool in LIST_TOOLS + JOB_TOOLS:
             return True
         if self.event == "Notification":

@@ -1,7 +1,5 @@
 """Whether a session is working, waiting or idle: its row, and its permission requests."""
 
-from __future__ import annotations
-
 from nbtasks.agents.claude_code.payloads import AFTER_A_TOOL, TURN_ENDS, Payload
 from nbtasks.agents.claude_code.session import Dialog, Session
 from nbtasks.board import limits
@@ -15,7 +13,7 @@ from nbtasks.core.tool_values import Fields, as_list, as_object, first_text
 _LONGEST_PROMPT = 200
 
 
-def follow(
+def track_state(
     tx: Transaction, session: Session, payload: Payload, site: str, client: str | None
 ) -> None:
     event, fields, now = payload.event, payload.fields, tx.now.timestamp()
@@ -41,14 +39,14 @@ def follow(
         set_state(tx, session, "working")
     elif payload.tool:
         has_run = event in AFTER_A_TOOL
-        asker = (payload.tool, payload.agent_id)
-        answered = [d for d in session.dialogs if has_run and (d.tool, d.agent_id) == asker]
+        caller = (payload.tool, payload.agent_id)
+        answered = [d for d in session.dialogs if has_run and (d.tool, d.agent_id) == caller]
         close_dialogs(tx, session, answered[:1])
         if not session.dialogs:
             set_state(tx, session, "working")
 
 
-def is_in(tx: Transaction, session: Session, state: sessions.State) -> bool:
+def is_in_state(tx: Transaction, session: Session, state: sessions.State) -> bool:
     row = sessions.get(tx.store, session.id)
     return row is not None and row.state == state
 
@@ -57,7 +55,7 @@ def set_state(tx: Transaction, session: Session, state: sessions.State) -> None:
     if state != "waiting":
         close_dialogs(tx, session, session.dialogs)
     if state == "ended":
-        session.stop_listening()
+        session.drop_queued_news()
     row = sessions.get(tx.store, session.id)
     if row and row.state != state:
         sessions.put(tx.store, row._replace(state=state, active_at=tx.now.timestamp()))
@@ -73,8 +71,8 @@ def close_dialogs(tx: Transaction, session: Session, dialogs: list[Dialog]) -> N
     session.dialogs = [dialog for dialog in session.dialogs if dialog not in dialogs]
 
 
-def end_killed(tx: Transaction) -> None:
-    """End the sessions whose client went without a word."""
+def end_killed_sessions(tx: Transaction) -> None:
+    """End the sessions whose process died without `SessionEnd`."""
     for row in sessions.live(tx.store):
         if row.agent == CLAUDE_CODE and row.holder and not holders.is_alive(tx.store, row.holder):
             session = Session(tx, row.id)
@@ -84,8 +82,8 @@ def end_killed(tx: Transaction) -> None:
 
 def _open_dialog(tx: Transaction, session: Session, payload: Payload) -> None:
     tool = first_text(payload.fields, "tool_name") or "a tool"
-    text, options = _wording(tool, as_object(payload.fields.get("tool_input")))
-    task_id = next((record.task.id for record in reversed(session.in_hand())), None)
+    text, options = _dialog_wording(tool, as_object(payload.fields.get("tool_input")))
+    task_id = next((record.task.id for record in reversed(session.current_tasks())), None)
     text = limits.fitted(storable(text), 4_000)
     key = f"{session.id} {payload.agent_id} {text}"
     request = tx.ask(task_id, "permission", text, options, key=key, session_id=session.id)
@@ -94,7 +92,7 @@ def _open_dialog(tx: Transaction, session: Session, payload: Payload) -> None:
     set_state(tx, session, "waiting")
 
 
-def _wording(tool: str, given: Fields) -> tuple[str, list[str]]:
+def _dialog_wording(tool: str, given: Fields) -> tuple[str, list[str]]:
     if tool == "AskUserQuestion" and (asked := [*map(as_object, as_list(given.get("questions")))]):
         choices = as_list(asked[0].get("options")) if len(asked) == 1 else []
         labels = (first_text(as_object(choice), "label") for choice in choices)

@@ -4,8 +4,8 @@ import json
 from datetime import datetime
 from typing import NamedTuple
 
-from nbtasks.agents.claude_code import session_plans
 from nbtasks.agents.claude_code.hook_log import LogPosition
+from nbtasks.agents.claude_code.session_plans import load_plan_state, save_plan_state
 from nbtasks.board import history
 from nbtasks.board.record import MIRROR_TOKEN, Record
 from nbtasks.board.transaction import Transaction
@@ -20,7 +20,7 @@ _NOT_STORED = ("_tx", "_saved", "id", "to_log", "took_a_task")
 
 
 class JobTask(NamedTuple):
-    """The task of a background command. `is_own` if it was made for that command alone."""
+    """The task of a background command. `is_own` if it was made just for that command."""
 
     task_id: str
     is_own: bool
@@ -49,17 +49,17 @@ class Session:
         self.plans: list[str] = stored.get("plans", [])
         # Its lists' names in the store, each with the subagent that has it to itself, if any.
         self.lists: dict[str, str] = stored.get("lists", {})
-        # The tasks that it has in progress, oldest first, each with the agent that took it up.
+        # The tasks that it has in progress, oldest first, each with the agent that started it.
         self.running: dict[str, str] = stored.get("running", {})
         self.jobs = {job_id: JobTask(*task) for job_id, task in stored.get("jobs", {}).items()}
-        # The calls under way that can race with a change, each with the ids changed since it began.
+        # Open calls whose result may be out of date, each with the ids changed since it began.
         self.open_calls: dict[str, list[str]] = stored.get("snapshots", {})
-        # The board's last event when the model last set out to edit the task file.
+        # The board's last event when the model began to edit the task file.
         self.editing_from: int | None = stored.get("editing_from")
         # The one task that it was started for, by NBTASKS_TASK. Its list is that task's subtasks.
         self.task_id: str | None = stored.get("task_id")
         self.job: str | None = stored.get("job")
-        # The plans of people from which it has taken a task.
+        # People's plans from which it has taken a task.
         self.visited: list[str] = stored.get("visited", [])
         self.transcript: str | None = stored.get("transcript")
         self.unpriced_model: str | None = stored.get("unpriced_model")
@@ -68,11 +68,11 @@ class Session:
         self.ignored_pauses: list[int] = stored.get("excused", [])
         # The tasks whose check has passed, each with the call that is about to complete it.
         self.passed: dict[str, str] = stored.get("passed", {})
-        # The tasks that it was offered at a stop, each with the board's last event at the time.
+        # The tasks that it was offered at a `Stop`, each with the board's last event at the time.
         self.offered: dict[str, int] = stored.get("offered", {})
         # What its main agent has yet to be told, besides people's changes.
         self.to_tell: list[str] = stored.get("to_tell", [])
-        # These two last only for this transaction. See `transcripts` for the log.
+        # For this transaction only. `transcripts.log_for` writes `to_log` after the commit.
         self.to_log: list[dict[str, object]] = []
         self.took_a_task = False
         self._saved = json.dumps(self._encoded())
@@ -86,25 +86,26 @@ class Session:
             self._tx.remember(f"claude-session:{self.id}", self._encoded())
 
     def bind(self, task_id: str | None, job: str | None) -> None:
+        """Tie the session to the one task that it was started for, if there is one."""
         if self.job and not job:  # A person has resumed a delegated session, and it is theirs now.
             self.task_id = self.job = None
         if task_id and not self.task_id and (record := self._tx.store.get(task_id)):
             self.task_id, self.job = task_id, job
             self._tx.set_state(record, delivery="delivered")  # By its prompt.
-            self.visit(record.task.plan)
+            self.follow_plan(record.task.plan)
             self.log_own_task(record.task, Status.IN_PROGRESS)
 
     def log_own_task(self, task: Task, status: Status) -> None:
         own = {"id": task.id, "subject": task.subject, "status": status}
         self.to_log.append({"type": "delegated", **own})
 
-    def stop_listening(self) -> None:
-        """No change waits for a delegated run that has ended. The next has it in its prompt."""
+    def drop_queued_news(self) -> None:
+        """Drop the news queued for a delegated run that ended. The next run's prompt has it."""
         record = self._tx.store.get(self.task_id) if self.job and self.task_id else None
         if record and record.token in (None, self.job):
             self._tx.set_state(record, delivery=None)
 
-    def visit(self, plan: str) -> None:
+    def follow_plan(self, plan: str) -> None:
         self.visited = list(dict.fromkeys([*self.visited, plan]))
 
     def join(self, plan: str) -> None:
@@ -117,21 +118,21 @@ class Session:
 
     def _update_plans(self) -> None:
         for plan in self.plans:
-            state = session_plans.load(self._tx, plan)
+            state = load_plan_state(self._tx, plan)
             sessions = {**state.sessions, self.id: self.client}
             if self.has_ended:
                 del sessions[self.id]
-            session_plans.save(self._tx, plan, state._replace(sessions=sessions))
+            save_plan_state(self._tx, plan, state._replace(sessions=sessions))
 
-    def take_up(self, record: Record, agent_id: str, at: datetime | None) -> Record:
+    def start_task(self, record: Record, agent_id: str, at: datetime | None) -> Record:
         """Put a task in progress, held by the client's process if we know it."""
         tx, token, client = self._tx, self.token, self.client
         self.running.pop(record.task.id, None)
         self.running[record.task.id] = agent_id
-        self.note_client(client)
+        self.renew_lease(client)
         if record.task.status == Status.PAUSED:
             pause = history.last_status_change(tx.store, record.task)
-            if pause and pause.role in history.PEOPLE:  # It stands, and stops the next call.
+            if pause and pause.role in history.PEOPLE:  # It stays, and stops the next call.
                 self.ignored_pauses = [seq for seq in self.ignored_pauses if seq != pause.seq]
                 return tx.set_state(record, token=token)
         record = tx.set_status(record, Status.IN_PROGRESS, at=at, token=token, holder=client)
@@ -149,33 +150,33 @@ class Session:
         self.running = {record.task.id: self.running[record.task.id] for record in ours}
         return ours
 
-    def at_work(self) -> list[Record]:
+    def in_progress(self) -> list[Record]:
         return [record for record in self._started() if record.task.status == Status.IN_PROGRESS]
 
-    def in_hand(self) -> list[Record]:
+    def current_tasks(self) -> list[Record]:
         """What it works on, paused or not, with the latest last."""
         own = self._tx.store.get(self.task_id) if self.task_id else None
         return [*([own] if own and own.task.status in UNFINISHED else []), *self._started()]
 
-    def note_client(self, client: str | None) -> None:
+    def renew_lease(self, client: str | None) -> None:
         if client:
             self._tx.store.renew_lease(client, _LEASE_SECONDS)
 
-    def wake(self, client: str | None, at: datetime | None) -> None:
-        """It is at work. If it had ended or been killed, it has been resumed."""
-        self.note_client(client)
+    def mark_active(self, client: str | None, at: datetime | None) -> None:
+        """Note that it is active. If it had ended or been killed, take its tasks back."""
+        self.renew_lease(client)
         is_resumed = self.has_ended or client not in (None, self.client)
         if is_resumed:
             self.has_ended, self.client = False, client
             self._update_plans()
-        for record in self.at_work():
-            if is_resumed or record.holder != self.client:  # A pause ended the hold.
-                self.take_up(record, self.running[record.task.id], at)
+        for record in self.in_progress():
+            if is_resumed or record.holder != self.client:  # A pause removed the holder.
+                self.start_task(record, self.running[record.task.id], at)
 
     def end(self, at: datetime) -> None:
         self.has_ended, self.client = True, None
         self._update_plans()
-        for record in self.at_work():
+        for record in self.in_progress():
             if not record.task.interrupted:
                 reason = {"reason": "its Claude Code session ended"}
                 self._tx.emit(record, "interrupted", reason, at=at, holder=None)

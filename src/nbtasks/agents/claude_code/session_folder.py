@@ -25,7 +25,7 @@ def users_folder() -> str:
 
 
 def plain_name(text: str, length: int) -> str:
-    """The text itself if it is short and safe as a file's name, else a likeness of it."""
+    """The text if it is short and safe as a file's name, or else a cleaned part and a hash."""
     plain = "".join(c if c.isascii() and (c.isalnum() or c == "_") else "-" for c in text[:length])
     if plain and plain == text:
         return text
@@ -35,7 +35,7 @@ def plain_name(text: str, length: int) -> str:
 
 
 class SessionFolder:
-    """It exists from when a hook has met the session until the session ends."""
+    """It exists from the session's first hook until the session ends."""
 
     def __init__(self, session_id: str) -> None:
         self.name = plain_name(session_id, 80)

@@ -18,12 +18,12 @@ class Stop(NamedTuple):
     is_pause: bool = False
 
 
-def find(tx: Transaction, session: Session) -> Stop | None:
+def find_stop(tx: Transaction, session: Session) -> Stop | None:
     """A budget that stops the session is also put in the inbox."""
     own = tx.store.get(session.task_id) if session.job and session.task_id else None
     if own and (own.token != session.job or own.task.status not in _GOING):
         return Stop(f"Task {quoted(own.task)} is no longer yours. Stop now.", is_pause=True)
-    tasks = _covering(tx, session)
+    tasks = _tasks_and_ancestors(tx, session)
     for task in tasks:
         if task.status == Status.PAUSED:
             pause = history.last_status_change(tx.store, task)
@@ -36,19 +36,19 @@ def find(tx: Transaction, session: Session) -> Stop | None:
 
 
 def is_budgeted(tx: Transaction, session: Session) -> bool:
-    return any(task.budget is not None for task in _covering(tx, session))
+    return any(task.budget is not None for task in _tasks_and_ancestors(tx, session))
 
 
 def ignore_pauses(tx: Transaction, session: Session) -> None:
-    """The person has typed a prompt, so the pauses so far no longer hold the session.
+    """The person has typed a prompt, so earlier pauses no longer stop the session.
 
-    A task whose budget they refused to raise is let go, or no tool could serve that prompt.
+    A task whose budget they refused to raise goes back to pending, or it would block every tool.
     """
     from nbtasks.board import budgets
 
-    paused = (task for task in _covering(tx, session) if task.status == Status.PAUSED)
+    paused = (task for task in _tasks_and_ancestors(tx, session) if task.status == Status.PAUSED)
     session.ignored_pauses = [history.attempt_number(tx.store, task) for task in paused]
-    for record in session.at_work():
+    for record in session.in_progress():
         if any(budgets.is_refused(tx.store, t) for t in budgets.covering(tx.store, record.task)):
             tx.set_status(record, Status.PENDING)
 
@@ -56,19 +56,19 @@ def ignore_pauses(tx: Transaction, session: Session) -> None:
 def charge_this_turn(tx: Transaction, session: Session) -> None:
     """Say in the log that the tasks under a budget still own the work.
 
-    A transcript alone takes a task for forgotten at the next prompt. But a prompt is how Claude
-    goes on after a raise, and the new budget would then never be spent.
+    The log reader stops charging a task at the next prompt. But a prompt is how Claude goes on
+    after a budget is raised, and the new budget would then never be spent.
     """
     from nbtasks.board import budgets
 
-    for record in session.at_work():
+    for record in session.in_progress():
         if budgets.covering(tx.store, record.task):
             session.to_log.append({"type": "charged", "id": record.task.id})
 
 
-def _covering(tx: Transaction, session: Session) -> list[Task]:
+def _tasks_and_ancestors(tx: Transaction, session: Session) -> list[Task]:
     """The tasks that it works on, and those above them."""
-    chains = ((r.task, *tx.store.ancestors(r.task)) for r in session.in_hand())
+    chains = ((r.task, *tx.store.ancestors(r.task)) for r in session.current_tasks())
     return list({t.id: t for chain in chains for t in chain if t.status in UNFINISHED}.values())
 
 

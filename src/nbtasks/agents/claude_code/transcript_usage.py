@@ -2,17 +2,15 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
-
-import numpy as np
+from typing import TYPE_CHECKING, NamedTuple
 
 from nbtasks.board.store.usage import NO_TASK, Totals
-from nbtasks.logs.files.snapshot import Snapshot, take_snapshot
-from nbtasks.logs.files.sources import Sources
-from nbtasks.logs.options import make_options
-from nbtasks.logs.prices import configured_prices
-from nbtasks.logs.rows import Call, Part
-from nbtasks.logs.tables.batch import Batch
+
+# The log reader is imported late, so that a second follower leaves before it pays for that.
+if TYPE_CHECKING:
+    from nbtasks.logs.files.snapshot import Snapshot
+    from nbtasks.logs.rows import Call, Part
+    from nbtasks.logs.tables.batch import Batch
 
 _TOKENS = ("input_tokens", "output_tokens", "cache_read_tokens", "cache_write_tokens")
 
@@ -34,6 +32,12 @@ class TranscriptUsage:
 
     def read(self, paths: list[str]) -> Usage | None:
         """None if the logs have not changed. Only their new bytes are decoded."""
+        from nbtasks.logs.files.snapshot import take_snapshot
+        from nbtasks.logs.files.sources import Sources
+        from nbtasks.logs.options import make_options
+        from nbtasks.logs.prices import configured_prices
+        from nbtasks.logs.tables.batch import Batch
+
         earlier, sources = self._snapshot, Sources(tuple(paths))
         if earlier and earlier.sources == sources:
             snapshot = earlier.refreshed()
@@ -50,6 +54,8 @@ class TranscriptUsage:
 
 
 def _usage(batch: Batch) -> Usage:
+    import numpy as np
+
     board_ids = [task.board_id or NO_TASK for task in batch.tasks] + [NO_TASK]
     ids, places = np.unique(board_ids, return_inverse=True)
     calls, replies = places[batch.of_calls.task], places[batch.of_replies.task]

@@ -69,7 +69,7 @@ def new_order(access: Access, command: str | list[str]) -> Order:
 def start(
     access: Access, order: Order, shown: str, begin: Callable[[Transaction, str], Record]
 ) -> Task:
-    """Carry out the order if `begin` gives a task its session as the token.
+    """Run the order's command, if `begin` claims a task with the job's session as its token.
 
     `shown` is the command as the board shows it.
     """
@@ -114,7 +114,7 @@ def last_run_succeeded(record: Record, command: str) -> bool:
 
 
 class _Supervisor:
-    """The launcher's end of the conversation. It goes over pipes: a URL may hold a password."""
+    """Starts a supervisor and talks to it over pipes, since a URL may hold a password."""
 
     def __init__(self, order: Order) -> None:
         import subprocess

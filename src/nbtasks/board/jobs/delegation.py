@@ -1,4 +1,4 @@
-"""What ties a delegated Claude Code session to its task, and what a stop of it leaves behind."""
+"""What ties a delegated Claude Code session to its task, and what happens if it is stopped."""
 
 from nbtasks.board.jobs.files import Ending
 from nbtasks.board.limits import fitted
@@ -25,8 +25,10 @@ def why_stopped(store: Store, job: str, ending: Ending | None) -> str | None:
     return store.value(f"job-stopped:{job}") or unexplained
 
 
-def let_go(tx: Transaction, record: Record, job: str, reason: str, ending: Ending | None) -> Record:
-    """Leave the task to the next worker. What a person decided meanwhile stands."""
+def release_stopped(
+    tx: Transaction, record: Record, job: str, reason: str, ending: Ending | None
+) -> Record:
+    """Put the task back to pending, unless a person has changed it meanwhile."""
     said = f"\nIts last message: {ending.result}" if ending and ending.result else ""
     record = tx.note(record, fitted(f"Claude Code stopped before it was done. {reason}{said}"))
     if record.token != job or record.task.status != Status.IN_PROGRESS:

@@ -45,7 +45,7 @@ def _run(order: Order, files: JobFiles) -> Report:
             log.write(f"{error}\n".encode(errors="replace"))
             return Report(exit_code=_COMMAND_NOT_STARTED)
         finally:
-            # The command has our working folder by now. Ours follows a rename, as no path does.
+            # The command has inherited our folder. A working folder survives a rename; paths don't.
             os.chdir(order.jobs_folder)
     report = Report(child.pid, native.process_start(child.pid))
     files.write_report(report)
@@ -54,7 +54,7 @@ def _run(order: Order, files: JobFiles) -> Report:
 
 
 def _location(order: Order, jobs_folder: str) -> Location:
-    """The board now. The project has moved if our working folder is no longer `jobs_folder`."""
+    """Where the board is now. It has moved if our working folder is no longer `jobs_folder`."""
     here = os.getcwd()
     folder = order.folder if here == jobs_folder else os.path.dirname(os.path.dirname(here))
     return Location(folder, order.url)
@@ -86,7 +86,7 @@ def main() -> None:
             files = JobFiles(os.curdir, order.session)
             report = _run(order, files)
             if report.exit_code == 0 and order.folder:
-                with suppress(Exception):  # Nothing may cost the report. A person then reviews.
+                with suppress(Exception):  # The report must be written. A person then reviews.
                     _run_check(_location(order, jobs_folder), files)
             for _ in range(_REPORT_TRIES):  # The job itself may have filled the disk.
                 if files.write_report(report) or not os.path.exists(files.lock):

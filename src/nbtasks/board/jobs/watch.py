@@ -22,7 +22,7 @@ def is_this_host(host: str | None) -> bool:
 
 
 def attached(job: Job, origin: str, not_after: float | None = None) -> tuple[Job, Process | None]:
-    """A job that someone else started, with its state, and the means to check it later.
+    """A job that someone else started, with its state, and its process to check on later.
 
     A process that started after `not_after` has merely inherited the job's id.
     """
@@ -64,25 +64,25 @@ def is_of_this_project(process: Process, folder: str | None) -> bool:
 
 def _observe(job: Job, process: Process, folder: str | None) -> tuple[Job, Process]:
     if process.origin != "launched":
-        process = _under_present_name(job, process)
+        process = _with_current_host(job, process)
         is_lost = process.machine == native.machine() and not is_alive(job, process)
         return (job._replace(state="lost") if is_lost else job), process
     files = _files_of(process, folder)
-    # The lock first: a supervisor writes its last report before it lets go.
+    # The lock first: a supervisor writes its last report before it unlocks.
     supervised = bool(files and files.is_supervised())
     report = files.read_report() if files else Report()
     job = job._replace(pid=report.pid or job.pid)
-    process = _under_present_name(job, process._replace(start=report.start or process.start))
+    process = _with_current_host(job, process._replace(start=report.start or process.start))
     if report.exit_code is not None:
         return job._replace(state="finished", exit_code=report.exit_code), process
-    # A lock that nobody holds is proof under any host name, as after a container's restart.
+    # A free lock proves that the supervisor died, even if the host's name has changed since.
     can_tell = job.state == "running" or bool(files and os.path.exists(files.lock))
     if can_tell and not supervised and not is_alive(job, process):
         return job._replace(state="lost"), process
     return job, process
 
 
-def _under_present_name(job: Job, process: Process) -> Process:
+def _with_current_host(job: Job, process: Process) -> Process:
     """A laptop's host name can change with its network, while its processes go on."""
     if (
         job.pid
@@ -111,11 +111,11 @@ def sweep(tx: Transaction, folder: str | None) -> None:
                 tx.now = min(max(files.reported_at() or now, record.task.started_at or now), now)
             record = tx.put_job(record, job, processes=with_process(record, process.job, process))
             if process.origin == "launched":
-                record = _conclude(tx, record, job, process, folder)
+                record = _finish_task_if_ended(tx, record, job, process, folder)
             tx.now = now
 
 
-def _conclude(
+def _finish_task_if_ended(
     tx: Transaction, record: Record, job: Job, process: Process, folder: str | None
 ) -> Record:
     is_current = record.token == process.job and record.task.status == Status.IN_PROGRESS
@@ -127,7 +127,7 @@ def _conclude(
     files = _files_of(process, folder)
     ending = files.read_ending() if files else None
     if why := delegation.why_stopped(tx.store, process.job, ending):
-        return delegation.let_go(tx, record, process.job, why, ending)
+        return delegation.release_stopped(tx, record, process.job, why, ending)
     result = ending.result if ending else _exit_text(job.exit_code, _log_of(process, folder))
     status = Status.FAILED if job.exit_code else Status.COMPLETED
     return attempts.settle(tx, record, process.job, status, result)

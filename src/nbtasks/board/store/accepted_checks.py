@@ -1,7 +1,5 @@
 """Where a person declared or accepted each task's check."""
 
-from __future__ import annotations
-
 from nbtasks.board.store.database import Database
 
 

@@ -1,7 +1,5 @@
 """A store: every query that a board makes, over either database."""
 
-from __future__ import annotations
-
 from nbtasks.board.store.events import EventQueries
 from nbtasks.board.store.file_versions import FileVersionQueries
 from nbtasks.board.store.leases import LeaseQueries

@@ -1,7 +1,5 @@
 """The board's history."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Sequence
 from datetime import datetime
@@ -50,7 +48,7 @@ class EventQueries(Database):
         )[::-1]
 
     def status_history(self, plan: str) -> list[Event]:
-        """What tells how long the plan's tasks ran: their events from any plan, without notes."""
+        """The events, from any plan and without notes, that say how long the plan's tasks ran."""
         return self._events(
             "WHERE task_id IN (SELECT id FROM nbtasks_tasks WHERE plan = ?) "
             f"AND {_NO_NOTE} AND kind <> 'annotated' ORDER BY task_id, seq",

@@ -1,6 +1,4 @@
-"""Leases, by which a process that holds tasks proves to other machines that it lives."""
-
-from __future__ import annotations
+"""Leases, by which a process that holds tasks shows other machines that it is alive."""
 
 import os
 

@@ -25,7 +25,7 @@ _FILE_LAG_SECONDS = 0.25
 
 
 class InMemory:
-    """The plainest place, which the others extend."""
+    """Where a board in memory keeps its store. The other kinds of place extend it."""
 
     def __init__(self) -> None:
         self.store: Store | None = None
@@ -61,7 +61,7 @@ class InMemory:
         pass
 
     def in_turn(self) -> Store | None:
-        """`existing`, for a writer that will bring the task file up to date."""
+        """Queue for the lock, then `existing`: for a writer that will also write the task file."""
         return self.existing(to_write=True)
 
     def leave_file_to_next_writer(self) -> bool:
@@ -85,7 +85,7 @@ class InMemory:
         """Before a fork, which no connection to a file may cross."""
 
     def leave_to_parent(self) -> None:
-        """In a forked child: let go of what another thread of the parent was using."""
+        """In a forked child: drop the locks and connection that are still the parent's."""
 
 
 class InFolder(InMemory):
@@ -94,12 +94,12 @@ class InFolder(InMemory):
         self._location = location
         self._warn = warn
         self._path = location.state(STORE_FILE)
-        # An outage must not hold up a local board in the same folder.
+        # Separate locks, so that a server's outage cannot block a local board in this folder.
         prefix = "server-" if location.url else ""
         self._lock = FolderLock(location.state(f"{prefix}lock"))
         # Held while waiting for the lock, or a tight loop would take that again out of turn.
         self._queue = FolderLock(location.state(f"{prefix}queue"))
-        # There from the first write that skips the task file until one writes it.
+        # Exists from the first write that skips the task file until one writes it.
         self._file_behind = location.state("file-behind")
 
     def in_turn(self) -> Store | None:

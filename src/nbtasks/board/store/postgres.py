@@ -48,7 +48,7 @@ _CONNECTION_DEFAULTS = {
 }
 
 
-def _patience() -> float:
+def _retry_seconds() -> float:
     return float(os.environ.get("NBTASKS_RETRY_SECONDS") or 60)
 
 
@@ -58,7 +58,7 @@ def _parameters(url: str) -> tuple[dict[str, Any], str | None]:
     try:
         given = conninfo_to_dict(url)
     except psycopg.Error:
-        problem = "is not a valid URL"  # The driver's own words would quote the password.
+        problem = "is not a valid URL"  # The driver's message would quote the password.
     else:
         address = url.partition("://")[2].partition("?")[0]
         if address.count("@") > 1 or "@" in address.partition("/")[2]:
@@ -77,7 +77,7 @@ def _parameters(url: str) -> tuple[dict[str, Any], str | None]:
 
 
 def _is_pooled(db: psycopg.Connection[Any]) -> bool:
-    """A pooler makes up the process id that it greets a client with."""
+    """A pooler reports a made-up process id when a client connects."""
     return db.execute("SELECT pg_backend_pid()").fetchone() != (db.info.backend_pid,)
 
 
@@ -176,20 +176,20 @@ class PostgresStore(Store):
         return self._snapshot(checked)
 
     def transact(self, body: Callable[[], T]) -> T:
-        in_doubt: list[tuple[str, T]] = []
+        unconfirmed: list[tuple[str, T]] = []
 
         def attempt() -> T:
             self._begin("ISOLATION LEVEL READ COMMITTED")
             self._sql(_WRITER_LOCK)
             # With the lock ours, an earlier try has either committed or rolled back for good.
-            if in_doubt and self._was_committed(in_doubt[0][0]):
+            if unconfirmed and self._was_committed(unconfirmed[0][0]):
                 self._sql("COMMIT")
-                return in_doubt[0][1]
+                return unconfirmed[0][1]
             if (found := self._stored_version()) < FORMAT_VERSION:
                 self._upgrade(found)
             result = body()
             receipt = self._leave_receipt()
-            in_doubt[:] = [(receipt, result)]
+            unconfirmed[:] = [(receipt, result)]
             self._sql(f"NOTIFY {_CHANNEL}; COMMIT")
             return result
 
@@ -220,7 +220,7 @@ class PostgresStore(Store):
             except psycopg.Error as error:
                 lost = self._db is None or self._db.closed
                 self.abort()
-                deadline = deadline or time.monotonic() + _patience()
+                deadline = deadline or time.monotonic() + _retry_seconds()
                 reason = one_line(str(error), 300)
                 if not (lost and self._was_reached) or time.monotonic() > deadline:
                     break
@@ -229,7 +229,7 @@ class PostgresStore(Store):
                 raise
             time.sleep(pause)
             pause = min(pause * 2, 1.0)
-        # Raised out here, so that no traceback of the driver's, with its arguments, hangs on it.
+        # Raised outside `except`, so that it lacks the driver's traceback and arguments.
         raise StoreError(
             f"Cannot use the board at {self.label}: {reason}. Check the address, your rights, "
             "and that the server is running."

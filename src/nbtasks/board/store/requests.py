@@ -1,7 +1,5 @@
 """Requests to a person. `Transaction.ask` and `close_request` are what writes them."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Sequence
 from datetime import datetime
@@ -33,7 +31,7 @@ def open_requests(store: Database, task_id: str | None = None) -> list[Request]:
 
 
 def same_as(store: Database, task_id: str | None, kind: str, digest: str) -> Request | None:
-    """The request that asking this again finds: an open one, or one with an unspent answer."""
+    """An earlier request for the same thing that is open, or whose answer is still unused."""
     of_task, values = ("IS NULL", ()) if task_id is None else ("= ?", (task_id,))
     clauses = (
         f"WHERE task_id {of_task} AND digest = ? AND kind = ? AND state IN ('open', 'answered')"
@@ -60,7 +58,7 @@ def close(store: Database, request: Request, at: datetime) -> None:
 
 
 def spend(store: Database, request_id: int) -> bool:
-    """Use an answer up. False if someone else was quicker."""
+    """Mark an answer as used. False if someone else used it first."""
     request = get(store, request_id)
     store._sql("UPDATE nbtasks_requests SET state = 'spent' WHERE id = ?", (request_id,))
     return request is not None and request.state == "answered"

@@ -15,7 +15,7 @@ CREATE TABLE nbtasks_events (
 CREATE INDEX nbtasks_events_by_kind ON nbtasks_events (task_id, kind, seq);
 
 -- `record` is the state of a task as JSON. The other columns exist to be searched.
--- `waiting` counts its open blockers. `queued` marks a change that its agent has yet to hear of.
+-- `waiting` counts its open blockers. `queued` marks a change that its agent has not been told of.
 CREATE TABLE nbtasks_tasks (
     id TEXT PRIMARY KEY, plan TEXT NOT NULL, subject TEXT NOT NULL, status TEXT NOT NULL,
     position DOUBLE PRECISION NOT NULL, takeable INTEGER NOT NULL, waiting INTEGER NOT NULL,

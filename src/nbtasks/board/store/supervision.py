@@ -47,7 +47,7 @@ class UsageRow(NamedTuple):
     cost_usd: float | None
     activity: str | None
     active_at: float
-    # 1 if the figures are only a floor.
+    # 1 if the figures are only a lower bound.
     is_partial: int = 0
 
 

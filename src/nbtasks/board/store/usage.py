@@ -25,7 +25,7 @@ class Totals(NamedTuple):
     cost_usd: float | None = None
     activity: str | None = None
     active_at: float = 0.0
-    # 1 if a reply had no usage or no price, so that the figures are only a floor.
+    # 1 if a reply had no usage or no price, so that the figures are only a lower bound.
     is_partial: int = 0
 
     def plus(self, other: Totals) -> Totals:

@@ -1,7 +1,5 @@
 """State that belongs to no task: the board's counters, and named JSON values."""
 
-from __future__ import annotations
-
 import json
 import os
 from typing import Any
@@ -27,7 +25,7 @@ class Head:
         # Rises with every change, also those that append no event.
         self.revision = revision
         self.next_id = next_id
-        # The last place that was given to a task.
+        # The last position that was given to a task.
         self.position = position
         # The whole board's tasks by status, so that nothing has to add up its plans.
         self.counts = counts or {}
@@ -38,7 +36,7 @@ class Head:
 
 class ValueQueries(Database):
     def head(self) -> Head:
-        """A board that has none yet gets a new identity, which lasts once it is put."""
+        """A new board gets a random identity, which is kept once `put_head` saves it."""
         saved = self.value("head")
         return Head(**saved) if saved else Head(os.urandom(3).hex())
 
