@@ -14,7 +14,6 @@ from nbtasks.board.access import Access
 from nbtasks.board.claims import attempts, callers
 from nbtasks.board.claims.claimant import caller_of, keep_lease_renewed
 from nbtasks.board.claims.item import Item
-from nbtasks.board.history import Verdict, attempt_number
 from nbtasks.board.limits import fitted
 from nbtasks.board.lookup import once_named, quoted
 from nbtasks.board.mapping.call import Call, Ending
@@ -158,14 +157,12 @@ class Batch:
         self, tx: Transaction, record: Record, ending: Ending
     ) -> tuple[Record, str | None]:
         """The task, and what its check said if that failed."""
-        asker, verdict, command = tx.asker, ending.verdict, record.task.check
-        if command and not verdict:
-            why = "It was set as the item ended."
-            verdict = Verdict(None, why, command, attempt_number(tx.store, record.task))
+        asker, verdict, token, result = tx.asker, ending.verdict, ending.token, ending.result
+        why = "" if verdict else "It was set as the item ended."
         if ending.agent is not None:
             tx.asker = asker._replace(role=Role.AGENT, actor=ending.agent, via="tools")
         outcome = attempts.finish(
-            tx, record, ending.token, Status.COMPLETED, ending.result, verdict, stays=True
+            tx, record, token, Status.COMPLETED, result, verdict, stays=True, why_unchecked=why
         )
         tx.asker, record = asker, outcome.record
         if outcome.refusal and outcome.refusal.code == attempts.CHECK_FAILED:
