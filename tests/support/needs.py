@@ -1,4 +1,4 @@
-"""Skip a test for a user who lacks a program or data. In CI the same lack is a failure."""
+"""Skip a test for a user who lacks a program or data. In CI a missing program is a failure."""
 
 import importlib
 import os
@@ -32,8 +32,9 @@ def need_module(name):
 
 
 def need_data(*parts):
-    """A path in the folder of outside logs, which are read in place."""
+    """A path in the folder of outside logs, which are read in place. A clone has none."""
     root = os.environ.get(DATA_VARIABLE)
     if not root:
-        lacking(f"{DATA_VARIABLE} does not name a folder of captured and public logs")
+        reason = f"{DATA_VARIABLE} does not name a folder of captured and public logs"
+        pytest.skip(reason, allow_module_level=True)
     return Path(root).joinpath(*parts)
