@@ -2,6 +2,7 @@
 
 python run.py tour [JUPYTERLAB OPTIONS]   open the tour in JupyterLab
 python run.py test [PYTEST OPTIONS]       run the tests
+python run.py test -m "not slow"          only the quick ones
 python run.py dev                         also install the linters and the agent frameworks
 """
 

@@ -1,13 +1,12 @@
 import os
 import shutil
 import signal
-import sys
 import tempfile
 import threading
 from pathlib import Path
 
 import pytest
-from hypothesis import HealthCheck, settings
+from hypothesis import HealthCheck, is_hypothesis_test, settings
 
 settings.register_profile(
     "seeded",
@@ -18,6 +17,8 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+
+IMPLY_SLOW = {"browser", "dask", "frameworks", "postgres", "real_client", "wine"}
 
 
 def home_variables(home):
@@ -46,6 +47,14 @@ def pytest_configure(config):
     signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        markers = {marker.name for marker in item.iter_markers()}
+        if markers & IMPLY_SLOW or is_hypothesis_test(item.obj):
+            item.add_marker("slow")
+
+
 @pytest.fixture(autouse=True)
 def home(tmp_path_factory, monkeypatch):
     """An empty home for each test."""
@@ -59,8 +68,9 @@ def home(tmp_path_factory, monkeypatch):
 def no_leases_left():
     """A task that a test leaves held would be renewed for the rest of the run."""
     yield
-    engines = getattr(sys.modules.get("nbtasks.board.engine"), "_engines", ())
-    for engine in list(engines):
+    from nbtasks.board.engine import _engines  # Not before the home is replaced.
+
+    for engine in list(_engines):
         if engine.keeper:
             engine.keeper = threading.main_thread()
 

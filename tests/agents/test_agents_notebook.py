@@ -7,6 +7,8 @@ from nbtasks import Board
 from tests.support.kernel import Kernel
 from tests.support.needs import need_module
 
+pytestmark = pytest.mark.slow
+
 NOTEBOOK = Path(__file__).parents[2] / "notebooks" / "agents.ipynb"
 MODEL_LINE = 'MODEL = "scripted"'
 

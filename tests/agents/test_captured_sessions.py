@@ -9,6 +9,8 @@ from nbtasks.board.board import access_of
 from tests.support.hooks import in_this_process, records
 from tests.support.needs import need_data
 
+pytestmark = pytest.mark.slow
+
 # That client does not say which todos are a subagent's. It is too old for live hooks.
 TOO_OLD = "todowrite_subagent-v2.0.77"
 RUNS = sorted(run for run in need_data("captures").iterdir() if run.name != TOO_OLD)

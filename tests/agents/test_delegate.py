@@ -13,6 +13,8 @@ from tests.support import stand_in_client
 from tests.support.browser import wait_until
 from tests.support.hooks import nbtasks
 
+pytestmark = pytest.mark.slow
+
 DONE = ["say", "Fitted: R² 0.93"]
 SHELL_CALL = ["use", "Bash", {"command": "ls"}, {"stdout": ""}]
 

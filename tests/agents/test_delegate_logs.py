@@ -11,7 +11,10 @@ from tests.agents.test_delegate import DONE, StandIn
 from tests.support.browser import wait_until
 from tests.support.hooks import live_sessions, records
 
-pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="the stand-in is a shell script")
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif(sys.platform == "win32", reason="the stand-in is a shell script"),
+]
 
 
 @pytest.mark.parametrize("status", ["completed", "pending", "failed"])

@@ -23,6 +23,8 @@ from tests.support.hooks import (
 )
 from tests.support.needs import need_program
 
+pytestmark = pytest.mark.slow
+
 FIXTURE = Path(__file__).parents[1] / "fixtures" / "hook-log-v1.jsonl"
 
 

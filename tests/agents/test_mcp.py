@@ -14,6 +14,8 @@ from tests.support.browser import wait_until
 from tests.support.hooks import records
 from tests.support.needs import need_module
 
+pytestmark = pytest.mark.slow
+
 mcp = need_module("mcp")
 
 

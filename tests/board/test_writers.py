@@ -12,7 +12,10 @@ from nbtasks import Board
 from nbtasks.board.switch_interval import with_short_switch_interval
 from tests.support import stress
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*multi-threaded.*fork:DeprecationWarning")
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.filterwarnings("ignore:.*multi-threaded.*fork:DeprecationWarning"),
+]
 
 
 def drain(board):

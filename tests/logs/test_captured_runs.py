@@ -7,6 +7,8 @@ import pytest
 from tests.support.logs_captures import PLACES, differences, read_capture, read_quietly, task_rows
 from tests.support.needs import need_data
 
+pytestmark = pytest.mark.slow
+
 CAPTURES = need_data("captures")
 NAMES = sorted(path.name for path in CAPTURES.iterdir())
 

@@ -25,6 +25,8 @@ from nbtasks.logs.formats import all_formats
 from tests.support.logs_builder import as_bytes, listing, write_lines
 from tests.support.logs_captures import assert_same_frames, read_quietly
 
+pytestmark = pytest.mark.slow
+
 FORMATS = {format.name: format for format in all_formats()}
 JSON_FORMATS = [name for name, format in FORMATS.items() if issubclass(format, JsonFormat)]
 

@@ -8,6 +8,8 @@ import pytest
 from tests.support.logs_captures import TOKENS, read_quietly
 from tests.support.needs import need_data
 
+pytestmark = pytest.mark.slow
+
 PUBLIC, REPORTS = need_data("public"), need_data("reports")
 LABELS = json.loads((PUBLIC / "expected.json").read_bytes())["files"]
 LOGS = {name: label for name, label in LABELS.items() if label["kind"] != "tasks-md"}

@@ -15,6 +15,8 @@ from tests.support.logs_builder import orchard
 from tests.support.logs_captures import assert_same_frames, read_quietly
 from tests.support.processes import is_gone, wait_for
 
+pytestmark = pytest.mark.slow
+
 SCRIPT = """
 import sys
 from nbtasks import read_logs

@@ -1,8 +1,12 @@
 import subprocess
 import sys
 
+import pytest
+
 from tests.support.kernel import Kernel
 from tests.support.processes import wait_for
+
+pytestmark = pytest.mark.slow
 
 PLAN = "%%tasks\nLoad\nFit\nPlot"
 LOOP = """

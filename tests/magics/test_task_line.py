@@ -194,6 +194,7 @@ def test_a_verb_has_help(kernel, board, line):
     assert list(board) == []
 
 
+@pytest.mark.slow
 def test_tab_completes_verbs_options_tasks_and_plans(kernel):
     kernel.run("%%tasks\nLoad prices\nLoad volumes\nFit")
     assert kernel.complete("%task re") == ["%task reopen", "%task reset"]

@@ -1,10 +1,14 @@
 import json
 import sys
 
+import pytest
+
 from nbtasks.cli import demo
 from nbtasks.cli.main import main
 from tests.support.browser import bare_environment, fetch, free_port, serving
 from tests.support.needs import need_module
+
+pytestmark = pytest.mark.slow
 
 
 def test_it_serves_the_tour_from_a_scratch_folder(home, project, tmp_path):

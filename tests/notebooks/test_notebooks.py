@@ -8,6 +8,8 @@ from tests.support.kernel import Kernel
 from tests.support.needs import need_module
 from tests.support.processes import wait_for
 
+pytestmark = pytest.mark.slow
+
 FOLDER = Path(__file__).parents[2] / "notebooks"
 NAMES = sorted(path.stem for path in FOLDER.glob("*.ipynb"))
 HURRY = "import time; time.sleep = lambda seconds, sleep=time.sleep: sleep(min(seconds, 0.05))"

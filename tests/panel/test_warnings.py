@@ -11,6 +11,8 @@ from tests.support.browser import wait_until
 from tests.support.needs import lacking, need_module
 from tests.support.panel import Supervised, expect
 
+pytestmark = pytest.mark.slow
+
 
 def test_an_outage_shows_without_waiting_for_the_boards_retries_and_then_clears(project):
     need_module("psycopg")

@@ -12,6 +12,8 @@ from tests.support.browser import PATIENCE
 from tests.support.needs import need_module
 from tests.support.panel import BLOCK, HOSTILE, HOSTILE_AS_SHOWN, add_all
 
+pytestmark = pytest.mark.slow
+
 WIDGET = "application/vnd.jupyter.widget-view+json"
 CENSUS = """
 import gc, os, psutil, threading

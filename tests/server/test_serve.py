@@ -15,6 +15,8 @@ from tests.support.browser import chromium, fetch, new_page
 from tests.support.hooks import NBTASKS, Session, nbtasks
 from tests.support.needs import need_module
 
+pytestmark = pytest.mark.slow
+
 need_module("uvicorn")
 
 
