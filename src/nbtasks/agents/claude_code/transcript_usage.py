@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from nbtasks.board.store.usage import NO_TASK, Totals
 
-# The log reader is imported late, so that a second follower leaves before it pays for that.
 if TYPE_CHECKING:
     from nbtasks.logs.files.snapshot import Snapshot
     from nbtasks.logs.rows import Call, Part
@@ -32,6 +31,7 @@ class TranscriptUsage:
 
     def read(self, paths: list[str]) -> Usage | None:
         """None if the logs have not changed. Only their new bytes are decoded."""
+        # Imported late, so that a second follower of the session exits without loading them.
         from nbtasks.logs.files.snapshot import take_snapshot
         from nbtasks.logs.files.sources import Sources
         from nbtasks.logs.options import make_options

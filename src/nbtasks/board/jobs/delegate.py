@@ -58,7 +58,7 @@ def delegate(access: Access, task: TaskRef, arguments: Sequence[object]) -> Task
                 f"Task {quoted(spent.task)} has spent its budget of {spent.budget}. "
                 "Raise the budget, then delegate again."
             )
-        # Theirs too is the job, so that no other agent may stop it.
+        # The job is added under the caller's name, so that no other agent may stop it.
         record = tx.put_job(record, control.running_job(session, shown))
         tx.asker = asker._replace(role=Role.AGENT, actor=CLAUDE_CODE, token=record.token)
         return tx.set_status(record, Status.IN_PROGRESS, attempt=True, token=session)
@@ -89,7 +89,7 @@ def _word(argument: object) -> str:
 
 
 def _has_run(record: Record, shown: str) -> bool:
-    """So that running a cell again spends nothing."""
+    """Whether the same command has already run, so that running a cell again spends nothing."""
     if record.task.waiting == "review":
         return control.last_run_succeeded(record, shown)
     return control.has_run(record, shown)
