@@ -58,6 +58,7 @@ def describe(problem: ProblemRow) -> str:
 
 
 def summarise(problems: list[ProblemRow], where: str) -> str:
+    first = describe(problems[0])
     if len(problems) == 1:
-        return f"One line or file was not used. {describe(problems[0])}"
-    return f"{len(problems)} lines or files were not used; {where} them. {describe(problems[0])}"
+        return f"One line or file was not used. {first}"
+    return f"{len(problems)} lines or files were not used; {where} them. {first}"

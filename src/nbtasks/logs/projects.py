@@ -1,7 +1,4 @@
-"""The project that a working folder belongs to, on any system.
-
-The folder may be on another machine or long gone, so only its spelling is used.
-"""
+"""The project that a working folder belongs to, on any system."""
 
 from __future__ import annotations
 
@@ -15,7 +12,10 @@ _HOME = re.compile(r"(?:\w:)?(?:/(?:home|Users)/[^/]+|/root)")
 
 
 def project_of(cwd: str | None) -> str | None:
-    """The folder's last part, or for a worktree that of its repository."""
+    """The folder's last part, or for a worktree that of its repository.
+
+    The folder may be on another machine or long gone, so only its spelling is used.
+    """
     if not cwd:
         return None
     folder = _repository(cwd) or trimmed(cwd)

@@ -89,6 +89,11 @@ class Reply(Struct, array_like=True, gc=False):
     path: str | None = None
     least_output: int = 0  # The fewest tokens its content needs, until it has a stop reason.
 
+    @property
+    def context(self) -> int:
+        """All its input tokens, cached or not."""
+        return self.input + self.cache_read + self.cache_write
+
 
 class Prompt(Struct, array_like=True, gc=False):
     id: str

@@ -10,6 +10,7 @@ from nbtasks.logs.formats.openclaw import OpenClawTranscript
 from nbtasks.logs.formats.opencode import OpenCodeExport
 from nbtasks.logs.rows import ToolKind
 
+# For the formats that any agent's work can be written in.
 ANY_TOOLS: dict[str, ToolKind] = {
     **CopilotEvents.tools,
     **OpenClawTranscript.tools,

@@ -80,7 +80,7 @@ def read_reply(
         if earlier is not None and usage is not None:
             # The first is renamed too, or it would be taken for the first one of another file.
             if earlier.id == reply_id:
-                earlier.id += f"{REPEAT}{_context_of(earlier)}"
+                earlier.id += f"{REPEAT}{earlier.context}"
             reply.id += f"{REPEAT}{_context(usage)}-{len(draft.part.replies)}"
         if message.model != "<synthetic>":
             draft.replies[reply_id] = reply
@@ -169,7 +169,7 @@ def _is_another_request(draft: Draft[Any], reply: Reply, usage: Usage, time: flo
     prompt = part.prompts[-1] if part.prompts and not reply.agent else None
     if prompt and prompt.at > reply.at and not prompt.is_mid_turn and not prompt.is_command:
         return True
-    before, now = _context_of(reply), _context(usage)
+    before, now = reply.context, _context(usage)
     if before == now or not before or not now:
         return False
     turns = [call.end_at or 0 for call in part.calls[-1:]]
@@ -180,10 +180,6 @@ def _is_another_request(draft: Draft[Any], reply: Reply, usage: Usage, time: flo
 def _context(usage: Tokens) -> int:
     cached = (usage.cache_read_input_tokens or 0) + (usage.cache_creation_input_tokens or 0)
     return (usage.input_tokens or 0) + cached
-
-
-def _context_of(reply: Reply) -> int:
-    return reply.input + reply.cache_read + reply.cache_write
 
 
 def _count_tokens(reply: Reply, usage: Tokens) -> None:

@@ -1,7 +1,7 @@
 """Codex's tool calls and their results, also inside scripts and when a command outlasts its call.
 
-A script gives one row for each call in it. Events, where the client logs them, say
-what really ran; otherwise the script's text and output are all there is.
+A script gives one row for each call in it. Events, where the client logs them, say what really
+ran; otherwise the script's text and output are all there is.
 """
 
 from __future__ import annotations

@@ -30,6 +30,7 @@ class ScriptCall(NamedTuple):
 
 
 def calls_in(script: str) -> list[ScriptCall]:
+    """The tool calls in a script. It is read, never run."""
     tokens = [token for token in _TOKEN.findall(script) if not token.startswith(("//", "/*"))]
     literals, found = _Literals(tokens), []
     branched = [False]  # For each open bracket: whether what comes now may be skipped.

@@ -16,7 +16,7 @@ _MAGIC = b"SQLite format 3\0"
 
 @contextmanager
 def reading(path: str) -> Iterator[sqlite3.Connection]:
-    """One steady view of the database. Raises `sqlite3.Error`."""
+    """A read-only view, steady even while the agent writes. Raises `sqlite3.Error`."""
     real = Path(path).resolve()
     # Even to read, SQLite would leave a -wal and a -shm file beside a database that is at rest.
     mode = "mode=ro" if os.path.exists(f"{real}-wal") else "immutable=1"

@@ -24,7 +24,7 @@ _CLOSING = re.compile(rf"</({_TAG})>")
 
 
 def asked(texts: list[str]) -> str:
-    """What the person asked in the blocks of one message, or nothing."""
+    """A person's own words in the blocks of one message, without what the client added."""
     text = "\n".join(filter(None, map(_own_words, texts)))
     if text.startswith("<command-"):
         pieces = re.findall(r"(?s)<command-(name|args)>(.*?)(?:</command-\1>|\Z)", text)

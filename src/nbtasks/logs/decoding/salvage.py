@@ -1,7 +1,4 @@
-"""Find the whole JSON objects in text that is not one object on one line.
-
-That covers arrays, pretty-printed objects, records glued together, and what follows a cut.
-"""
+"""Find the whole JSON objects in text that is not one object on one line."""
 
 from __future__ import annotations
 
@@ -33,7 +30,10 @@ class Found(NamedTuple):
 
 
 def objects(text: str, line: int) -> Iterator[Found | Problem]:
-    """Each object, and for text that holds none the reason."""
+    """Each whole JSON object in the text, and for a stretch that holds none the reason.
+
+    That covers arrays, pretty-printed objects, records glued together, and what follows a cut.
+    """
     place, counted, budget, damaged = 0, 0, _ATTEMPT_BUDGET, False
     has_surrogates = _SURROGATE.search(text) is not None
     while (place := _skip_between(text, place)) < len(text):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from nbtasks.core.tool_values import Fields, as_list, as_object
 
+# Some libraries follow the GenAI conventions in part, and keep the rest under their own names.
 _NAMES = {
     # Vercel's AI SDK.
     "ai.toolCall.name": "gen_ai.tool.name",

@@ -10,7 +10,7 @@ TextKind = Literal["user", "assistant", "input", "output", "diff", "commit", "pu
 
 
 class Text(Struct, array_like=True):
-    """One piece of text. It finds its row by `id`, or with none by its record's line and `time`.
+    """Text that is read only on request. It finds its row by `id`, or else by line and `time`.
 
     A `user` text belongs to a prompt, an `assistant` text to a note of `words`, and the other
     kinds to a call. The value of an `input` is the call's arguments, and any other is a string:

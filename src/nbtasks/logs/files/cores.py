@@ -10,6 +10,7 @@ from pathlib import Path, PurePosixPath
 
 
 def usable_cores(root: Path = Path("/")) -> int:
+    """How many cores this process may keep busy. A container sees all of its host's."""
     allowed = getattr(os, "sched_getaffinity", None)
     cores = len(allowed(0)) if allowed else os.cpu_count() or 1
     return min([cores, *map(math.ceil, _quotas(root))])

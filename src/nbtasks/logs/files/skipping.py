@@ -39,7 +39,10 @@ class _SessionFiles:
 
 
 def ruled_out(paths: Iterable[str], options: Options) -> dict[str, list[str]]:
-    """The files of each session that cannot pass the filters or affect one that does."""
+    """The files of each session that cannot pass the filters or affect one that does.
+
+    Only the two ends of each file are read, so that the rest need not be decoded.
+    """
     sessions: dict[str, _SessionFiles] = {}
     for path in paths:
         folder, name = os.path.split(path)

@@ -25,6 +25,8 @@ class _State(hooks.HookState):
 
 
 class Abbado(JsonFormat[_State]):
+    """Stored events: hook input under the types `agent.tool_call` and `agent.tool_result`."""
+
     name, agent, source = "abbado", None, ABBADO
     tools, state_type = hooks.Hooks.tools, _State
     record_keys = (("run_id",), ("session_id",), ("payload",))

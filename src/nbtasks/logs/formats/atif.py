@@ -320,7 +320,7 @@ def _add_totals(draft: Draft[FactState], trajectory: Fields, replies: list[Reply
     totals = as_object(trajectory.get("final_metrics"))
     fresh, output, read, written = _tokens(totals, "total_", client)
     output -= sum(reply.output for reply in replies)
-    context = fresh + read + written - sum(r.input + r.cache_read + r.cache_write for r in replies)
+    context = fresh + read + written - sum(reply.context for reply in replies)
     if client.get("name") in _WRITES_APART and not written:
         context += sum(reply.cache_write for reply in replies)
     cost, models = dollars(totals.get("total_cost_usd")), {reply.model for reply in replies}

@@ -14,6 +14,8 @@ _KEYS = frozenset(("id", "subject", "status"))
 
 
 class TaskFiles(JsonFormat[None]):
+    """The `tasks/<list>/<id>.json` files: the current state, with no history."""
+
     name, agent, source = "claude-task-files", "claude-code", TASK_FILES
     state_type = type(None)
 

@@ -17,6 +17,8 @@ _BLOCKERS = "SELECT todo_id, depends_on FROM todo_deps"
 
 
 class CopilotTodos(BinaryFormat):
+    """The list in a session's `session.db`: its last state, with no history."""
+
     name, agent, source = "copilot-todos", "copilot-cli", TASK_FILES
 
     @staticmethod

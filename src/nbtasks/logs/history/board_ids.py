@@ -7,8 +7,9 @@ from nbtasks.logs.rows import Mark
 
 
 def rename(ledgers: list[Ledger], marks: list[Mark]) -> None:
-    """Each mark has a call's id, and the client's id, subject and board id of the tasks it changed.
+    """Give a mirrored session's tasks the ids that they have on the board.
 
+    Each mark has a call's id, and the client's id, subject and board id of the tasks it changed.
     A task that the board never saw gets an id that none of the board's can be taken for.
     """
     by_call = {mark.data["call"]: mark.data["tasks"] for mark in marks}

@@ -25,7 +25,7 @@ class WorkInterval:
 
 
 class Focus:
-    """A replay reports to this, and calls `settle` when it has seen the whole log."""
+    """Which task each agent was on. A replay calls `settle` once it has reported the whole log."""
 
     def __init__(self) -> None:
         self.intervals: list[WorkInterval] = []

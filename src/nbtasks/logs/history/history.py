@@ -32,6 +32,8 @@ class Selection(NamedTuple):
 
 
 class History:
+    """The merged sessions of a group, whose tasks are replayed when first asked for."""
+
     def __init__(self, sessions: Iterable[Part]) -> None:
         self._unsorted = list(sessions)
         self._by_id = {session.session: session for session in self._unsorted}

@@ -1,8 +1,8 @@
 """Group the sessions that must be read together: a fork and its parent, or users of one list.
 
-No group affects another, so a group is the unit of merging, replay, tables and the
-cache. Groups are found from a few links that each part leaves, without unpacking its rows. A
-needless link only makes a group larger.
+A fork and its parent form a group, as do the users of one list. No group affects another, so a
+group is the unit of merging, replay, tables and the cache. Groups are found from a few links that
+each part leaves, without unpacking its rows. A needless link only makes a group larger.
 """
 
 from __future__ import annotations

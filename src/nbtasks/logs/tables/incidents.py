@@ -110,18 +110,14 @@ def _rebuilds(replies: list[Reply]) -> Iterator[_Incident]:
     for before, reply in pairwise([reply for reply in replies if reply.agent is None]):
         if reply.cache_write <= _REBUILT_TOKENS:
             continue
-        had = _context(before)
-        if reply.cache_read < had / 2 and _context(reply) >= 0.9 * had:
+        had = before.context
+        if reply.cache_read < had / 2 and reply.context >= 0.9 * had:
             detail = f"{reply.cache_write:,} tokens written again"
             if reply.model != before.model:
                 detail += f" after a change from {before.model}"
             elif reply.time and before.time and (minutes := (reply.time - before.time) // 60) > 0:
                 detail += f" after {minutes:,.0f} min"
             yield _Incident("cache_rebuild", detail, None, reply.at, reply.time, None, [reply])
-
-
-def _context(reply: Reply) -> int:
-    return reply.input + reply.cache_read + reply.cache_write
 
 
 def _retry_loops(session: Part, replies: list[Reply]) -> Iterator[_Incident]:

@@ -19,6 +19,7 @@ def price_replies(
     """Dollars for each reply by the kinds in `RATES` and for searches, and whose rates those are.
 
     A cost is NaN where a needed rate is unknown. The rates are `given`, `list` or `client`.
+    They are looked up once for each model and period, and then applied by column.
     """
     replies = flatten(session.replies for session in sessions)
     owners = np.repeat(np.arange(len(sessions)), [len(session.replies) for session in sessions])

@@ -12,6 +12,7 @@ from nbtasks.logs.tables.columns import Columns
 
 
 def task_columns(batch: Batch) -> Columns:
+    """Where the agent said what it did for each finished task. The words stay in the log."""
     last_work = {
         task: call.reply_at
         for call, task in zip(batch.calls, batch.of_calls.task.tolist(), strict=True)
