@@ -130,10 +130,10 @@ def test_a_session_with_an_unpriced_reply_shows_a_floor(report):
     mixed.reply()["message"]["model"] = "home-made-7b"
     mixed.records[0]["message"]["content"] = "Mixed models"
     panel = report(read_logs([mixed.records, orchard("whole").records]))
-    expect(panel.row("Mixed models")).to_contain_text("≥ $0.04")
+    expect(panel.row("Mixed models")).to_contain_text("≥ $0.03")  # $0.0387, rounded down.
     expect(panel.row("Tidy the orchard")).not_to_contain_text("≥")
     panel.button("Mixed models").click()
-    panel.says("tokens · ≥ $0.04")
+    panel.says("tokens · ≥ $0.03")
 
 
 def test_the_scrubber_shows_the_list_as_it_stood(report, samples):

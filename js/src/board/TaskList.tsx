@@ -19,7 +19,7 @@ interface Props {
   page: Page;
   /** The plans, when several are on show and need headings. */
   plans?: BoardFrame["plans"];
-  /** The tasks whose subtasks are put away, if the page is a tree. */
+  /** The tasks whose subtasks are collapsed, if the page is a tree. */
   folded?: string[];
   onFold(id: string): void;
   editing: Kept | null;
@@ -87,7 +87,7 @@ export function TaskList({ page, plans, folded, onFold, editing, onEdit, reorder
 
   const adding = sent.flatMap(({ command }) => (command.type === "add" ? command : []));
   useLayoutEffect(() => reveal(list.current?.querySelector(".nbt-ghost")), [adding.length]);
-  // A task on its way in shows where it will land: at the end of its plan.
+  // A task that is still being added shows where it will land: at the end of its plan.
   const landsAfter = (plan: string) => rows.findLast((row) => row.plan === plan);
   const ghosts = (after?: Row) =>
     adding

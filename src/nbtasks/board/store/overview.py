@@ -53,10 +53,10 @@ _SUMS = (
 )
 
 
-def _with_subtrees(ids: Sequence[str]) -> str:
+def _with_descendants(ids: Sequence[str]) -> str:
     return (
         "WITH RECURSIVE below(top, id, status) AS ("
-        f" SELECT id, id, status FROM nbtasks_tasks WHERE id IN ({placeholders(ids)})"
+        f" SELECT parent, id, status FROM nbtasks_tasks WHERE parent IN ({placeholders(ids)})"
         " UNION SELECT top, t.id, t.status FROM below JOIN nbtasks_tasks t ON t.parent = below.id"
         ") "
     )
@@ -95,8 +95,12 @@ def summaries(store: Store, tasks: Sequence[Task]) -> list[TaskSummary]:
 
 def _spend_with_subtasks(store: Store, ids: Sequence[str]) -> dict[str, Spend]:
     """Deleted subtasks count, as they do for a budget."""
-    query = f"SELECT top, {_SUMS} FROM below JOIN nbtasks_usage ON task_id = id GROUP BY top"
-    return _spend(store, _with_subtrees(ids) + query, ids)
+    own = f"SELECT task_id, task_id FROM nbtasks_usage WHERE task_id IN ({placeholders(ids)})"
+    query = (
+        f"SELECT top, {_SUMS} FROM (SELECT top, id FROM below UNION {own}) AS counted "
+        "JOIN nbtasks_usage ON task_id = id GROUP BY top"
+    )
+    return _spend(store, _with_descendants(ids) + query, [*ids, *ids])
 
 
 def spend_by_plan(store: Store) -> dict[str, Spend]:
@@ -117,9 +121,9 @@ def _subtasks_done(store: Store, ids: Sequence[str]) -> dict[str, tuple[int, int
     """How many are completed, of how many, at any depth."""
     query = (
         "SELECT top, count(CASE WHEN status = 'completed' THEN 1 END), count(*) FROM below "
-        "WHERE id <> top AND status <> 'deleted' GROUP BY top"
+        "WHERE status <> 'deleted' GROUP BY top"
     )
-    return {top: (done, n) for top, done, n in store._sql(_with_subtrees(ids) + query, ids)}
+    return {top: (done, n) for top, done, n in store._sql(_with_descendants(ids) + query, ids)}
 
 
 def sessions_of(store: Store, task_id: str, limit: int) -> list[str]:
