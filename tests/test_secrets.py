@@ -23,11 +23,12 @@ SHAPES = [
     '{"password": "X"}', '{"name": "DB_PASSWORD", "value": "X"}', "<password>X X</password>",
     '{"value": "X", "name": "DB_PASSWORD"}', "- name: API_KEY\n  value: X", '{"Cookie": "a=X"}',
     '<add key="DbPassword" value="X"/>', '"Authorization": "Basic X"',
-    "-----BEGIN PRIVATE KEY-----\nX\nX\n-----END PRIVATE KEY-----",
+    "pg:\\/\\/ada:X@db", "-----BEGIN PRIVATE KEY-----\nX\nX\n-----END PRIVATE KEY-----",
 ]  # fmt: skip
-QUOTINGS = [str, repr, json.dumps, lambda text: json.dumps(json.dumps(text))]
+QUOTINGS = [str, repr, json.dumps, lambda text: json.dumps(repr(text))]
 PLANTED = [quote(shape.replace("X", SECRET)) for shape in SHAPES for quote in QUOTINGS]
 DATA = [
+    {"password": SECRET},
     {"args": ["run", "--password", f"{SECRET} {SECRET}"]},
     {"args": ["mysql", f"-p{SECRET}"]},
     {"value": SECRET, "name": "DB_PASSWORD"},
@@ -49,11 +50,9 @@ def test_no_cut_leaves_a_piece_of_a_secret():
 
 
 def test_the_subject_of_a_long_item_hides_the_secret_that_its_cut_runs_through():
-    # What comes after the cut cannot mark a value as a secret, so that shape is left out.
-    shapes = (shape.replace("X", SECRET) for shape in SHAPES if not shape.startswith('{"value"'))
-    items = [f"{'q' * n} {shape} {'q' * 200}" for shape in shapes for n in range(90, 180)]
+    items = {f"{'q' * n} {planted} {'q' * 200}" for planted in PLANTED for n in range(60, 180)}
     for subject in by_subject(str, items, None):
-        assert PIECE not in mask_secrets(subject)
+        assert PIECE not in mask_secrets(subject), subject
 
 
 def test_a_cut_changes_nothing_but_the_secret_that_it_runs_through():
@@ -130,7 +129,7 @@ def test_no_file_for_others_holds_a_piece_of_a_secret(tmp_path):
         board.note(task, text)
         board.attach(task, command=text, host="far")
         assert PIECE not in readable(project / "memory" / "tasks.md")
-        board.complete(task, text if n % 2 else {"text": text, **data})
+        board.complete(task, text if n % 5 > 1 else {**data, "text": text})
     board.map(str, texts)
     agent = PlanTools(Board(project, plan="agent"), approve=[shell], timeout=0)
     for arguments in (*DATA, *({"command": text} for text in texts[::5])):

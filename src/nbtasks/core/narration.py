@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from nbtasks.core.events import Event
 from nbtasks.core.task import Status
-from nbtasks.core.text import one_line
+from nbtasks.core.text import last_lines, one_line
 
 _VERBS = {
     Status.PENDING: "Reopened",
@@ -51,8 +51,8 @@ def _sentence(event: Event) -> str:
             return f"{'Waited for' if data['waits'] else 'Done with'} a parent's {data['about']}"
         case "checked":
             verdict = f"Check {VERDICT_WORDS[data['passed']]}"
-            last_lines = " ".join(data["output"].split("\n")[-2:])
-            return f"{verdict}: {one_line(last_lines, _QUOTED)}" if last_lines else verdict
+            ending = one_line(last_lines(data["output"], 2), _QUOTED)
+            return f"{verdict}: {ending}" if ending else verdict
         case _ if "subject" in data:
             return f"Renamed to “{one_line(data['subject'], _QUOTED)}”"
         case _:

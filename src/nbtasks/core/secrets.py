@@ -14,9 +14,10 @@ from typing import Any
 
 MASK = "•••"
 
+# Looking ahead at the first letters makes the search several times as fast.
 _NAME = (
-    r"(?:pass(?:word|wd|phrase)|(?<=[_;-])(?:pass|pwd|auth)|secret|token|credentials?"
-    r"|(?:api|access|secret|private|account|license|encryption|signing)[_-]?key)"
+    r"(?=[acelpst][aceinoprsuw])(?:pass(?:word|wd|phrase)|(?<=[_;-])(?:pass|pwd|auth)|secret|token"
+    r"|credentials?|(?:api|access|secret|private|account|license|encryption|signing)[_-]?key)"
 )
 _QUOTED = r"""(?:"(?:[^"\\\n]|\\.)++"|'(?:[^'\\\n]|\\.)++')"""
 _UNCLOSED, _BARE = r"""["'][^\s"'`&;].*""", r"""(?:[^\s"'`&;\\]|\\++(?!["']))++"""
@@ -35,6 +36,7 @@ _VALUED = r"""value["']?[:=] *"""
 # Each pattern's one group is the secret. A pattern is compiled and run only if the text holds one
 # of its hints, since every write of the task file comes through here.
 _WORDS = ("pass", "pwd", "auth", "secret", "token", "credential", "key")
+_VALUES = ('value"', "value'", "value:", "value=")
 _PATTERNS = (
     (("private key",), r"(?s)BEGIN[ A-Z]{0,20} PRIVATE KEY-----\s(.+?)\s?(?:-----END|\Z)"),
     (("private key",), r"(?m)^((?:[\w+/=]++\s){1,100}+)-----END[ A-Z]{0,20} PRIVATE KEY"),
@@ -51,8 +53,8 @@ _PATTERNS = (
     # In prose, such as "Rotate the token: ask Ada", only a value with a digit or a sign counts.
     (_WORDS, rf"(?i){_NAME}: *(?=[\"']|\S{{0,200}}[\d_@#%+/]){_VALUE}"),
     (_WORDS, rf"(?i)(?<![^\s\"'])--?[\w-]{{0,30}}{_NAME}{_GAP}(?![\"']?-){_VALUE}"),
-    (("value",), rf"(?i){_NAMED},?\s*[\"']?\w{{0,12}}{_VALUED}{_VALUE}"),
-    (("value",), rf"(?i){_VALUED}({_QUOTED}),\s*[\"']?{_NAMED}"),
+    (_VALUES, rf"(?i){_NAMED},?\s*[\"']?\w{{0,12}}{_VALUED}{_VALUE}"),
+    (_VALUES, rf"(?i){_VALUED}({_QUOTED}),\s*[\"']?{_NAMED}"),
     (("</",), rf"(?i)<[\w:.-]{{0,40}}?{_SETTING}(?: [^<>]{{0,200}})?>\s*+(?!\$\{{)([^<]+)</"),
     (("password '",), r"(?i)\bpassword ('[^'\n]+')"),
     (("mysql", "mariadb"), rf"\b(?:mysql|mariadb){_OPTION}-p(?![\"'][,\]]){_VALUE}"),
@@ -68,19 +70,21 @@ _PATTERNS = (
     # A map resumes by its items' subjects, so their cut, before a digest, can never change.
     (("… ",), rf"(?:://|\b(?:{_PREFIX}|A[KS]IA|eyJ))([^\s/]{{1,200}})… \w{{12}}\)"),
     (("… ",), rf"(?i){_NAME}>([^/]{{1,200}}/?\w{{0,40}})… \w{{12}}\)"),
+    (("… ",), rf"(?i){_VALUED}([\"'][^,]{{1,200}})(?:,[^,]{{0,80}})?… \w{{12}}\)"),
 )  # fmt: skip
 
 # Text often comes as JSON, as a repr or in colour. It is also searched with these undone.
 _ESCAPE = r"""((?:[\x1b␛]|\\u001b|\\x1b)\[[\d;]{0,20}m|\\["'\\/nrt])"""
 _UNESCAPED = {"n": "\n", "r": "\r", "t": "\t", "m": ""}
-_DEEPEST_QUOTING = 3
+_DEEPEST_QUOTING = 5
 # What is read past a cut: a little, and the rest of that word, since some tokens are very long.
 _CONTEXT, _LONGEST_SECRET = 100, 4_000
 
 
 def mask_secrets(text: str) -> str:
     """The text with `MASK` in place of each password or token. Masking twice changes nothing."""
-    pieces, done = [], 0
+    pieces: list[str] = []
+    done = 0
     for _, start, end, _ in sorted(_secrets(text), key=lambda found: found[1]):
         if start > done or not pieces:
             pieces += [text[done:start], MASK]
@@ -142,16 +146,15 @@ def _names_a_secret(name: str) -> bool:
 
 def _secrets(text: str, depth: int = _DEEPEST_QUOTING) -> Iterator[tuple[int, ...]]:
     """For each secret: where the text that gives it away starts, its own span, and that end."""
-    lowered, is_suspect = text.lower(), False
+    lowered = text.lower()
     for hints, pattern in _PATTERNS:
         if any(map(lowered.__contains__, hints)):
-            is_suspect = True
             for found in re.finditer(pattern, text):
                 (start, end), secret = found.span(1), found[1]
                 opens = secret[0] in "\"'"
                 closes = opens and len(secret) > 2 and secret[-1] == secret[0]
                 yield found.start(), start + opens, end - closes, found.end()
-    if is_suspect and depth and len(pieces := re.split(_ESCAPE, text)) > 1:
+    if depth and len(pieces := re.split(_ESCAPE, text)) > 1:
         plain = pieces.copy()
         plain[1::2] = (_UNESCAPED.get(code[-1], code[-1]) for code in pieces[1::2])
         here, there = ([0, *accumulate(map(len, own))] for own in (pieces, plain))

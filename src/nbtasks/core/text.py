@@ -51,6 +51,11 @@ def one_line(text: str, width: int | None = None) -> str:
     return line if width is None or len(line) <= width else excerpt(line, width - 1) + "…"
 
 
+def last_lines(text: str, count: int) -> str:
+    size = len("\n".join(text.split("\n")[-count:]))
+    return excerpt(text, size, -size)
+
+
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 

@@ -15,7 +15,7 @@ from nbtasks.board.store.base import Store
 from nbtasks.core.events import Event
 from nbtasks.core.narration import narrate
 from nbtasks.core.task import Status, Task
-from nbtasks.core.text import inert
+from nbtasks.core.text import inert, last_lines
 from nbtasks.core.timeline import WAITING, active_time, steps_of
 from nbtasks.views.board.protocol import (
     Detail,
@@ -93,8 +93,8 @@ def link_to(task: Task, width: int = 300) -> Link:
 
 def _result(task: Task) -> str:
     """A job's result ends with the end of its output, where the last line says the most."""
-    earlier, _, last = (task.result or "").rstrip().rpartition("\n")
-    return f"… {line(last)}" if task.jobs and earlier else line(task.result)
+    result = (task.result or "").strip()
+    return f"… {line(last_lines(result, 1))}" if task.jobs and "\n" in result else line(result)
 
 
 def _row(record: Record, summary: overview.TaskSummary) -> Row:
