@@ -12,7 +12,7 @@ from typing import NamedTuple
 from nbtasks.board.locks import is_locked
 from nbtasks.core.files import atomic_write
 from nbtasks.core.secrets import excerpt
-from nbtasks.core.text import as_last_shown
+from nbtasks.core.text import as_last_shown, last_lines
 
 _TAIL_BYTES = 4_000
 _TAIL_LINES = 20
@@ -115,6 +115,4 @@ def read_tail(path: str) -> str:
         text = as_last_shown(read_end(path, 2 * _TAIL_BYTES).replace("\0", ""))
     except OSError:
         return ""
-    text = text.strip()
-    size = min(_TAIL_BYTES, len("\n".join(text.split("\n")[-_TAIL_LINES:])))
-    return excerpt(text, size, -size)
+    return last_lines(excerpt(text.strip(), _TAIL_BYTES, -_TAIL_BYTES), _TAIL_LINES)
