@@ -1,4 +1,4 @@
-"""An edit counts when its task is certain and its intent is stated. The rest is reported."""
+"""An edit counts when its task is certain and its intent is stated. The rest is asked about."""
 
 import re
 import shutil
@@ -10,9 +10,10 @@ import pytest
 from nbtasks import Board
 from nbtasks.board.board import access_of
 from nbtasks.core.errors import NbtasksWarning
-from tests.support.task_file import doubts, statuses
+from tests.support.task_file import answer_all, asked, statuses
 
 END = "# Completed (recent)\n"
+REMOVED = "Its entry was removed. Delete the task?"
 AS_BEFORE = {"Load prices": "in_progress", "Fit model": "pending"}
 
 
@@ -74,20 +75,20 @@ def test_a_word_in_place_of_a_lines_status(board, file, word, status):
 @pytest.mark.parametrize("place", ["# Active Tasks\n", END])
 def test_prose_about_a_removed_entry_changes_nothing(board, file, prose, place):
     file.save(file.read().replace(file.entry(2), "").replace(place, f"{place}\n{prose}\n\n"))
-    assert (statuses(board), "2 'Fit model' left the file" in doubts(board)) == (AS_BEFORE, True)
+    assert (statuses(board), asked(board)) == (AS_BEFORE, [f"2: {REMOVED}"])
     board.note("1", "rewritten")
     assert prose in file.read()
 
 
 def test_a_lost_heading_gives_its_status_to_no_other_task(board, file):
     file.edit("## [2] Fit model\n", "")
-    assert (board["1"].status, "another entry's fields" in doubts(board)) == ("in_progress", True)
+    assert (board["1"].status, "another entry's fields" in asked(board)[0]) == ("in_progress", True)
 
 
 @pytest.mark.parametrize("status", ["⏳ pending", "✅ completed"])
 def test_a_rename_to_a_twin_is_refused(board, file, status):
     file.save(file.read().replace("Fit model", "Load prices").replace("⏳ pending", status))
-    assert (statuses(board), "already has that subject" in doubts(board)) == (AS_BEFORE, True)
+    assert (statuses(board), "already has that subject" in asked(board)[0]) == (AS_BEFORE, True)
 
 
 def test_renumbered_entries_keep_their_tasks(board, file):
@@ -96,12 +97,15 @@ def test_renumbered_entries_keep_their_tasks(board, file):
 
 
 @pytest.mark.parametrize("is_written", [True, False])
-def test_a_corrected_note_leaves_no_double_and_another_note_loses_none(board, file, is_written):
+def test_a_replaced_note_goes_only_if_a_person_agrees(board, file, is_written):
     file.edit(f"\n\n{END}", f"\n- **Notes**: try teh ridge\n\n{END}")
     board.note("1", "rewritten") if is_written else list(board)
     file.edit("teh", "the")
+    assert board["2"].notes == ("try teh ridge", "try the ridge")
+    answer_all(board, "yes")
     assert board["2"].notes == ("try the ridge",)
     file.edit("try the ridge", "ask Ada")
+    answer_all(board, "no")
     assert board["2"].notes == ("try the ridge", "ask Ada")
 
 
@@ -112,13 +116,13 @@ def test_with_no_base_a_finished_task_is_never_reopened(board, file, finish):
         getattr(board, finish)(task, "r")
     before = statuses(board)
     file.save(re.sub(r"20\d\d-", "2099-", old))
-    assert (statuses(board), doubts(board).count("may be an old copy")) == (before, 2)
+    assert (statuses(board), len(board.inbox())) == (before, 2)
 
 
 def test_an_id_alone_finishes_nothing_without_a_base(board, file):
     file.save(without_mark(file.read()).replace(END, f"{END}- [2] Fix typo ✅\n"))
     assert statuses(board) == {**AS_BEFORE, "Fix typo": "completed"}
-    assert "is that of 2 'Fit model'" in doubts(board)
+    assert "is that of 2 'Fit model'" in asked(board)[0]
 
 
 def test_an_edit_counts_once_on_every_site(location, project, file, tmp_path, monkeypatch):
@@ -154,14 +158,15 @@ def test_someone_elses_list_is_not_taken_over(file, text):
     assert (file.read(), len(Board())) == (text, 1)
 
 
-def test_doubts_are_shown_by_list_and_doctor(board, file):
+def test_the_command_line_shows_an_edit_and_settles_it(board, file):
     def run(*words):
         done = subprocess.run([sys.executable, "-m", "nbtasks", *words], capture_output=True)
         return (done.stdout + done.stderr).decode()
 
-    file.edit("⏳ pending", "dnoe")
-    assert all("'dnoe' is not one" in run(command) for command in ("doctor", "list"))
-    assert "dnoe" not in run("doctor", "--clear")
+    file.edit(file.entry(2), "")
+    assert "Needs you: 1 request" in run("list")
+    assert all(text in run("inbox") for text in ("edit on task 2", REMOVED, "answer 1 yes"))
+    assert ("Applied request 1" in run("answer", "1", "yes"), "2" in board) == (True, False)
 
 
 def test_a_board_that_restarts_from_the_file_says_what_it_lacks(board, project, tmp_path):
@@ -169,9 +174,9 @@ def test_a_board_that_restarts_from_the_file_says_what_it_lacks(board, project, 
         board.add(f"Step {number}")
     shutil.copytree(project / "memory", tmp_path / "memory")
     with pytest.warns(NbtasksWarning, match="no room for") as heard:
-        found = len(Board(tmp_path))
+        found = len(restarted := Board(tmp_path))
     assert f"no room for {62 - found} of" in str(heard[0].message)
-    assert f"no room for {62 - found} of" in doubts(Board(tmp_path))
+    assert f"no room for {62 - found} of" in asked(restarted)[0]
 
 
 def test_the_file_shows_a_parent_and_a_review_mark_but_no_check(board, file):
@@ -186,13 +191,13 @@ def test_the_file_shows_a_parent_and_a_review_mark_but_no_check(board, file):
 
 @pytest.mark.parametrize("guard", [{"check": "false"}, {"review": True}])
 @pytest.mark.parametrize("is_removed", [False, True])
-def test_finishing_or_removing_guarded_work_asks_for_review(board, file, guard, is_removed):
+def test_finishing_or_removing_guarded_work_asks_a_person(board, file, guard, is_removed):
     board.update("2", **guard)
     entry = file.entry(2)
     file.edit(entry, "" if is_removed else entry.replace("⏳ pending", "done"))
     [request] = board.inbox()
-    assert (request.kind, board["2"].status in ("completed", "deleted")) == ("review", False)
-    assert board.brief().startswith(f"> Needs you: review {request.id} on task 2: ")
+    assert (request.kind, board["2"].status) == ("edit" if is_removed else "review", "pending")
+    assert board.brief().startswith(f"> Needs you: review {request.id} on task 2: ") != is_removed
     board.note("1", "rewritten")
     file.edit("rewritten", "rewritten twice")
     board.answer(request, "yes")
@@ -233,7 +238,7 @@ def test_the_language_can_be_set_in_the_environment(file, monkeypatch):
 def test_another_editor_does_not_bring_back_a_removed_entry(board, file):
     loaded = file.read()
     file.edit(file.entry(2), "")
-    assert "2" not in board
+    answer_all(board, "yes")
     file.edit(END, f"## Plot\n\n{END}", loaded)
     assert list(statuses(board)) == ["Load prices", "Plot"]
 
@@ -248,7 +253,7 @@ def test_another_editor_does_not_bring_back_a_removed_entry(board, file):
 def test_a_finishing_word_that_begins_a_sentence_finishes_nothing(board, file, words):
     file.edit("🔄 in progress", words)
     assert statuses(board) == AS_BEFORE
-    assert "is not one" in doubts(board) or words.startswith("🔄")
+    assert words.startswith("🔄") or "is not one" in asked(board)[0]
     board.add("Another")
     assert words in file.read()
 
@@ -279,7 +284,7 @@ def test_removing_only_a_heading_changes_no_task(board, file, number, has_times)
     text = re.sub(rf"## \[{number}\].*\n", "", file.read())
     file.save(text if has_times else re.sub(r".*(Requested|Updated).*\n", "", text))
     assert list(board) == before
-    assert "without their heading" in doubts(board)
+    assert f"{number}: {REMOVED}" in asked(board)
 
 
 def test_an_empty_checkbox_under_completed_completes_nothing(board, file):
@@ -287,10 +292,10 @@ def test_an_empty_checkbox_under_completed_completes_nothing(board, file):
     assert statuses(board) == AS_BEFORE
 
 
-def test_asking_again_for_finished_work_is_reported(board, file):
+def test_asking_again_for_finished_work_is_asked_about(board, file):
     board.complete("Fit model")
     file.edit(END, f"- [ ] Fit model\n\n{END}")
-    assert "'Fit model' stays completed" in doubts(board)
+    assert asked(board) == ["2: Mark it as pending?"]
 
 
 @pytest.mark.parametrize(
@@ -300,24 +305,25 @@ def test_correcting_a_title_that_you_just_typed_leaves_no_double(board, file, ty
     file.edit(END, f"{typed}\n\n{END}")
     count = len(board)
     file.edit("teh", "the")
-    assert (board["3"].subject, len(board), doubts(board)) == ("Send the mail", count, "")
+    assert (len(board), asked(board)) == (count, ["3: Change its title to “Send the mail”?"])
+    answer_all(board, "yes")
+    assert (board["3"].subject, len(board)) == ("Send the mail", count)
 
 
-def test_two_editors_that_each_type_a_title_keep_both(board, file):
+def test_a_second_editors_title_changes_no_task_and_is_not_lost(board, file):
     loaded = file.read()
     for name in ("Bob", "Rob"):
-        file.edit(END, f"## Call {name}\n\n{END}", loaded)
-        assert f"Call {name}" in board
-    assert board["3"].subject == "Call Bob"
-    assert "3 'Call Bob' left the file but stays" in doubts(board)
+        file.edit(END, f"## Call {name} ✅\n\n{END}".replace("Bob ✅", "Bob"), loaded)
+        assert (board["3"].subject, board["3"].status) == ("Call Bob", "pending")
+    answer_all(board, "no")
+    assert (len(board), "Call Rob" in file.daily_notes()) == (3, True)
 
 
-def test_two_editors_that_each_remove_an_entry_bring_none_back(board, file):
+def test_two_editors_that_each_remove_an_entry_delete_nothing(board, file):
     start, entries = file.read(), [file.entry(1), file.entry(2)]
-    for entry in entries:
+    for number, entry in enumerate(entries, 1):
         file.save(start.replace(entry, ""))
-        assert "Load prices" not in board
-    assert len(board) == 0
+        assert (statuses(board), asked(board)) == (AS_BEFORE, [f"{number}: {REMOVED}"])
 
 
 def test_a_change_log_is_not_adopted(file):

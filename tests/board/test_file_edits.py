@@ -14,7 +14,7 @@ from nbtasks.board.system import native
 from nbtasks.board.taskfile import disk
 from nbtasks.core.errors import NbtasksWarning
 from tests.support.processes import wait_for
-from tests.support.task_file import doubts, statuses
+from tests.support.task_file import answer_all, asked, statuses
 
 END = "# Completed (recent)\n"
 
@@ -106,9 +106,11 @@ def test_an_entry_collapsed_into_completed(board, file, line, status, result):
     )
 
 
-def test_a_removed_entry_is_deleted_but_a_pruned_line_is_not(board, file):
+def test_a_removed_entry_is_asked_about_but_a_pruned_line_is_not(board, file):
     board.complete("3", "r")
     file.save(re.sub(r"- \[3\].*\n", "", file.read().replace(file.entry(2), "")))
+    assert ("2" in board, asked(board)) == (True, ["2: Its entry was removed. Delete the task?"])
+    answer_all(board, "yes")
     assert statuses(board) == {"Load prices": "in_progress", "Write report": "completed"}
     assert board.reopen("2").status == "pending"
     assert "Fit model" in file.read()
@@ -117,9 +119,9 @@ def test_a_removed_entry_is_deleted_but_a_pruned_line_is_not(board, file):
 def test_cut_save_paste_save_moves_an_entry(board, file):
     entry = file.entry(3)
     file.edit(entry, "")
-    assert "3" not in board
+    assert len(board.inbox()) == 1
     file.edit("## [2]", entry + "## [2]")
-    assert (board["3"].status, len(board)) == ("pending", 3)
+    assert ([task.id for task in board], board.inbox()) == (["1", "3", "2"], [])
 
 
 def test_reordering_and_renaming(board, file):
@@ -144,9 +146,9 @@ def test_a_stale_editor_gives_only_what_its_author_changed_once(board, file):
 
 def test_a_stale_removal_counts_once(board, file):
     loaded = file.edit(file.entry(2), "")
-    board.reopen("2")
+    answer_all(board, "no")
     with_line(file, 3, "- **Notes**: n", loaded)
-    assert "2" in board
+    assert ("2" in board, board.inbox()) == (True, [])
 
 
 def test_an_editor_older_than_every_kept_rendering(board, file, monkeypatch):
@@ -173,26 +175,27 @@ def test_an_autosaving_editor_leaves_no_half_words(board, file, rewrite_between)
         with_line(file, 3, typed[:count], loaded)
         board.note("1", str(count)) if rewrite_between else list(board)
     with_line(file, 3, typed, loaded)
+    assert (len(board), asked(board)) == (4, ["4: Change its title to “Buy more milk”?"])
+    answer_all(board, "yes")
     assert list(statuses(board))[3:] == ["Buy more milk"]
     assert board["3"].notes == ("waiting for keys",)
 
 
-def test_undoing_a_save_changes_nothing_and_is_reported(board, file):
+def test_undoing_a_save_changes_nothing_and_is_asked_about_at_the_next_edit(board, file):
     loaded = file.read()
     file.edit("⏳ 待办", "✅ 完成")
     assert board["2"].status == "completed"
     file.save(loaded)
-    assert board["2"].status == "completed"
-    assert "2 'Fit model' stays completed" in doubts(board)
-    board.reopen("2")
-    assert doubts(board) == ""
+    assert (board["2"].status, board.inbox()) == ("completed", [])
+    with_line(file, 3, "- **Notes**: n")
+    assert (board["2"].status, asked(board)) == ("completed", ["2: Mark it as pending?"])
 
 
 def test_two_editors_from_one_version_both_count(board, file):
     loaded = file.read()
-    file.edit(END, f"## From one\n\n{END}", loaded)
+    file.edit(END, f"## [one] From one\n\n{END}", loaded)
     assert len(board) == 4
-    file.edit(END, f"## From another\n\n{END}", loaded)
+    file.edit(END, f"## [another] From another\n\n{END}", loaded)
     assert list(statuses(board))[3:] == ["From one", "From another"]
 
 

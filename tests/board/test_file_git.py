@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 from nbtasks import Board, PlanTools
 from nbtasks.board.taskfile.parse import parse
 from tests.support.needs import need_program
-from tests.support.task_file import TaskFile, doubts, statuses
+from tests.support.task_file import TaskFile, answer_all, asked, statuses
 
 pytestmark = pytest.mark.filterwarnings("ignore::nbtasks.core.errors.NbtasksWarning")
 
@@ -91,7 +91,7 @@ def test_a_formatter_changes_nothing(tmp_path, command):
     subprocess.run([program, *options, *paths], cwd=tmp_path, check=True, capture_output=True)
     for home, tasks in boards.items():
         assert [Board(home, plan=task.plan)[task.id] for task in tasks] == tasks
-        assert doubts(Board(home)) == ""
+        assert asked(Board(home)) == []
         for was, copy in read_back(home / "clone", TaskFile(home).read(), tasks):
             assert re.sub(" +", " ", str(copy)) == re.sub(" +", " ", str(was))
 
@@ -204,10 +204,13 @@ def test_hand_edits_of_a_pulled_file_count_like_any_others(clones, has_store):
     bob.file.edit("Two", "Zwei")
     bob.file.edit("✅ completed", "⏳ pending")
     bob.board.add("Four")
+    if has_store:  # Without one, the board is whatever the file shows.
+        answer_all(bob.board, "yes")
     assert statuses(bob.board) == dict.fromkeys(["One", "Zwei", "Four"], "pending")
     bob.commit()
     ada.git("pull", bob.folder, "main")
-    assert (ada.board["2"].subject, len(ada.board)) == ("Zwei", 4)
+    # Bob's first board never saw the old title, so it could not say that this was a rename.
+    assert ("Zwei" in ada.board, len(ada.board)) == (True, 4 if has_store else 5)
 
 
 @pytest.mark.parametrize("restart", ["clone", "clean"])
@@ -259,12 +262,6 @@ def test_a_notebook_run_again_in_a_fresh_clone_finds_a_renamed_task(clones, tmp_
         pass
     assert (board["2"].subject, board["2"].status, len(board)) == ("Zwei", "completed", 3)
     assert board.add(f"{long} and another").id == "4"
-
-
-def test_a_removal_by_hand_still_deletes_in_a_repository(clones):
-    ada, _ = clones
-    ada.file.edit(ada.file.entry(2), "")
-    assert "Two" not in ada.board
 
 
 @pytest.mark.parametrize("seed", range(15, 15 + int(os.environ.get("NBTASKS_TEST_GIT_SEEDS", "8"))))

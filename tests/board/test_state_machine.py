@@ -186,13 +186,38 @@ class BoardAgainstModel(RuleBasedStateMachine):
         return self.has_blocks() and self.file.read() == self.board.brief()
 
     @precondition(is_current)
-    @rule(number=picks, status=st.sampled_from([*WORDS, "deleted"]))
-    def edit_status_or_remove(self, number, status):
+    @rule(number=picks, status=st.sampled_from([*WORDS, "deleted"]), agrees=st.booleans())
+    def edit_status_or_remove(self, number, status, agrees):
         task = self.shown(self.file.read(), number)
         entry = self.file.entry(task["id"])
         edited = re.sub(r"(\*\*Status\*\*: ).*", rf"\1{WORDS.get(status)}", entry)
         self.file.edit(entry, "" if status == "deleted" else edited)
-        self.change_status(task, status, Role.FILE)
+        if status == "deleted":
+            self.answer_about(task, agrees)
+        if status != "deleted" or agrees:
+            self.change_status(task, status, Role.PERSON if status == "deleted" else Role.FILE)
+        self.settle()
+
+    def answer_about(self, task, agrees):
+        self.agrees()
+        [request] = [request for request in self.board.inbox() if request.task_id == task["id"]]
+        self.board.answer(request, "yes" if agrees else "no")
+
+    @precondition(is_current)
+    @rule(number=picks, agrees=st.booleans())
+    def add_a_note_and_take_it_back(self, number, agrees):
+        task, note = self.shown(text := self.file.read(), number), self.unique("note")
+        entry = self.file.entry(task["id"])
+        self.file.edit(entry, f"{entry.rstrip()}\n- Notes: {note}\n\n")
+        task["notes"].append(note)
+        self.agrees()
+        self.file.save(f"{text}\n")  # Unedited, so it changes nothing.
+        self.agrees()
+        self.file.edit(entry, f"{entry.rstrip()}\n- Notes: {note}\n\n\n", text)
+        self.agrees()
+        self.file.edit(entry, f"{entry}\n", text)
+        self.answer_about(task, agrees)
+        task["notes"] = task["notes"][: -1 if agrees else None]
         self.settle()
 
     def settle(self):
@@ -212,7 +237,7 @@ class BoardAgainstModel(RuleBasedStateMachine):
             task["notes"].append(note)
         else:
             self.new(subject := self.unique("typed"))
-            self.file.save(f"{text}## {subject}\n")
+            self.file.save(f"{text}## [{self.model[-1]['id']}] {subject}\n")
         if then_write:
             self.settle()
 
@@ -237,6 +262,12 @@ class BoardAgainstModel(RuleBasedStateMachine):
         ] == self.live()
         expected = self.expected_next()
         assert (task.id if (task := self.board.next()) else None) == (expected and expected["id"])
+
+    @invariant()
+    def questions_hold_up_nothing_and_never_pile_up(self):
+        ids = [request.task_id for request in self.board.inbox()]
+        assert len(ids) == len(set(ids))
+        assert not any(task.waiting for task in self.board)
 
     @invariant()
     def events_rebuild_every_task_and_the_order(self):

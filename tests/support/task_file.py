@@ -2,8 +2,6 @@
 
 from pathlib import Path
 
-from nbtasks.board.feed import Feed
-
 
 class TaskFile:
     def __init__(self, folder):
@@ -36,8 +34,16 @@ class TaskFile:
         return self.path.stat().st_size < 2000 and len(self.read().splitlines()) < 50
 
 
-def doubts(board):
-    return Feed(board).notice() or ""
+def asked(board):
+    """What the inbox asks about the task file, each line after its task's id."""
+    edits = [request for request in board.inbox() if request.kind == "edit"]
+    return [f"{r.task_id}: {line}" for r in edits for line in r.text.split("\n")]
+
+
+def answer_all(board, text):
+    assert board.inbox()
+    for request in board.inbox():
+        board.answer(request, text)
 
 
 def statuses(board):

@@ -45,6 +45,7 @@ export const NEEDS: Record<NeedKind, Wording> = {
     box: "New budget in dollars",
   },
   permission: { title: "Permission", waiting: "Waits in the terminal", icon: "job" },
+  edit: { title: "Edit", waiting: "", icon: "edit", yes: "Apply", no: "Ignore" },
 };
 
 const TAB_MARK = "● Needs you · ";
@@ -161,6 +162,9 @@ function Answers({ need }: { need: Need }) {
       {word}
     </button>
   );
+  if (need.kind === "edit" && !need.options.length) {
+    return <div class="nbt-buttons">{button("Dismiss", refuse)}</div>;
+  }
   const doubled = need.budget ? need.budget * 2 : 0;
   return (
     <div class="nbt-buttons">
@@ -169,18 +173,20 @@ function Answers({ need }: { need: Need }) {
         button(`Raise to ${budgetText(doubled)}`, () => answer(String(doubled)), true)}
       {need.kind === "question" && need.options.map((one) => button(one, () => answer(one)))}
       {no && button(no, refuse)}
-      <span class="nbt-reply">
-        {" "}
-        <input
-          ref={box}
-          type="text"
-          dir="auto"
-          aria-label={label}
-          placeholder={busy ? "Answering…" : label}
-          onKeyDown={(event) => isEnter(event) && submit()}
-        />
-        {!yes && button("Send", submit, !doubled && !need.options.length)}
-      </span>
+      {label && (
+        <span class="nbt-reply">
+          {" "}
+          <input
+            ref={box}
+            type="text"
+            dir="auto"
+            aria-label={label}
+            placeholder={busy ? "Answering…" : label}
+            onKeyDown={(event) => isEnter(event) && submit()}
+          />
+          {!yes && button("Send", submit, !doubled && !need.options.length)}
+        </span>
+      )}
     </div>
   );
 }

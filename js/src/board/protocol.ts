@@ -30,7 +30,7 @@ export interface Usage {
   floor?: boolean;
 }
 
-export type NeedKind = "question" | "approval" | "review" | "budget" | "permission";
+export type NeedKind = "question" | "approval" | "review" | "budget" | "permission" | "edit";
 
 /** An open request of the board's inbox. */
 export interface Need {

@@ -72,7 +72,7 @@ class Feed:
             self._listener.close()
 
     def notice(self) -> str | None:
-        """What the task file left uncertain, or why it is left alone: a line for each."""
+        """Why the task file is left alone, if it is."""
         file = self._access.engine.file
         return self.read(file.notice) if file else None
 

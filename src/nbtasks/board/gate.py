@@ -81,8 +81,6 @@ def needs_review(asker: Asker, record: Record, status: Status) -> str | None:
     is_guarded = (task.check or task.review) and record.blocks_others
     if status == Status.COMPLETED and is_guarded:
         return f"The task file marks task {quoted(task)} as completed. Is it?"
-    if status == Status.DELETED and (is_guarded or record.supervised):
-        return f"Task {quoted(task)} was removed from the task file. Delete it?"
     if record.supervised and task.status == Status.PAUSED and status in UNFINISHED:
         verb = "reopen" if status == Status.PENDING else "resume"
         return f"The task file would {verb} task {quoted(task)}, which is paused. May it?"

@@ -9,6 +9,7 @@ from nbtasks.board.access import Access
 from nbtasks.board.record import Record
 from nbtasks.board.store import requests
 from nbtasks.board.store.base import Store
+from nbtasks.board.taskfile import edit_requests
 from nbtasks.board.transaction import Transaction
 from nbtasks.core.errors import Conflict, InvalidInput
 from nbtasks.core.request import YES, Request
@@ -31,10 +32,13 @@ def answer(access: Access, request: Request | int | str, text: object) -> Reques
         if found.kind == "budget" and is_yes:
             raise InvalidInput("Answer with the new budget in dollars, such as 5, or refuse: no.")
         dollars = dollars_in(said) if found.kind == "budget" else None
+        edit = requests.open_edit(tx.store, found.task_id or "") if found.kind == "edit" else {}
         closed = tx.close_request(found, YES if is_yes else said)
         record = tx.store.get(found.task_id or "")
         if record and found.kind == "review":
             _end_review(tx, access, record, closed)
+        elif record and edit and is_yes:
+            edit_requests.apply(tx, record, edit)
         elif record and dollars is not None:
             tx.edit(record, budget=dollars)
         return closed

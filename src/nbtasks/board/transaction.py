@@ -116,6 +116,9 @@ class Transaction:
             self._let_parent_go(after)
         if "status" in data and after.is_takeable and self.asker.role == Role.PERSON:
             requests.forget_refusals(self.store, after.task.id)
+        # The merge itself keeps its questions up to date.
+        if kind in ("status", "edited", "note") and self.asker.role != Role.FILE:
+            requests.withdraw_edit(self.store, after.task.id, self.now)
         return self._withdraw_outdated(after, data) if after.task.waiting else after
 
     def _let_parent_go(self, record: Record) -> None:
@@ -170,8 +173,10 @@ class Transaction:
 
     def _tell_task(self, request: Request, kind: Kind, **more: object) -> None:
         self.saves += 1  # A request outside any task has no event, but is a change all the same.
-        if record := self.store.get(request.task_id or ""):
-            still_open = requests.open_requests(self.store, record.task.id)
+        # Nothing waits for a question about the task file, so its task is not told.
+        if request.kind != "edit" and (record := self.store.get(request.task_id or "")):
+            asked = requests.open_requests(self.store, record.task.id)
+            still_open = [other for other in asked if other.kind != "edit"]
             data = {"request": request.id, "about": request.kind, "text": request.text, **more}
             data["waiting"] = still_open[0].kind if still_open else None
             self._put(self._append(record, kind, data, None), record)

@@ -27,7 +27,7 @@ from nbtasks.agents.claude_code.settings_file import (
     local_settings_in_use,
     settings_path,
 )
-from nbtasks.board.board import Board, access_of
+from nbtasks.board.board import Board
 from nbtasks.board.feed import Feed
 from nbtasks.board.location import Location, find_project, locate
 from nbtasks.board.store import sessions
@@ -59,7 +59,7 @@ def configure_doctor(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--clear",
         action="store_true",
-        help="Forget the hook's past errors, and the reports of unclear edits in the task file",
+        help="Forget the hook's past errors",
     )
     BOARD.add_to(parser)
     JSON.add_to(parser)
@@ -74,9 +74,6 @@ def _run_doctor(args: argparse.Namespace) -> int:
         found = locate(args.board)
         location = found if found.folder else location
         board = Board(args.board)
-        engine = access_of(board).engine
-        if args.clear and engine.file:
-            engine.maintain(engine.file.forget_doubts)
         checks.extend(_check_board(board, found))
     except NbtasksError as error:
         checks.append(Diagnosis("fail", "board", str(error)))

@@ -3,7 +3,7 @@
 from datetime import datetime
 from typing import Literal, NamedTuple
 
-RequestKind = Literal["question", "approval", "review", "budget", "permission"]
+RequestKind = Literal["question", "approval", "review", "budget", "permission", "edit"]
 # An answer is spent once it must not be found again, as an approval is when its call starts.
 RequestState = Literal["open", "answered", "spent", "withdrawn"]
 
@@ -13,8 +13,8 @@ YES = "yes"
 class Request(NamedTuple):
     """One item of a board's inbox. Give it, or its id, to `Board.answer`.
 
-    `kind` is `question`, `approval`, `review`, `budget` or `permission`. `task_id` is None for
-    work outside any task. `text` says what is asked, `options` are suggested answers, and
+    `kind` is `question`, `approval`, `review`, `budget`, `permission` or `edit`. `task_id` is None
+    for work outside any task. `text` says what is asked, `options` are suggested answers, and
     `asked_by` and `asked_at` say by whom and when. An answered one has `answer` and `answered_by`.
     Its other fields are private.
     """

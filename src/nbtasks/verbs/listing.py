@@ -24,6 +24,7 @@ _HOW_TO_ANSWER = {
     "approval": "Approve: {answer} yes    Refuse: {answer} REASON",
     "review": "Accept: {answer} yes    Refuse: {answer} REASON",
     "budget": "New budget: {answer} DOLLARS    Refuse: {answer} no",
+    "edit": "Apply: {answer} yes    Ignore: {answer} no",
     "permission": "Answer it in the client's own terminal.",
 }
 
@@ -191,6 +192,9 @@ def inbox_text(feed: Feed, requests: Sequence[Request], program: str) -> str:
 def answered_text(feed: Feed, request: Request) -> str:
     if request.kind in ("question", "budget"):
         verdict = f"Answered request {request.id}."
+    elif request.kind == "edit":
+        is_applied = request.options and request.answer == YES
+        verdict = f"{'Applied' if is_applied else 'Ignored'} request {request.id}."
     else:
         verdict = f"{'Accepted' if request.answer == YES else 'Refused'} request {request.id}."
     return (

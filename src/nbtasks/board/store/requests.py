@@ -1,22 +1,29 @@
-"""Requests to a person. `Transaction.ask` and `close_request` are what writes them."""
+"""Requests to a person. `Transaction` writes them, and `edit_requests` those of the kind `edit`."""
 
 import json
 from collections.abc import Sequence
 from datetime import datetime
+from typing import Any
 
 from nbtasks.board.store.database import Database, placeholders, to_json
 from nbtasks.core.request import Request
 
 _COLUMNS = ", ".join(Request._fields)
+_OPEN_EDIT = "task_id = ? AND kind = 'edit' AND state = 'open'"
 
 
 def _select(store: Database, clauses: str, values: Sequence[object] = ()) -> list[Request]:
     rows = store._sql(f"SELECT {_COLUMNS} FROM nbtasks_requests {clauses}", values)
     return [
-        request._replace(options=tuple(json.loads(row[4])), asked_at=datetime.fromisoformat(row[6]))
+        request._replace(options=_options(row[4]), asked_at=datetime.fromisoformat(row[6]))
         for row in rows
         for request in [Request(*row)]
     ]
+
+
+def _options(stored: str) -> tuple[str, ...]:
+    decoded = json.loads(stored)
+    return tuple(decoded["options"] if isinstance(decoded, dict) else decoded)
 
 
 def get(store: Database, request_id: int) -> Request | None:
@@ -43,8 +50,9 @@ def next_id(store: Database) -> int:
     return int(store._sql("SELECT coalesce(max(id), 0) + 1 FROM nbtasks_requests")[0][0])
 
 
-def add(store: Database, request: Request) -> None:
-    encoded = {"options": to_json(request.options), "asked_at": request.asked_at.isoformat()}
+def add(store: Database, request: Request, edit: dict[str, Any] | None = None) -> None:
+    options = {"options": request.options, "edit": edit} if edit else request.options
+    encoded = {"options": to_json(options), "asked_at": request.asked_at.isoformat()}
     row = list((request._asdict() | encoded).values())
     store._sql(f"INSERT INTO nbtasks_requests ({_COLUMNS}) VALUES ({placeholders(row)})", row)
 
@@ -55,6 +63,23 @@ def close(store: Database, request: Request, at: datetime) -> None:
         "WHERE id = ?",
         (request.state, request.answer, request.answered_by, at.isoformat(), request.id),
     )
+
+
+def open_edit(store: Database, task_id: str) -> dict[str, Any]:
+    """What `yes` to the task's open `edit` request would change. Empty if it has none."""
+    rows = store._sql(f"SELECT options FROM nbtasks_requests WHERE {_OPEN_EDIT}", (task_id,))
+    return json.loads(rows[0][0])["edit"] if rows else {}
+
+
+def withdraw_edit(store: Database, task_id: str, at: datetime) -> None:
+    query = f"UPDATE nbtasks_requests SET state = 'withdrawn', answered_at = ? WHERE {_OPEN_EDIT}"
+    store._sql(query, (at.isoformat(), task_id))
+
+
+def task_of_edit(store: Database, digest: str) -> str | None:
+    """The task of the latest `edit` request with this digest, open or not."""
+    found = _select(store, "WHERE kind = 'edit' AND digest = ? ORDER BY id DESC LIMIT 1", (digest,))
+    return found[0].task_id if found else None
 
 
 def spend(store: Database, request_id: int) -> bool:

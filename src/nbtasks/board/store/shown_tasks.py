@@ -43,10 +43,10 @@ def latest_mirrors(store: TaskQueries, since: float, limit: int) -> list[str]:
 def first_open_requests(
     store: TaskQueries, limit: int
 ) -> list[tuple[int, str, str | None, str, int]]:
-    """Each one's id, kind, task and text, and how many are open in all."""
+    """Each one's id, kind, task and text, and how many are open in all, but for edits."""
     query = (
         "SELECT id, kind, task_id, substr(text, 1, 4000), count(*) OVER () "
-        "FROM nbtasks_requests WHERE state = 'open' ORDER BY id LIMIT ?"
+        "FROM nbtasks_requests WHERE state = 'open' AND kind <> 'edit' ORDER BY id LIMIT ?"
     )
     return list(store._sql(query, (limit,)))
 

@@ -15,13 +15,13 @@ class RequestRow(NamedTuple):
     """Something that waits for a person, or once did. Times are ISO text."""
 
     id: int
-    kind: Literal["question", "approval", "review", "budget", "permission"]
+    kind: Literal["question", "approval", "review", "budget", "permission", "edit"]
     task_id: str | None
     session_id: str | None
     # The same for the same question, or the same tool with the same arguments.
     digest: str
     text: str
-    # A JSON list of texts.
+    # A JSON list of texts. For an edit, an object with that as "options", and the "edit" itself.
     options: str
     # An approval is spent when its call starts. A withdrawn request no longer needs an answer.
     state: Literal["open", "answered", "spent", "withdrawn"]

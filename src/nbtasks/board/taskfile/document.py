@@ -27,6 +27,8 @@ class Entry:
     is_line: bool = False
     under_completed: bool = False
     wording: Wording | None = None
+    # A checkbox or an emoji in the title.
+    tick: Wording | None = None
     requested: datetime | None = None
     updated: datetime | None = None
     day: str | None = None
@@ -52,10 +54,6 @@ class Entry:
         return self.id or self.subject
 
     @property
-    def name(self) -> tuple[str | None, str]:
-        return self.id, self.subject
-
-    @property
     def number(self) -> int | None:
         return int(self.id) if self.id and self.id.isdecimal() else None
 
@@ -64,10 +62,9 @@ class Entry:
         return one_line(self.plan or "", MAX_NAME) or "main"
 
     @property
-    def said(self) -> tuple[object, ...]:
-        """All that it states about its status."""
-        wording = self.wording
-        return self.under_completed, wording and (wording.by_emoji, wording.by_word)
+    def content(self) -> tuple[object, ...]:
+        """All that it says. Entries themselves compare by identity."""
+        return tuple(value for name, value in vars(self).items() if name != "is_spliced")
 
     @property
     def status(self) -> Status | None:
@@ -99,11 +96,3 @@ class Document:
     language: str | None = None
     # How many unfinished tasks its footer says that it has no room for.
     hidden: int = 0
-
-    def facts(self) -> set[tuple[str, str]]:
-        """The content as a set, for telling which edits two versions share."""
-        facts: set[tuple[str, str]] = set(self.loose)
-        for entry in self.entries:
-            said = (entry.wording.text if entry.wording else "", str(entry.under_completed))
-            facts.update((entry.key, text) for text in (*said, *entry.texts()))
-        return facts

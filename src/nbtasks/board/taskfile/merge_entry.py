@@ -1,150 +1,138 @@
-"""Turn what an author changed in one entry into events, field by field."""
+"""Merge one entry into its task, field by field."""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Callable
+from collections.abc import Sequence
 from datetime import timedelta
-from difflib import SequenceMatcher
-from typing import NamedTuple
+from typing import Any
 
 from nbtasks.board import invariants
 from nbtasks.board.jobs.watch import attached, with_process
 from nbtasks.board.limits import MAX_NAME, MAX_SUBJECT, MAX_TEXT, fitted
 from nbtasks.board.record import Record
 from nbtasks.board.taskfile.document import Entry
+from nbtasks.board.taskfile.edit_requests import Edit
 from nbtasks.board.taskfile.escape import CUT, shows
 from nbtasks.board.taskfile.first_name import first_name, subject_digest
 from nbtasks.board.taskfile.merge_match import is_named
 from nbtasks.board.taskfile.merge_new_entry import with_extras, with_wording
 from nbtasks.board.transaction import Transaction
-from nbtasks.core.events import Role, job_key
+from nbtasks.core.events import job_key
 from nbtasks.core.secrets import MASK
-from nbtasks.core.task import FINISHED, UNFINISHED, Status
+from nbtasks.core.task import FINISHED, Status
 
 # The file's times have no seconds.
 MINUTE = timedelta(minutes=1)
 
 
-class Past(NamedTuple):
-    """An entry's older forms."""
+class EntryMerge:
+    """Applies a field's new value. A value that it had before goes into `edit`, to be asked about,
+    since it may come from a second editor or an old copy, and so does all of an unsure entry.
+    """
 
-    # As its author found it, if we know.
-    before: Entry | None = None
-    # In earlier saves from the same start, and in the latest of them.
-    saved: tuple[Entry, ...] = ()
-    last: Entry | None = None
-    # Whether this save goes on from that latest one.
-    continues: bool = False
-    # Whether it is a whole save of a rendering that we have.
-    is_whole: bool = False
+    # Whether the file is a whole save of a rendering, and whether the entry is surely the task's.
+    is_whole = False
+    is_sure = True
 
-
-class Changes:
     def __init__(
         self,
         tx: Transaction,
         record: Record,
         entry: Entry,
-        past: Past,
-        doubt: Callable[[Record, str], None],
+        edit: Edit,
+        base: Entry | None = None,
+        saved: Sequence[Entry] = (),
     ) -> None:
-        self.tx, self.record, self.entry, self.past, self._report = tx, record, entry, past, doubt
-        self.before = past.before
-        self.olds = [old for old in (past.before, *past.saved) if old]
+        self.tx, self.record, self.entry, self.edit, self.base = tx, record, entry, edit, base
+        # The entry in earlier versions, the latest first.
+        self.olds = [*saved, base] if base else [*saved]
+        self.previous = self.olds[0] if self.olds else None
 
-    def everything(self, *, is_own: bool) -> None:
+    def run(self, *, is_own: bool) -> None:
         """A task's second entry adds to it, and may finish it."""
         if self.entry.is_spliced:
-            self._report(self.record, "is unchanged: another entry's fields stand under its title.")
+            self.edit["problem"] = "It is unchanged: another entry's fields stand under its title."
             return
-        if self.record.task.status == Status.DELETED and not self._revive():
-            return
+        if self.record.task.status == Status.DELETED:
+            if self.is_whole and not self.entry.id and not self.olds:  # It was typed anew.
+                invariants.check_can_return(self.tx, self.record)
+                self.record = self.tx.undelete(self.record)
+            elif is_own:
+                self.edit["status"] = self.entry.status or Status.PENDING
         for name in ("subject", "description", "owner", "plan") if is_own else ():
             self._text_field(name)
         self._notes()
-        self.details()
+        if self.is_sure:
+            self.details()
+        is_new = not (self.previous and self.previous.title == self.entry.title)
         if is_own or not self.entry.is_unfinished:
             self._status()
-        elif not self.entry.id and self.record.task.status in FINISHED:
-            self._disagree()  # Someone asks for it again, which may be meant as new work.
+        elif not self.entry.id and self.record.task.status in FINISHED and is_new:
+            self.edit["status"] = Status.PENDING  # Someone asks for finished work again.
 
     def details(self) -> None:
         self._jobs()
         new = [e for e in self.entry.extras if all(e not in old.extras for old in self.olds)]
         self.record = with_extras(self.tx, self.record, new)
 
-    def report_only(self) -> None:
-        if self._takes_back() or self._is_back():
-            self._disagree()
-
-    def _disagree(self) -> None:
-        shown, kept = self.entry.status or Status.PENDING, self.record.task.status
-        words = f"stays {kept}: the file shows it {shown}, but that may be an old copy."
-        self._report(self.record, words.replace("_", " ") + " If not, change it by its id.")
-
-    def _values(self, name: str) -> list[str]:
-        """What the field has been on the board. With no base, such a value may just be old."""
+    def _history(self, name: str) -> list[Any]:
+        """What the field has been on the board, the latest first."""
         events = self.tx.store.events(task_id=self.record.task.id, notes=False)
-        return [event.data[name] for event in events if event.data.get(name)]
-
-    def _is_back(self) -> bool:
-        """Whether the task was deleted by its entry's removal."""
-        if self.record.task.status != Status.DELETED:
-            return False
-        events = self.tx.store.events(task_id=self.record.task.id, notes=False)
-        return [event.role for event in events if "status" in event.data][-1] == Role.FILE
-
-    def _revive(self) -> bool:
-        """An entry that was cut and pasted, or typed anew, brings its task back."""
-        is_pasted = self.past.continues and self.past.last is None and self._is_back()
-        is_retyped = not self.entry.id and not self.olds
-        if self.past.is_whole and (is_pasted or is_retyped):
-            invariants.check_can_return(self.tx, self.record)
-            self.record = self.tx.undelete(self.record)
-            return True
-        self._notes()
-        if all(old.said != self.entry.said for old in self.olds):
-            self._disagree()
-        return False
+        return [event.data[name] for event in reversed(events) if event.data.get(name)]
 
     def _is_edited(self, name: str) -> bool:
-        value = getattr(self.entry, name)
-        if value is None:  # A missing line clears a field only if we know that it stood there.
-            before, entry = self.before, self.entry
-            is_alike = before and entry.wording and before.is_line == entry.is_line
-            stood = all(getattr(old, name) for old in self.olds)
-            return bool(self.past.is_whole and is_alike and entry.is_unfinished and stood)
-        return not any(shows(value, getattr(old, name)) for old in self.olds)
+        """Whether the field differs from the save before, which outdates what we asked of it."""
+        entry, previous, value = self.entry, self.previous, getattr(self.entry, name)
+        if previous and shows(value, getattr(previous, name)):
+            return False
+        self.edit.pop(name, None)
+        if value is None and previous:  # A missing line clears a field, unless all of them went.
+            is_alike = previous.is_line == entry.is_line and (entry.wording or not previous.wording)
+            return bool(self.is_whole and is_alike and entry.is_unfinished)
+        return value is not None
+
+    def _must_ask(self, name: str, value: str | None) -> bool:
+        if not self.is_sure or self.record.task.status == Status.DELETED:
+            return True
+        earlier = [getattr(old, name) for old in self.olds]
+        earlier += [] if self.base or name == "blocked_by" else self._history(name)
+        return any(shows(value, old) for old in earlier)
+
+    def _propose(self, name: str, value: str | None) -> None:
+        """Ask for the value. If it is a cut or masked form of an earlier one, ask for that."""
+        self.edit[name] = next((old for old in self._history(name) if shows(value, old)), value)
 
     def _is_summary(self) -> bool:
         """A Completed line in its author's own words is a result, and no new subject."""
-        entry = self.entry
-        is_retitled = entry.renamed or (entry.day and self.before and self.before.day)
+        entry, previous = self.entry, self.previous
+        is_retitled = entry.renamed or (entry.day and self.base and self.base.day)
+        if previous and not previous.id and not entry.under_completed:
+            return False  # A ticked checkbox.
         return entry.is_line and not entry.is_unfinished and not is_retitled
 
     def _text_field(self, name: str) -> None:
         value, current = getattr(self.entry, name), getattr(self.record.task, name)
         if name == "subject" and (self._is_summary() or value == self.entry.id):
             return
-        if name == "plan":
-            value = self.entry.plan_name
-        if not self._is_edited(name) or shows(value, current):
-            return
-        if not self.before and any(shows(value, old) for old in self._values(name)):
+        value = self.entry.plan_name if name == "plan" else value
+        is_edited = self._is_edited(name) or (name == "subject" and not self.is_sure)
+        if not is_edited or shows(value, current):
             return
         is_first_name = name == "subject" and subject_digest(value) == first_name(self.record)
-        if is_first_name and not self.before and not self.entry.renamed:
-            return  # It was written before the rename that a clone started from.
-        if not self._keeps_full_text(name, value, current):
-            limit = {"subject": MAX_SUBJECT, "owner": MAX_NAME}.get(name, MAX_TEXT)
+        if is_first_name and not self.olds and not self.entry.renamed:
+            return  # An old copy, from before the task was renamed.
+        limit = {"subject": MAX_SUBJECT, "owner": MAX_NAME}.get(name, MAX_TEXT)
+        if self._must_ask(name, getattr(self.entry, name)):
+            self._propose(name, value and fitted(value, limit))
+        elif not self._keeps_full_text(name, value, current):
             self.record = invariants.update(
                 self.tx, self.record, **{name: value and fitted(value, limit)}
             )
 
     def _keeps_full_text(self, name: str, value: str | None, current: str | None) -> bool:
         """Before the file's value replaces the store's, save whichever would be lost as a note."""
-        shown = getattr(self.before, name) if self.before else None
+        shown = getattr(self.base, name) if self.base else None
         if value and current and _is_partial(value) and shown and _is_partial(shown):
             self.record = self.tx.note(self.record, fitted(f"{name.capitalize()}: {value}"))
             return True
@@ -156,34 +144,36 @@ class Changes:
         return False
 
     def _notes(self) -> None:
+        entry, previous = self.entry, self.previous
         seen = [note for old in self.olds for note in old.notes]
-        for note in self.entry.notes:
+        gone = [note for note in seen if note not in entry.notes]
+        asked = self.edit.pop("add_notes", [])
+        to_add = []
+        for note in entry.notes:
             notes = self.record.task.notes
-            if note in seen or any(shows(note, known) for known in reversed(notes)):
+            if any(shows(note, known) for known in reversed(notes)):
                 continue
-            gone = [old for old in seen if old not in self.entry.notes]
-            old = next((old for old in gone if old in notes and self._corrects(old, note)), None)
-            if old is not None:
-                corrected = tuple(fitted(note) if known == old else known for known in notes)
-                self.record = self.tx.edit(self.record, notes=corrected)
+            start = next((old for old in gone if _goes_on(old, note)), "")
+            if not self.is_sure or note in seen:
+                is_new = not (self.is_sure and previous and note in previous.notes)
+                to_add += [fitted(note)] * (is_new or note in asked)
+            elif start and start in notes:
+                longer = tuple(fitted(note) if known == start else known for known in notes)
+                self.record = self.tx.edit(self.record, notes=longer)
             else:
-                cut = next((old for old in gone if old.endswith(CUT) and note.startswith(old)), "")
-                self.record = self.tx.note(self.record, fitted(note.removeprefix(cut).strip()))
-
-    def _corrects(self, old: str, new: str) -> bool:
-        """Whether a note is one that is gone, written on or respelled. If not, both are kept."""
-        if new.startswith(old) and not (old[-1] + new[len(old)]).isdigit():
-            return True
-        # An earlier save may be another editor's, and two reports differ in their figures.
-        is_ours = self.before is not None and old in self.before.notes
-        if not is_ours and re.findall(r"\d+", old) != re.findall(r"\d+", new):
-            return False
-        return len(old + new) < 5000 and SequenceMatcher(None, old, new, False).ratio() >= 0.75
+                rest = note.removeprefix(start) if start.endswith(CUT) else note
+                self.record = self.tx.note(self.record, fitted(rest.strip()))
+        removed = self.edit.pop("remove_notes", [])
+        if self.is_whole and previous and not entry.is_line and entry.is_unfinished:
+            removed = dict.fromkeys(removed + previous.notes)
+        to_remove = [note for note in removed if note in gone and note in self.record.task.notes]
+        lists = {"remove_notes": to_remove, "add_notes": to_add}
+        self.edit.update({name: notes for name, notes in lists.items() if notes})
 
     def _jobs(self) -> None:
         seen = [job for old in self.olds for job in old.jobs]
         # A process that began well after the entry was last touched only inherited the id.
-        stamp = None if self.before else self.entry.updated or self.entry.requested
+        stamp = None if self.base else self.entry.updated or self.entry.requested
         not_after = (stamp + 2 * MINUTE).timestamp() if stamp else None
         for written in self.entry.jobs:
             key = job_key(written)
@@ -202,58 +192,72 @@ class Changes:
             processes = with_process(self.record, key, process)
             self.record = self.tx.put_job(self.record, job, processes=processes)
 
+    def _result_in(self, entry: Entry) -> str | None:
+        is_named_line = entry.subject == entry.id or is_named(self.record, entry)
+        if self._is_summary() and entry.is_line and not entry.is_unfinished and not is_named_line:
+            return " — ".join(filter(None, (entry.subject, entry.result)))
+        return entry.result
+
     def _new_result(self) -> str | None:
-        entry, current = self.entry, self.record.task.result
-        result = entry.result
-        if self._is_summary() and entry.subject != entry.id and not is_named(self.record, entry):
-            result = " — ".join(filter(None, (entry.subject, result)))
+        result, current = self._result_in(self.entry), self.record.task.result
+        earlier = [self._result_in(old) for old in self.olds]
+        if self.is_sure and earlier and shows(result, earlier[0]):
+            return None
+        self.edit.pop("result", None)
         if not result or shows(result, current):
             return None
-        if any(
-            shows(result, o.result) or (o.is_line and o.title == entry.title) for o in self.olds
-        ):
-            return None
-        if not self.before and any(shows(result, old) for old in self._values("result")):
+        if self._must_ask("result", result) or any(shows(result, old) for old in earlier):
+            self._propose("result", fitted(result))
             return None
         return None if self._keeps_full_text("result", result, current) else fitted(result)
 
-    def _takes_back(self) -> bool:
-        """Whether the save before this one had the task's status, and this one has another."""
-        last, status = self.past.last, self.record.task.status
-        is_other = (self.entry.status or Status.PENDING) != status
-        return bool(last and last.status == status and last.said != self.entry.said and is_other)
-
-    def _stated_status(self) -> Status | None:
-        """The status that the entry asks for. None if it may merely show an old one."""
-        entry, before, current = self.entry, self.before, self.record.task.status
-        if any(old.said == entry.said for old in self.olds):
-            if not self._takes_back():
-                return current
-            return entry.status if self.past.continues and current in UNFINISHED else None
-        start = before.status if before else current
+    def _status_in(self, entry: Entry) -> Status | None:
+        """The status that its author meant, who may have changed only the emoji, or its place."""
+        base = self.base
+        start = base.status if base else self.record.task.status
         status = (entry.wording and entry.wording.changed_from(start)) or entry.status
-        if before is None:
-            if status in (None, current):
-                return current
-            is_old = status == Status.PENDING or status in self._values("status")
-            if self._takes_back():
-                return None if current in FINISHED and status not in FINISHED else status
-            return None if is_old or current in FINISHED else status
-        if before.is_unfinished and entry.under_completed and status == start:
+        if base and base.is_unfinished and entry.under_completed and status == start:
             return Status.COMPLETED
-        if before.under_completed and not entry.under_completed and not entry.wording:
+        is_moved_up = base and base.under_completed
+        if not status and not entry.wording and (is_moved_up or not (entry.id or base)):
             return Status.PENDING
-        return current if status in (None, start) else status
+        return status
+
+    def _stated_status(self) -> Status:
+        """The status to give the task now. One that may be old is asked about instead."""
+        current, status = self.record.task.status, self._status_in(self.entry)
+        earlier = [self._status_in(old) for old in self.olds]
+        if (
+            current == Status.DELETED
+            or status is None
+            or (self.is_sure and [status] == earlier[:1])
+        ):
+            return current
+        self.edit.pop("status", None)
+        is_old = status in earlier
+        if not self.base:
+            is_reopening = current in FINISHED and status not in FINISHED
+            was_current = earlier[:1] == [current]
+            if status == Status.PENDING and not (is_reopening or was_current):
+                return current  # An old copy shows as pending whatever was started since.
+            is_known = current in FINISHED or status in self._history("status")
+            is_old |= is_reopening or (is_known and not was_current)
+        if status != current and (is_old or not self.is_sure):
+            self.edit["status"] = status
+            return current
+        return status
 
     def _status(self) -> None:
         task, wording, status = self.record.task, self.entry.wording, self._stated_status()
-        if status is None:
-            # A teammate's copy always shows as pending what only we have worked on.
-            if self.entry.status != Status.PENDING or self._takes_back() or task.status in FINISHED:
-                self._disagree()
-            return
         result = self._new_result()
-        if status != task.status and self.olds and all(o.status != task.status for o in self.olds):
+        if "status" in self.edit:
+            self.edit.update({"result": result} if result else {})
+            return
+        if (
+            status != task.status
+            and self.olds
+            and task.status not in map(self._status_in, self.olds)
+        ):
             note = f"Status before the task file changed it: {task.status.replace('_', ' ')}"
             note += f" ({task.result})" if task.result else ""
             self.record = self.tx.note(self.record, fitted(note))
@@ -261,11 +265,10 @@ class Changes:
             self.record = self.tx.set_status(self.record, status, result)
         elif result:
             self.record = self.tx.edit(self.record, result=result)
-        if wording and all(old.wording != wording for old in self.olds):
+        if wording and self.is_sure and not (self.previous and self.previous.wording == wording):
             self.record = with_wording(self.tx, self.record, wording)
             if wording.status is None:
-                why = f"the file's {wording.text[:60]!r} is not one"
-                self._report(self.record, f"keeps its status: {why}.")
+                self.edit["problem"] = f"Its status stays: {wording.text[:60]!r} is not one."
 
     def links(self, ids: dict[str, str], *, ids_are_ours: bool) -> None:
         """Take its blockers and its parent. `ids` maps the file's ids to the board's."""
@@ -281,7 +284,7 @@ class Changes:
 
         for field, label in (("blocked_by", "Waiting for"), ("parent", "Part of")):
             written, record = getattr(self.entry, field) or "", store.get(self.record.task.id)
-            if not record or record.task.status == Status.DELETED or not self._is_edited(field):
+            if not record or not self._is_edited(field):
                 continue
             names = [name.strip() for name in written.split(",") if not name.endswith(CUT)]
             names = [
@@ -289,17 +292,28 @@ class Changes:
             ]
             found = {name: task_id(name) for name in names if name}
             linked = list(filter(None, found.values()))
+            must_ask = self._must_ask(field, written)
             if unknown := [name for name in found if not found[name]]:
-                record = with_extras(self.tx, record, [(label, ", ".join(unknown))])
+                if not must_ask:
+                    record = with_extras(self.tx, record, [(label, ", ".join(unknown))])
                 if self.entry.is_unfinished and ids_are_ours:
-                    self._report(record, f"names {', '.join(unknown)[:60]!r}, which is no task.")
+                    self.edit["problem"] = (
+                        f"It names {', '.join(unknown)[:60]!r}, which is no task."
+                    )
             if field == "parent":
-                if linked or not unknown:
-                    invariants.update(self.tx, record, parent=linked[0] if linked else None)
-                continue
-            if unknown or written.endswith(CUT) or not self.before:  # Then it can only add.
-                linked = [*record.task.blocked_by, *linked]
-            invariants.update(self.tx, record, blocked_by=linked)
+                value: Any = linked[0] if linked else record.task.parent if unknown else None
+            else:
+                only_adds = unknown or written.endswith(CUT) or not (self.base or self.is_whole)
+                value = tuple(dict.fromkeys([*record.task.blocked_by * bool(only_adds), *linked]))
+            if not must_ask:
+                invariants.update(self.tx, record, **{field: value})
+            elif value != getattr(record.task, field):
+                self.edit[field] = value
+
+
+def _goes_on(old: str, new: str) -> bool:
+    """Whether a note is an earlier one with more at its end. "Row 12" does not continue "Row 1"."""
+    return new.startswith(old) and not new[len(old) - 1 : len(old) + 1].isdigit()
 
 
 def _is_partial(text: str) -> bool:

@@ -1,20 +1,20 @@
-"""Which task an entry is. Where that is not certain, it is none."""
+"""Find the task that each entry stands for. An entry with none is a new task."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from functools import cached_property
+from itertools import product
 
 from nbtasks.board.limits import MAX_SUBJECT, fitted
 from nbtasks.board.lookup import is_live
 from nbtasks.board.record import Record
 from nbtasks.board.store.base import Store
 from nbtasks.board.taskfile.document import Document, Entry
+from nbtasks.board.taskfile.edit_requests import task_asked_about
 from nbtasks.board.taskfile.escape import CUT, shows
 from nbtasks.board.taskfile.first_name import first_name, subject_digest
-from nbtasks.board.taskfile.merge_base import Ancestry, versions_in_git
-from nbtasks.board.taskfile.parse import parse
-from nbtasks.board.taskfile.parse_entry import take_status_after
+from nbtasks.board.taskfile.merge_base import Ancestry
+from nbtasks.board.taskfile.parse_entry import take_status_after, take_tick
 from nbtasks.core.task import UNFINISHED
 
 _SHORTEST_CUT = 80
@@ -28,12 +28,13 @@ def is_named(record: Record, entry: Entry) -> bool:
 
 
 def _stands_for(shown: str, full: str) -> bool:
-    # We cut no subject this short, so that one ends in its author's own dots.
+    # We never cut a subject this short, so dots at its end are its author's.
     is_whole = len(shown.encode()) < _SHORTEST_CUT
     return shows(shown, full) and not (is_whole and shown.endswith(CUT) != full.endswith(CUT))
 
 
 def _agrees(record: Record, entry: Entry) -> bool:
+    """Whether they share a subject, counting the original one of a renamed task."""
     ours = first_name(record)
     if not (ours or entry.renamed):
         return is_named(record, entry)
@@ -42,9 +43,10 @@ def _agrees(record: Record, entry: Entry) -> bool:
 
 
 class Matcher:
-    def __init__(self, store: Store, document: Document, ancestry: Ancestry, path: str) -> None:
-        self.store, self.document, self.ancestry, self.path = store, document, ancestry, path
+    def __init__(self, store: Store, document: Document, ancestry: Ancestry) -> None:
+        self.store, self.document, self.ancestry = store, document, ancestry
         self.is_ours = document.mark is not None and document.mark.board == store.head().board
+        self._base_subjects = {e.id: e.subject for e in (ancestry.base or Document()).entries}
         self._plans: dict[str, list[Record]] = {}
         # What the file's ids are known to mean, even under another subject.
         self._ids: dict[str, str] = {}
@@ -53,32 +55,16 @@ class Matcher:
                 is_later = entry.number is not None and entry.number >= document.mark.next_id
                 if entry.id and not is_later:
                     self._ids[entry.id] = entry.id
-        common = (ancestry.base or Document()).facts()
-        self.edits = document.facts() - common
-        # A save that keeps an edit of the one before comes after it, and not from beside it.
-        self.keeps_an_edit = any(self.edits & save.facts() for save in ancestry.saves[:1])
+        # The entries of the base, of each earlier save and of the latest of all these, by task.
         self.base = self._by_task(ancestry.base)
         self.saves = [self._by_task(save) for save in ancestry.saves]
-        self.last = self.saves[0] if self.saves else {}
+        self.last = self.saves[0] if self.saves and not ancestry.was_undone else self.base
+        # Entries that may be their task's, or new. Their edits are only asked about.
+        self.unsure: set[Entry] = set()
         for task_id, entry in (self.last | self.base).items():
-            # With no mark, nothing says that two versions count from the same 1.
+            # With no mark, the same number in two versions may mean two tasks.
             if entry.id and (document.mark or ancestry.base or entry.number is None):
                 self._ids.setdefault(entry.id, task_id)
-
-    @cached_property
-    def _has_unknown_ids(self) -> bool:
-        ids = [entry.id for entry in self.document.entries if entry.id]
-        return len(set(ids)) < len(ids) or not self._ids.keys() >= set(ids)
-
-    @cached_property
-    def _in_git(self) -> dict[str, Document]:
-        return {place: parse(text) for place, text in versions_in_git(self.path).items()}
-
-    def may_be_gits(self, holds: Callable[[Document], bool]) -> bool:
-        """Whether something may come from a merge by git, and not from anyone's edit."""
-        staged = self._in_git.get("staged")
-        is_staged = staged is not None and staged.mark == self.document.mark and holds(staged)
-        return is_staged or "theirs" in self._in_git
 
     def match(self) -> dict[Entry, str]:
         """Each entry's task, by the surest evidence first. A task's first entry is its own."""
@@ -97,10 +83,15 @@ class Matcher:
                     taken.add(task_id)
         for entry in entries:
             if entry not in found and (
-                task_id := self._mentioned(entry) or self._left(entry, taken)
+                task_id := self._second_entry(entry) or self._collapsed(entry, taken)
             ):
                 found[entry] = task_id
                 taken.add(task_id)
+        if self.ancestry.is_whole:
+            new = [e for e in self.document.entries if e not in found]
+            replacements = self._replacements(new, taken)
+            self.unsure.update(replacements)
+            found |= replacements
         return found
 
     def _by_task(self, version: Document | None) -> dict[str, Entry]:
@@ -109,20 +100,23 @@ class Matcher:
             self._find_status_word(entry)
             known = self._ids.get(entry.id or "")
             if version is not self.ancestry.base or not known:
-                known = self._intact(entry) or self._by_subject(entry) or known
+                named = self._intact(entry) or self._by_subject(entry)
+                known = named or task_asked_about(self.store, entry.subject) or known
             if known:
                 found.setdefault(known, entry)
         return found
 
     def _find_status_word(self, entry: Entry) -> None:
-        """Only the task's subject tells `- [4] Get it done` from `- [4] Get it` with a status."""
-        if entry.is_line and entry.id and not entry.wording:
-            shown = (self.ancestry.base or Document()).entries
-            subjects = [old.subject for old in shown if old.id == entry.id]
-            if record := self.store.get(entry.id):
-                subjects.append(record.task.subject)
-            for subject in subjects:
-                take_status_after(entry, subject)
+        """Only the task's subject tells `[4] Get it done` from `[4] Get it` with a status."""
+        if entry.is_line and (entry.wording or not entry.id):
+            return
+        subjects = [self._base_subjects[entry.id]] if entry.id in self._base_subjects else []
+        if record := self.store.get(entry.id or ""):
+            subjects += [record.task.subject, *record.former_subjects]
+        if not entry.is_line:
+            take_tick(entry, subjects, may_be_renamed=entry.id in self._base_subjects)
+        for subject in subjects if entry.is_line else ():
+            take_status_after(entry, subject)
 
     def _intact(self, entry: Entry) -> str | None:
         record = self.store.get(entry.id) if entry.id else None
@@ -144,7 +138,7 @@ class Matcher:
         named = [r for r in live if r.task.subject == entry.subject] or live or named[-1:]
         if len(named) != 1:
             return None
-        # Finished work that is asked for again under a new name of its own is a new task.
+        # A finished task's subject under a new id, such as `[weekly-2]`, is a new task.
         is_new_name = entry.id and entry.number is None and not self.store.get(entry.id)
         is_again = is_new_name and entry.is_unfinished and named[0].task.status not in UNFINISHED
         return None if is_again else named[0].task.id
@@ -156,42 +150,60 @@ class Matcher:
         is_a_boards = entry.day and not (old and old.day)
         if not task_id or is_a_boards or not self.store.get(task_id):
             return None
-        is_anothers = any(
-            version.mark != self.document.mark and (other.id, other.subject) == entry.name
-            for version in self._in_git.values()
-            for other in version.entries
-        )
-        # Ids that we never saw, in a version from git, mean that two boards' lines are mixed.
-        is_mixed = self._has_unknown_ids and self.may_be_gits(
-            lambda version: any(other.name == entry.name for other in version.entries)
-        )
-        return None if is_anothers or is_mixed else task_id
+        return None if entry.has_title and self._has_anothers_ids else task_id
 
-    def _mentioned(self, entry: Entry) -> str | None:
+    @cached_property
+    def _has_anothers_ids(self) -> bool:
+        """Whether a number stands twice, or with a time that it did not have in the base.
+
+        Git merges line by line, so another board's task 3 can stand above our mark.
+        """
+        numbered = [entry for entry in self.document.entries if entry.number is not None]
+        base = {old.id: old for old in (self.ancestry.base or Document()).entries}
+        return len({entry.id for entry in numbered}) < len(numbered) or any(
+            entry.requested not in (None, base[entry.id].requested)
+            if entry.id in base
+            else entry.requested or entry.day
+            for entry in numbered
+            if self.document.mark
+        )
+
+    def _second_entry(self, entry: Entry) -> str | None:
         if entry.id and not entry.has_title and entry.id in self._ids:
             return self._by_known_id(entry)
         return self._intact(entry) or self._by_subject(entry)
 
-    def _left(self, entry: Entry, taken: set[str]) -> str | None:
-        """The task whose entry is gone, and which this one goes on from or replaces."""
-        found = []
-        for task_id, old in (self.last | self.base).items():
-            if task_id in taken or not old.is_unfinished:
-                continue
-            if task_id not in self.base and entry.is_unfinished:
-                rest = entry.title.removeprefix(old.title)  # An autosave caught it half typed.
-                is_start = rest != entry.title and not (old.title[-1] + rest[:1]).isdigit()
-                is_start |= self._is_retitled(old, entry)
-                is_start &= old.number is None and (self.is_ours or self.ancestry.is_whole)
-            else:
-                is_start = entry.under_completed and not entry.id and self.ancestry.is_whole
-                is_start &= entry.subject.startswith(f"{old.subject} ")
-            found += [task_id] * is_start
+    def _collapsed(self, entry: Entry, taken: set[str]) -> str | None:
+        """The removed task whose subject begins this Completed line: `- Load prices went well`."""
+        if entry.id or not (entry.under_completed and self.ancestry.is_whole):
+            return None
+        found = [
+            task_id
+            for task_id, old in (self.last | self.base).items()
+            if task_id not in taken and entry.subject.startswith(f"{old.subject} ")
+            if old.is_unfinished
+        ]
         return found[0] if len(found) == 1 else None
 
-    def _is_retitled(self, old: Entry, entry: Entry) -> bool:
-        """Whether the author of a typed entry has put this one in its very place."""
-        now, then = self.document.entries, self.ancestry.saves[0].entries
-        is_same_author = self.keeps_an_edit or (bool(old.notes) and old.notes == entry.notes)
-        is_in_place = len(now) == len(then) and now[then.index(old)] is entry
-        return is_same_author and is_in_place and entry.id == old.id
+    def _replacements(self, new: list[Entry], taken: set[str]) -> dict[Entry, str]:
+        """Pair new entries with entries that are gone: by title, and then in the file's order."""
+        gone = {i: old for i, old in (self.base | self.last).items() if i not in taken}
+        found: dict[Entry, str] = {}
+        for is_retitled, entry in product((False, True), new):
+            for task_id, old in () if entry in found else gone.items():
+                is_same = (old.id, old.subject) == (entry.id, entry.subject)
+                if self._may_replace(entry, old, task_id) if is_retitled else is_same:
+                    found[entry] = task_id
+                    del gone[task_id]
+                    break
+        return found
+
+    def _may_replace(self, entry: Entry, old: Entry, task_id: str) -> bool:
+        """Whether it may be a just typed entry with another title, or any entry collapsed."""
+        record = self.store.get(task_id)
+        if not (record and is_live(record)):
+            return False
+        if (old.id, old.under_completed) == (entry.id, entry.under_completed):
+            return task_id not in self.base
+        is_open = old.is_unfinished and record.task.status in UNFINISHED
+        return is_open and entry.under_completed and not entry.id

@@ -4,23 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from nbtasks.board.taskfile import disk
+from nbtasks.board.taskfile import disk, edit_requests
 from nbtasks.board.taskfile.mark import FORMAT_VERSION, checksum
 from nbtasks.board.taskfile.merge import Merge
-from nbtasks.board.taskfile.merge_base import (
-    UNMERGED,
-    cut_short,
-    is_unedited,
-    known_texts,
-    trace,
-    versions_in_git,
-)
+from nbtasks.board.taskfile.merge_base import UNMERGED, cut_short, known_texts, trace
 from nbtasks.board.taskfile.parse import decode, has_conflict_markers, is_our_layout, parse
-from nbtasks.board.taskfile.state import OTHER_LAYOUT, Doubt, FileState, TypedText
+from nbtasks.board.taskfile.state import OTHER_LAYOUT, FileState, TypedText
 from nbtasks.board.transaction import Transaction
 
 MAX_FILE_LINES = 200_000
-_KEPT_DOUBTS = 20
 
 
 def merge_version(
@@ -68,39 +60,31 @@ def merge_version(
         return refuse(f"has format version {document.format_version}; upgrade nbtasks", text)
     if not is_our_layout(document, was_ours=bool(state.written)):
         return refuse(OTHER_LAYOUT, text, is_foreign=True)
-    is_edited = not is_unedited(document, text)
-    if mark and is_edited and tx.head.seq == 0 and not state.outside:
-        # A fresh clone was edited before its first change. Git still has what it was edited from.
-        staged = versions_in_git(path).get("staged", "")
-        if mark in staged and is_unedited(parse(staged), staged):
-            state = merge_version(tx, site, path, state, staged.encode(), warn, is_displaced=False)
     partial = cut_short(text, known)
     document, ancestry = partial or (document, trace(tx.store, tx.head.board, document, text))
     is_first = not state.written and not state.outside
     was_blank = tx.head.seq == 0
     if document.mark:
         tx.head.next_id = max(tx.head.next_id, min(document.mark.next_id, 10**9))
-    merge = Merge(tx, document, ancestry, path)
+    merge = Merge(tx, document, ancestry)
     merge.run(is_adoption=is_first)
     if is_first or not merge.matcher.is_ours:
         state = state._replace(language=document.language or state.language)
-    if is_first and was_blank:  # What was finished before we came has its daily note already.
+    if is_first and was_blank:  # Tasks that arrive finished have their daily notes already.
         state = state._replace(noted=tx.head.seq)
         if document.hidden:
             lack = (
                 f"The board started from {path}, which had no room for {document.hidden:,} of its "
                 "unfinished tasks. To get them back, restore a backup or the .nbtasks folder."
             )
-            merge.doubts.append(("", lack))
+            edit_requests.ask(tx, None, {"problem": lack})
             warn(lack)
-    doubts = {(d.task_id or d.text): d for d in state.doubts}
-    doubts |= {(id_ or text): Doubt(id_, text, tx.now.timestamp()) for id_, text in merge.doubts}
-    state = state._replace(doubts=tuple(doubts.values())[-_KEPT_DOUBTS:])
-    if is_edited and not state.written and not ancestry.is_whole:
+    if not mark and not state.written:
         state = state._replace(adopt=checksum(raw))
     if ancestry.is_repeat:
-        return state
-    if is_edited and (ancestry.is_whole or not is_first):
+        # It is stored again, so that the next save is compared with it.
+        return state._replace(outside=_keep(tx, site, mark, text)) if ancestry.saves else state
+    if not ancestry.is_unedited and (mark or not is_first):
         state = state._replace(sayings=merge.typed_text(state.sayings))
     return state._replace(
         loose=merge.loose_text(state.loose),

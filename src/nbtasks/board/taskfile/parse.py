@@ -280,7 +280,7 @@ class _Parser:
     def _end_entry(self) -> None:
         self._end_field()
         self._end_paragraph()
-        if self.entry and not self.entry.is_line and self.entry.wording is None:
+        if self.entry and not self.entry.is_line:
             parse_entry.take_status_from_title(self.entry)
         self.entry = None
 

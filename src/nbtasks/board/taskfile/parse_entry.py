@@ -9,7 +9,7 @@ from nbtasks.board.taskfile.dates import read_time
 from nbtasks.board.taskfile.document import Entry
 from nbtasks.board.taskfile.escape import CUT, NEWLINE, unescape
 from nbtasks.board.taskfile.vocabulary import EMOJI, FIELDS, OUR_LABELS, is_status_word, read_status
-from nbtasks.core.task import Job
+from nbtasks.core.task import FINISHED, Job, Status
 
 _ID = re.compile(
     rf"[*`]*(?:\\?\[([^\[\]]{{1,{3 * MAX_NAME}}})\]|【([^【】]{{1,{MAX_NAME}}})】)"
@@ -18,6 +18,7 @@ _ID = re.compile(
 _BOX = re.compile(r"\[[ xX]\](?=\s|$)")
 _MARKER = re.compile(rf"(?<![^\s])({OUR_LABELS}|{EMOJI})( \(interrupted\))?")
 _OUR_MARKER = re.compile(rf"(?<![^\s])({OUR_LABELS})( \(interrupted\))?")
+_TICK = r"(?:\\?\[[xX]\\?\]|[✅✔✓☑❌✗✘✖]\ufe0f?)"
 _TAG = r"\s*+\{(?:review|(plan|after|parent|renamed): ((?:[^\\}]|\\.)*+))\}"
 _TAGS = rf"(?P<tags>(?:{_TAG})*+)(?: {CUT}$)?"
 _TAIL = re.compile(
@@ -50,7 +51,8 @@ def read_title(title: str, *, is_line: bool) -> Entry:
     rest = title
     lead = _BOX.match(rest) or re.match(rf"{EMOJI}(?=\s*[\[【])", rest)
     if lead:
-        entry.wording, rest = read_status(lead[0]), rest[lead.end() :].lstrip()
+        entry.tick, rest = read_status(lead[0]), rest[lead.end() :].lstrip()
+        entry.wording = entry.tick if is_line else None
     if found := _ID.match(rest):
         name = found[1] or found[2]
         name = unescape(name.removesuffix("\\") if "\\[" in found[0] else name).strip()
@@ -63,12 +65,29 @@ def read_title(title: str, *, is_line: bool) -> Entry:
 
 
 def take_status_from_title(entry: Entry) -> None:
-    """For a heading with no Status line under it, such as `## [3] Fit model ✅`."""
-    if found := _MARKER.search(entry.subject):
+    """For a heading such as `## [x] [3] Fit model`, or with no Status, `## [3] Fit model ✅`."""
+    tick, status = entry.tick, entry.status
+    # Beside a Status line, `## [x] Title` may also be a task with the id x.
+    is_ticked = tick and tick.status in FINISHED and (entry.id or status == Status.PENDING)
+    if tick and (not entry.wording or (is_ticked and status not in FINISHED)):
+        entry.wording = tick
+    elif not entry.wording and (found := _MARKER.search(entry.subject)):
         before, after = entry.subject[: found.start()], entry.subject[found.end() :]
         whole = read_status(entry.subject[found.start() :])
         entry.wording = whole if whole.is_plain else read_status(found[0])
         entry.subject = (before if whole.is_plain else before + after.lstrip()).strip() or entry.key
+
+
+def take_tick(entry: Entry, subjects: list[str], *, may_be_renamed: bool) -> None:
+    """For a tick that was added at either end of a heading, to one of a task's `subjects`."""
+    pattern = rf"^{_TICK}\s*|{_TICK}(?: ?(?:done|completed|failed|完成|失败))?$"
+    for found in re.finditer(pattern, entry.subject, re.I):
+        rest = (entry.subject[: found.start()] + entry.subject[found.end() :]).strip()
+        is_new = may_be_renamed and all(found[0].strip() not in known for known in subjects)
+        if rest and entry.subject not in subjects and (is_new or rest in subjects):
+            entry.subject, entry.tick = rest, read_status(found[0])
+            take_status_from_title(entry)
+            return
 
 
 def _read_line_tail(entry: Entry, text: str) -> str:

@@ -33,14 +33,6 @@ class DailyNote(NamedTuple):
     is_retry: bool = False
 
 
-class Doubt(NamedTuple):
-    """Something in the file that was not certain enough to take. `task_id` may be empty."""
-
-    task_id: str
-    text: str
-    at: float
-
-
 class FileState(NamedTuple):
     """The field names are part of the store's format."""
 
@@ -53,7 +45,6 @@ class FileState(NamedTuple):
     written: int = 0
     # The number of the latest merged outside version, until we write over it.
     outside: int | None = None
-    doubts: tuple[Doubt, ...] = ()
     # Why the file is being left alone, as the end of a sentence about it.
     blocked: str | None = None
     # Whether that is because it is someone else's file, in a layout of its own.
@@ -64,7 +55,7 @@ class FileState(NamedTuple):
     # Daily notes that may not be on disk yet.
     outbox: tuple[DailyNote, ...] = ()
     loose: tuple[Paragraph, ...] = ()
-    # Merged text that must reach the daily notes if the next rendering lacks it.
+    # Typed text that must reach the daily notes if the next rendering lacks it.
     sayings: tuple[TypedText, ...] = ()
 
 
@@ -72,12 +63,11 @@ def load_state(store: Store, site: str) -> FileState:
     stored = store.value(f"site:{site}")
     if stored is None:
         return FileState(noted=store.head().seq)
-    state = FileState(**stored)
+    state = FileState(**{name: stored[name] for name in FileState._fields if name in stored})
     return state._replace(
         # Version 1 stored only the sentence.
         is_foreign=stored.get("is_foreign", state.blocked == OTHER_LAYOUT),
         seen=tuple(state.seen),
-        doubts=tuple(map(Doubt._make, state.doubts)),
         outbox=tuple(map(DailyNote._make, state.outbox)),
         loose=tuple(map(Paragraph._make, state.loose)),
         sayings=tuple(map(TypedText._make, state.sayings)),

@@ -16,11 +16,8 @@ from nbtasks.board.taskfile.state import DailyNote, FileState, load_state, save_
 from nbtasks.board.transaction import Transaction
 from nbtasks.core.secrets import mask_secrets
 from nbtasks.core.task import FINISHED
-from nbtasks.core.text import one_line
 
 Warn = Callable[[str], None]
-
-_DOUBT_SECONDS = 24 * 3600
 
 
 class Draft(NamedTuple):
@@ -55,21 +52,9 @@ class TaskFile:
         save_state(store, self.site, FileState(noted=store.head().seq))
 
     def notice(self, store: Store) -> str | None:
-        """Why the file is left alone, and what in it was too uncertain to take, a line each."""
-        state, since = load_state(store, self.site), store.now().timestamp() - _DOUBT_SECONDS
-        lines = [f"{self._path()} {state.blocked}"] * bool(state.blocked and not state.is_foreign)
-        for doubt in state.doubts:
-            record = store.get(doubt.task_id) if doubt.task_id else None
-            changed_at = record and record.task.updated_at
-            if doubt.at > since and not (changed_at and changed_at.timestamp() > doubt.at):
-                lines.append(one_line(doubt.text))
-        return "\n".join(lines) or None
-
-    def forget_doubts(self, store: Store) -> None:
-        save_state(store, self.site, load_state(store, self.site)._replace(doubts=()))
-        head = store.head()
-        head.revision += 1
-        store.put_head(head)
+        """Why the file is left alone, if it is."""
+        state = load_state(store, self.site)
+        return f"{self._path()} {state.blocked}" if state.blocked and not state.is_foreign else None
 
     def has_news(self, store: Store) -> bool:
         state, raw = load_state(store, self.site), disk.read(self._path())

@@ -220,7 +220,7 @@ class BoardFrame(Frame, tag="board"):
     sessions: list[LiveSession]
     # Deleted tasks whose job still runs.
     deleted_jobs: list[Row]
-    # What the task file left uncertain.
+    # Such as why the task file is left alone.
     warnings: list[str]
 
 

@@ -1,0 +1,85 @@
+"""Uncertain edits of the task file, as requests in the inbox. A task has at most one."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Sequence
+from itertools import pairwise
+from typing import Any
+
+from nbtasks.board import invariants
+from nbtasks.board.record import Record
+from nbtasks.board.store import requests
+from nbtasks.board.store.base import Store
+from nbtasks.board.taskfile.mark import text_digest
+from nbtasks.board.transaction import Transaction
+from nbtasks.core.request import YES, Request
+from nbtasks.core.task import Status
+
+# New values of a task's fields, and `add_notes`, `remove_notes` and `order`. `problem` says why
+# something else in the entry cannot be applied at all. The keys are part of the store's format.
+Edit = dict[str, Any]
+
+_FIELDS = ("subject", "description", "owner", "plan", "blocked_by", "parent")
+
+
+def ask(tx: Transaction, task_id: str | None, edit: Edit, title: str = "") -> None:
+    """Make this the task's open edit. `title` is that of an entry that may be the task's."""
+    # Compared as JSON, in which a tuple is a list.
+    if json.loads(json.dumps(edit)) == (requests.open_edit(tx.store, task_id) if task_id else {}):
+        return
+    if task_id:  # The new request gets a new id, so that a late `yes` applies nothing unseen.
+        requests.withdraw_edit(tx.store, task_id, tx.now)
+    if edit:
+        options = (YES, "no") if edit.keys() - {"problem"} else ()
+        text = "\n".join(_sentence(name, value) for name, value in edit.items())
+        number, digest = requests.next_id(tx.store), title and text_digest(title)
+        request = Request(number, "edit", task_id, text, options, tx.asker.actor, tx.now)
+        requests.add(tx.store, request._replace(digest=digest), edit)
+
+
+def task_asked_about(store: Store, title: str) -> str | None:
+    """The task for which an entry with this title was taken, in any request so far."""
+    return requests.task_of_edit(store, text_digest(title))
+
+
+def _sentence(name: str, value: Any) -> str:
+    label = {"subject": "title", "blocked_by": "blockers"}.get(name, name)
+    match name:
+        case "problem":
+            return str(value)
+        case "status" if value == Status.DELETED:
+            return "Its entry was removed. Delete the task?"
+        case "status":
+            return f"Mark it as {value.replace('_', ' ')}?"
+        case "add_notes" | "remove_notes":
+            verb = "Add" if name == "add_notes" else "Remove"
+            return "\n".join(f"{verb} the note “{note}”?" for note in value)
+        case "order":
+            return f"Put the pending tasks back in the order {', '.join(value)}?"
+        case _ if not value:
+            return f"Clear its {label}?"
+    return f"Change its {label} to “{', '.join(value) if name == 'blocked_by' else value}”?"
+
+
+def apply(tx: Transaction, record: Record, edit: Edit) -> None:
+    if record.task.status == Status.DELETED and edit.keys() - {"problem"}:
+        record = invariants.reopen(tx, record)
+    record = invariants.update(tx, record, **{f: edit[f] for f in _FIELDS if f in edit})
+    if removed := edit.get("remove_notes"):
+        record = tx.edit(record, notes=tuple(n for n in record.task.notes if n not in removed))
+    for note in edit.get("add_notes", ()):
+        record = tx.note(record, note)
+    if "status" in edit:
+        tx.set_status(record, Status(edit["status"]), edit.get("result"))
+    elif "result" in edit:
+        tx.edit(record, result=edit["result"])
+    put_in_order(tx, edit.get("order", ()))
+
+
+def put_in_order(tx: Transaction, ids: Sequence[str]) -> None:
+    for later_id, task_id in pairwise(reversed(ids)):
+        record, later = tx.store.get(task_id), tx.store.get(later_id)
+        is_pair = record and later and record.task.plan == later.task.plan
+        if record and later and is_pair and record.position > later.position:
+            invariants.move(tx, record, later)
