@@ -19,7 +19,7 @@ from nbtasks.logs.rows import Call, ToolKind
 
 # The results of other calls are most of a log's bytes, and are never decoded.
 _RESULT_MATTERS = frozenset(("task_list", "agent", "read_job", "stop_job"))
-_SUBJECTS = ("command", "cmd", "file_path", "notebook_path", "pattern", "subject", "query", "url")
+_SUBJECTS = ("command", "cmd", "pattern", "file_path", "notebook_path", "subject", "query", "url")
 
 
 def describe(call: Call, given: Fields, tools: Mapping[str, ToolKind]) -> None:

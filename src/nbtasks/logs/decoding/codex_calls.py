@@ -11,7 +11,8 @@ import re
 from msgspec import Struct
 
 from nbtasks.core.tool_values import Fields, as_id, as_list, as_object, first_text, result_text
-from nbtasks.logs.decoding import calls, codex_script
+from nbtasks.logs.decoding import codex_script
+from nbtasks.logs.decoding.calls import result_matters
 from nbtasks.logs.decoding.recorder import Draft
 from nbtasks.logs.decoding.runner_detection import OUTPUT_CHARACTERS
 from nbtasks.logs.decoding.values import kept
@@ -162,7 +163,7 @@ def _end(
         state.processes[result.process] = name
         if call.test:
             state.outputs[name] = text[-OUTPUT_CHARACTERS:] + "\n"
-    elif calls.result_matters(call):
+    elif result_matters(call):
         if call.test == "alone" and result.code is None:  # With no exit code, it may have failed.
             call.test = "run"
         draft.conclude(call, None, text)
