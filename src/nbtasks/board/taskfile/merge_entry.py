@@ -21,6 +21,7 @@ from nbtasks.board.transaction import Transaction
 from nbtasks.core.events import job_key
 from nbtasks.core.secrets import MASK
 from nbtasks.core.task import FINISHED, Status
+from nbtasks.core.text import one_line
 
 # The file's times have no seconds.
 MINUTE = timedelta(minutes=1)
@@ -268,7 +269,9 @@ class EntryMerge:
         if wording and self.is_sure and not (self.previous and self.previous.wording == wording):
             self.record = with_wording(self.tx, self.record, wording)
             if wording.status is None:
-                self.edit["problem"] = f"Its status stays: {wording.text[:60]!r} is not one."
+                self.edit["problem"] = (
+                    f"Its status stays: {one_line(wording.text, 60)!r} is not one."
+                )
 
     def links(self, ids: dict[str, str], *, ids_are_ours: bool) -> None:
         """Take its blockers and its parent. `ids` maps the file's ids to the board's."""
@@ -298,7 +301,7 @@ class EntryMerge:
                     record = with_extras(self.tx, record, [(label, ", ".join(unknown))])
                 if self.entry.is_unfinished and ids_are_ours:
                     self.edit["problem"] = (
-                        f"It names {', '.join(unknown)[:60]!r}, which is no task."
+                        f"It names {one_line(', '.join(unknown), 60)!r}, which is no task."
                     )
             if field == "parent":
                 value: Any = linked[0] if linked else record.task.parent if unknown else None
