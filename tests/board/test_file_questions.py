@@ -173,8 +173,18 @@ def test_an_entry_pasted_after_its_task_was_deleted_is_asked_about(board, editor
     editor.replace(entry, "")
     answer_all(board, "yes")
     editor.replace(END, entry + END)
+    editor.replace(entry, "")
+    assert board.inbox() == []
+    editor.replace(END, entry + END)
     answer_all(board, "yes")
     assert board["3"].status == "pending"
+
+
+def test_a_question_outlasts_cutting_and_pasting_its_entry(board, editor, file):
+    entry = file.entry(2, editor.text)
+    for old, new in [("ada", "bob"), ("bob", "ada"), (entry, ""), ("## [3]", f"{entry}## [3]")]:
+        editor.replace(old, new)
+    assert asked(board) == ["2: Change its owner to “ada”?"]
 
 
 def test_a_half_typed_status_leaves_no_question(board, editor):

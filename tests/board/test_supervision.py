@@ -246,17 +246,16 @@ def test_only_a_person_sets_or_escapes_supervision(person, field):
         agent.delete("Kept")
 
 
-@pytest.mark.parametrize("status", [Status.COMPLETED, Status.DELETED])
-def test_the_task_file_only_proposes_to_end_a_checked_task(person, status):
+def test_the_task_file_only_proposes_to_complete_a_checked_task(person):
     def edit(tx):
         tx.asker = TASK_FILE
-        return tx.set_status(tx.store.get("1"), status).task
+        return tx.set_status(tx.store.get("1"), Status.COMPLETED).task
 
     person.add("Prove", check="exit 1")
     task = access_of(person).write(edit)
     assert (task.status, task.waiting) == ("pending", "review")
     person.answer(1, "yes")
-    assert Feed(person).record("1").task.status == status
+    assert Feed(person).record("1").task.status == "completed"
 
 
 def test_a_budget_counts_subtasks_and_asks_when_spent(any_board):

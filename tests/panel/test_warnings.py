@@ -1,4 +1,4 @@
-"""The panel says when it cannot reach the board, and what the task file left uncertain."""
+"""The panel says when it cannot reach the board, or cannot take what the task file says."""
 
 import pytest
 
@@ -10,6 +10,7 @@ from tests.support import postgres
 from tests.support.browser import wait_until
 from tests.support.needs import lacking, need_module
 from tests.support.panel import Supervised, expect
+from tests.support.task_file import TaskFile
 
 pytestmark = pytest.mark.slow
 
@@ -46,3 +47,19 @@ def test_what_the_task_file_cannot_say_shows_above_the_rows(show, board, project
     (warning, *_) = wait_until(lambda: view_of(board).frame().warnings)
     expect(panel.root.get_by_role("alert").first).to_contain_text(warning.replace("`", ""))
     assert warning in table_of(Responder(view_of(board)).frame()).text()
+
+
+@pytest.mark.browser
+def test_one_click_settles_a_question_about_the_task_file(show, board, project):
+    file = TaskFile(project)
+    for subject in ("Load", "Fit", "Plot"):
+        board.add(subject)
+    panel = show()
+    file.save(file.read().replace(file.entry(2), "").replace(file.entry(3), ""))
+    file.edit("⏳ 待办", "dnoe")
+    needs = panel.needs.get_by_role("listitem")
+    expect(needs).to_have_count(3)
+    for subject, word in [("Load", "Dismiss"), ("Fit", "Apply"), ("Plot", "Ignore")]:
+        needs.filter(has_text=subject).get_by_role("button", name=word).click()
+        expect(needs.filter(has_text=subject)).to_have_count(0)
+    assert [task.subject for task in board] == ["Load", "Plot"]

@@ -17,7 +17,8 @@ from nbtasks.core.request import YES, Request
 from nbtasks.core.task import Status
 
 # New values of a task's fields, and `add_notes`, `remove_notes` and `order`. `problem` says why
-# something else in the entry cannot be applied at all. The keys are part of the store's format.
+# something else in the entry cannot be applied at all. `if_pasted` is the edit that was open when
+# the entry was cut. The keys are part of the store's format.
 Edit = dict[str, Any]
 
 _FIELDS = ("subject", "description", "owner", "plan", "blocked_by", "parent")
@@ -32,7 +33,7 @@ def ask(tx: Transaction, task_id: str | None, edit: Edit, title: str = "") -> No
         requests.withdraw_edit(tx.store, task_id, tx.now)
     if edit:
         options = (YES, "no") if edit.keys() - {"problem"} else ()
-        text = "\n".join(_sentence(name, value) for name, value in edit.items())
+        text = "\n".join(_sentence(name, edit[name]) for name in edit if name != "if_pasted")
         number, digest = requests.next_id(tx.store), title and text_digest(title)
         request = Request(number, "edit", task_id, text, options, tx.asker.actor, tx.now)
         requests.add(tx.store, request._replace(digest=digest), edit)

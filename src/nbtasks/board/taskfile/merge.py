@@ -83,8 +83,8 @@ class Merge:
     def _edit(self, task_id: str) -> edit_requests.Edit:
         """What is asked about the task. Its open request goes on only from the same editor."""
         if task_id not in self.edits:
-            goes_on = self.ancestry.saves and task_id in self.matcher.last
-            edit = requests.open_edit(self.tx.store, task_id) if goes_on else {}
+            edit = requests.open_edit(self.tx.store, task_id) if self.ancestry.saves else {}
+            edit = edit.get("if_pasted", edit)
             self.edits[task_id] = {name: v for name, v in edit.items() if name != "problem"}
         return self.edits[task_id]
 
@@ -147,7 +147,9 @@ class Merge:
         for task_id, entry in self.matcher.last.items():
             record = None if task_id in self.present else self.tx.store.get(task_id)
             if record and record.task.status in UNFINISHED and entry.is_unfinished:
-                self.edits[task_id] = {"status": Status.DELETED}
+                self.edits[task_id] = {"status": Status.DELETED, "if_pasted": self._edit(task_id)}
+            elif record:
+                self.edits[task_id] = {}
 
     def _reorder(self) -> None:
         """Pending entries that their author put in another order are handed out in that order."""
