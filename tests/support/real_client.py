@@ -123,7 +123,10 @@ class Client:
             "ANTHROPIC_BASE_URL": f"http://127.0.0.1:{api.server_port}",
             "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
             "DISABLE_AUTOUPDATER": "1",
+            "CLAUDE_CODE_ENABLE_TASKS": "1",  # Or 2.1.101 has only TodoWrite when headless.
         }
+        printed = subprocess.check_output([*self._command, "--version"], env=self.environment)
+        self.version = tuple(map(int, printed.split()[0].split(b".")))
 
     def run(self, turns, *arguments, model="claude-sonnet-4-5", is_stopped=False):
         """One session. Returns the requests of its main agent."""
