@@ -117,6 +117,7 @@ def assert_clean(*folders):
         assert at < 0, (path, text[max(0, at - 150) : at + 50])
 
 
+@pytest.mark.slow
 def test_no_file_for_others_holds_a_piece_of_a_secret(tmp_path):
     out, logs, project = (tmp_path / name for name in ("out", "logs", "project"))
     for folder in (out, logs, project):

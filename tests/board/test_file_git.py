@@ -16,7 +16,10 @@ from nbtasks.board.taskfile.parse import parse
 from tests.support.needs import need_program
 from tests.support.task_file import TaskFile, answer_all, asked, statuses
 
-pytestmark = pytest.mark.filterwarnings("ignore::nbtasks.core.errors.NbtasksWarning")
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.filterwarnings("ignore::nbtasks.core.errors.NbtasksWarning"),
+]
 
 PIECES = [
     "word", "two words", "界", " ", "\n", "\\", "*", "**", "_", "__init__", "`", "#", " #", ".",
