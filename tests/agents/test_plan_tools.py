@@ -42,7 +42,10 @@ def test_an_update_records_the_result_and_none_keeps_the_old_one(plan):
     assert plan.update_task_status("A", "failed", "No file") == "Task 'A' updated to failed."
     assert plan.list_all_tasks() == ["- A: failed (Result: No file)"]
     assert plan.update_task_status("A", "completed") == "Task 'A' updated to completed."
-    assert plan.list_all_tasks() == ["- A: completed (Result: No file)"]
+    assert plan.list_all_tasks() == ["- A: completed (Result: None)"]
+    plan.update_task_status("A", "completed", "250 rows")
+    plan.update_task_status("A", "completed")
+    assert plan.list_all_tasks() == ["- A: completed (Result: 250 rows)"]
     assert plan.update_task_status("A", "completed", "") == "Task 'A' updated to completed."
     assert plan.list_all_tasks() == ["- A: completed (Result: )"]
 

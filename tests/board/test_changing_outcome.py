@@ -1,4 +1,4 @@
-"""A result belongs to the outcome that it came with."""
+"""What becomes of a result when a finished task gets the other outcome."""
 
 import pytest
 
@@ -50,7 +50,7 @@ def test_so_does_an_agent_that_completes_it(board, review):
     assert (board["Fit"].waiting, board["Fit"].result) == ("review" if review else None, None)
 
 
-def test_failing_a_completed_task_does_not_give_its_result_as_the_error(board):
+def test_failing_a_completed_task_without_a_reason_keeps_what_it_made(board):
     board.complete(board.add("Fit"), "250 rows")
     assert board.complete("Fit").result == "250 rows"
-    assert board.fail("Fit").result is None
+    assert board.fail("Fit").result == "250 rows"

@@ -257,15 +257,16 @@ class Transaction:
         at: datetime | None = None,
         **state: Unpack[CurrentState],
     ) -> Record:
-        """A result of None keeps the old one, unless the task starts over or changes outcome.
+        """A result of None keeps the old one, unless the task starts over or it is a past error.
 
         Where the task file may only propose the change, this asks for review instead.
         """
         task = record.task
         data: dict[str, Any] = {"status": str(status)}
         was_finished = task.status in FINISHED
-        is_outdated = attempt or (was_finished and status not in (task.status, Status.DELETED))
-        if is_new_result(task, result) and (result is not None or is_outdated):
+        starts_over = attempt or (was_finished and status not in (*FINISHED, Status.DELETED))
+        drops_error = task.status == Status.FAILED and status == Status.COMPLETED
+        if is_new_result(task, result) and (result is not None or starts_over or drops_error):
             data |= _result_fields(result)
         if attempt or (was_finished and status == Status.IN_PROGRESS):
             data["attempt"] = True
