@@ -17,14 +17,14 @@ from itertools import count
 from pathlib import Path
 
 import nbtasks
-from nbtasks.agents.claude_code import hook_settings
+from nbtasks.claude_code import install
 
 BOARD_SIZE = 100
 
 
 def installed_command(payload):
     """The one that the client would run for it, and as it would: in a shell."""
-    groups = hook_settings.with_ours({}, all_tools=False)["hooks"][payload["hook_event_name"]]
+    groups = install.with_ours({}, all_tools=False)["hooks"][payload["hook_event_name"]]
     [group] = (g for g in groups if re.search(g.get("matcher", ""), payload.get("tool_name", "")))
     return ["/bin/sh", "-c", group["hooks"][0]["command"]]
 

@@ -104,10 +104,10 @@ def main() -> None:
         os.environ.update(HOME=home, CLAUDE_CONFIG_DIR=home, XDG_CACHE_HOME=home)
         import_nbtasks()
         from nbtasks.core.errors import NbtasksWarning
-        from nbtasks.logs.files import worker_pool
+        from nbtasks.logs.reading import workers
 
         warnings.simplefilter("ignore", NbtasksWarning)
-        worker_pool.MOST = 0
+        workers.MOST = 0
         folder = args.folder or corpus(Path(home), args.mb) / "projects"
         if args.again:
             read(folder)

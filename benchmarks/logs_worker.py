@@ -72,12 +72,12 @@ def check(found: dict, truth: dict) -> None:
 
 
 def import_nbtasks():
-    for name in ("logs.tables.table_set", "logs.text.search", "frames.build"):
+    for name in ("logs.tables.table_set", "logs.text.search", "logs.text.frames", "frames.build"):
         import_module(f"nbtasks.{name}")
     import_module("genai_prices.data")
     import_module("nbtasks.logs.formats").all_formats()
-    count_workers_memory(import_module("nbtasks.logs.files.worker_pool").WorkerPool)
-    return import_module("nbtasks.logs.read")
+    count_workers_memory(import_module("nbtasks.logs.reading.workers").WorkerPool)
+    return import_module("nbtasks.logs.logs")
 
 
 def statuses(truth: dict) -> Counter:
@@ -105,7 +105,7 @@ def check_frames(logs, truth: dict) -> None:
 
 
 def read_grown(projects: Path, report: dict):
-    run = import_module("nbtasks.logs.files.parallel")
+    run = import_module("nbtasks.logs.reading.workers")
     grown = sorted(projects.glob("*/*.jsonl"), key=lambda path: path.stat().st_size)[-20]
     with grown.open("r+b") as file:
         size = file.seek(0, 2)
@@ -198,7 +198,7 @@ def main(reader: str, target: str) -> None:
         if truth:
             check(found, truth)
     elif reader == "listing":
-        sources = import_module("nbtasks.logs.files.sources")
+        sources = import_module("nbtasks.logs.reading.sources")
         sources.known_agents()  # Imports the formats.
         with timed(report):
             sources.find_files(sources.resolve(projects))
@@ -208,7 +208,7 @@ def main(reader: str, target: str) -> None:
         export(projects, truth, report)
     else:
         if reader == "alone":
-            import_module("nbtasks.logs.files.worker_pool").MOST = 0
+            import_module("nbtasks.logs.reading.workers").MOST = 0
         if reader == "grown":
             logs = read_grown(projects, report)
         else:

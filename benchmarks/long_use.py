@@ -16,9 +16,9 @@ from datetime import timedelta
 from pathlib import Path
 
 from nbtasks import Board
-from nbtasks.agents.claude_code import handler
-from nbtasks.agents.claude_code.payloads import Payload
 from nbtasks.board.board import access_of
+from nbtasks.claude_code.hook import handle
+from nbtasks.claude_code.payloads import Payload
 from nbtasks.cli.main import main as command_line
 from nbtasks.core.task import Status
 
@@ -26,7 +26,7 @@ from nbtasks.core.task import Status
 def hook(board, session, event, **fields):
     errors = []
     payload = {"session_id": session, "cwd": board.location, "hook_event_name": event, **fields}
-    told = handler.handle(Payload(json.dumps(payload).encode()), errors, all_tools=False)
+    told = handle(Payload(json.dumps(payload).encode()), errors, all_tools=False)
     assert not errors, errors
     return told
 

@@ -8,16 +8,16 @@ from functools import cached_property
 from pathlib import Path
 
 import nbtasks
-from nbtasks.board.claims.work import Work
-from nbtasks.cli.commands import COMMANDS, parser_for
+from nbtasks.board.track import Work
+from nbtasks.commands.arguments import COMMON
+from nbtasks.commands.dispatch import COMMANDS, parser_for
+from nbtasks.commands.task_verbs import VERBS
 from nbtasks.core import errors
-from nbtasks.frames.board import BOARD_EVENTS, BOARD_TASKS
+from nbtasks.frames.dataframes import BOARD_EVENTS, BOARD_TASKS
 from nbtasks.frames.schema import ALL_LOG_FRAMES, COMPARISON, FINDING_RULES, HITS
 from nbtasks.notebook.magics import TaskMagics
 from nbtasks.samples import write_logs
 from nbtasks.server import create_app
-from nbtasks.verbs.spec import COMMON
-from nbtasks.verbs.table import VERBS
 
 PAGE = Path(__file__).with_name("reference.md")
 

@@ -12,7 +12,7 @@ const { outputFiles } = await build({
     { in: "src/index.tsx", out: "panel" },
     { in: "src/styles/index.css", out: "panel" },
   ],
-  outdir: "../src/nbtasks/views/static",
+  outdir: "../src/nbtasks/panel/static",
   bundle: true,
   minify: true,
   format: "esm",

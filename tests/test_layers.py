@@ -2,7 +2,7 @@
 
 import ast
 import sys
-from collections import defaultdict
+from collections import Counter, defaultdict
 from graphlib import CycleError, TopologicalSorter
 from pathlib import Path, PurePosixPath
 
@@ -20,15 +20,21 @@ LAYERS = {
     "samples": 2,
     "board": 3,
     "logs": 3,
-    "verbs": 4,
-    "views": 4,
+    "commands": 6,
+    "panel": 4,
     "agents": 4,
-    "notebook": 5,
+    "claude_code": 5,
+    "notebook": 7,
     "server": 5,
-    "cli": 6,
-    "__init__.py": 7,
-    "__main__.py": 7,
+    "cli": 7,
+    "__init__.py": 8,
+    "__main__.py": 8,
 }
+# Inside logs/, lowest first. What is not listed stands above these.
+LOG_LAYERS = [
+    "rows.py limits.py prices.py options.py",
+    *("decoding", "formats", "history", "tables", "reading", "text"),
+]
 # So that a board or logs can display themselves. Allowed only inside a function.
 DISPLAY = {
     ("board/board.py", "notebook/display.py"),
@@ -83,6 +89,22 @@ def outward_imports(sources):
     return found
 
 
+def backward_imports_in_logs(sources):
+    def layer(path):
+        found = (n for n, names in enumerate(LOG_LAYERS) if path.split("/")[1] in names.split())
+        return next(found, len(LOG_LAYERS))
+
+    pairs = ((path, other) for path, used in import_graph(sources).items() for other in used)
+    in_logs = (pair for pair in pairs if all(path.startswith("logs/") for path in pair))
+    return [(path, other) for path, other in in_logs if layer(other) > layer(path)]
+
+
+def repeated_class_names(sources):
+    trees = map(ast.parse, sources.values())
+    names = Counter(n.name for tree in trees for n in tree.body if isinstance(n, ast.ClassDef))
+    return [name for name, count in names.items() if count > 1]
+
+
 def import_cycle(sources):
     try:
         TopologicalSorter(import_graph(sources)).prepare()
@@ -129,7 +151,10 @@ def private_uses(sources):
     return found
 
 
-@pytest.mark.parametrize("check", [outward_imports, import_cycle, private_uses])
+@pytest.mark.parametrize(
+    "check",
+    [outward_imports, backward_imports_in_logs, repeated_class_names, import_cycle, private_uses],
+)
 def test_the_package_passes(check):
     assert len(SOURCES) > 50
     assert check(SOURCES) == []
@@ -139,7 +164,7 @@ def test_the_package_passes(check):
     ("check", "sources"),
     [
         (outward_imports, {"core/a.py": "import pandas"}),
-        (outward_imports, {"views/a.py": "from nbtasks import PlanTools"}),
+        (outward_imports, {"panel/a.py": "from nbtasks import PlanTools"}),
         (outward_imports, {"board/a.py": "def f():\n import nbtasks.logs.b", "logs/b.py": ""}),
         (
             outward_imports,
@@ -152,6 +177,11 @@ def test_the_package_passes(check):
                 "core/b.py": "if TYPE_CHECKING:\n from nbtasks.core.a import f",
             },
         ),
+        (
+            backward_imports_in_logs,
+            {"logs/formats/a.py": "import nbtasks.logs.text.b", "logs/text/b.py": ""},
+        ),
+        (repeated_class_names, {"core/a.py": "class Row: ...", "cli/b.py": "class Row: ..."}),
         (private_uses, {"cli/a.py": "from nbtasks.core.b import _f", "core/b.py": "_f = 1"}),
         (private_uses, {"cli/a.py": "logs._f()", "logs/b.py": "class Logs:\n def _f(self): ..."}),
     ],

@@ -5,10 +5,10 @@ from pathlib import Path
 
 import nbtasks
 from nbtasks import Board, PlanTools, read_logs, samples
-from nbtasks.cli.commands import COMMANDS, parser_for
+from nbtasks.commands.dispatch import COMMANDS, parser_for
+from nbtasks.commands.task_verbs import NAMED
 from nbtasks.frames.schema import ALL_LOG_FRAMES, FINDING_RULES
 from nbtasks.notebook.magics import TaskMagics
-from nbtasks.verbs.table import NAMED
 from tests.support.needs import need_module
 
 PINNED = Path(__file__).parent / "fixtures" / "public-surface.txt"

@@ -12,7 +12,7 @@ from pathlib import Path
 from packaging.requirements import Requirement
 
 from nbtasks.cli.main import main
-from nbtasks.core.extras import EXTRAS, install_command
+from nbtasks.core.errors import EXTRAS, install_command
 from tests.support.needs import need_module
 
 PROJECT = tomllib.loads((Path(__file__).parents[1] / "pyproject.toml").read_text("utf-8"))[

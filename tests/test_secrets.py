@@ -9,10 +9,10 @@ import pyarrow.parquet as pq
 import pytest
 
 from nbtasks import Board, PlanTools, read_logs
-from nbtasks.board.mapping.names import by_subject
+from nbtasks.board.mapping.run import by_subject
 from nbtasks.cli.main import main
 from nbtasks.core.secrets import excerpt, mask_data, mask_secrets
-from nbtasks.views.report import write_report
+from nbtasks.panel.html_report import write_report
 
 PIECE = "Zq7"
 SECRET = PIECE * 8

@@ -1,4 +1,4 @@
-/** What both panels share with `views/protocol.py`. Times are milliseconds since 1970. */
+/** What both panels share with `panel/protocol.py`. Times are milliseconds since 1970. */
 
 export const STATUSES = ["pending", "in_progress", "paused", "completed", "failed"] as const;
 export type Status = (typeof STATUSES)[number] | "deleted";

@@ -22,11 +22,9 @@ if TYPE_CHECKING:
         StoreError,
         TaskNotFound,
     )
-    from nbtasks.core.request import Request
-    from nbtasks.core.task import Job, Status, Task
+    from nbtasks.core.task import Job, Request, Status, Task
     from nbtasks.core.version import __version__ as __version__
-    from nbtasks.logs.logs import Logs
-    from nbtasks.logs.read import read_logs
+    from nbtasks.logs.logs import Logs, read_logs
     from nbtasks.notebook.panel import TaskPanel
 
 __all__ = [
@@ -61,7 +59,7 @@ _HOMES = {
     "NbtasksWarning": "core.errors",
     "PlanTools": "agents.plan_tools",
     "Refused": "core.errors",
-    "Request": "core.request",
+    "Request": "core.task",
     "Status": "core.task",
     "Stopped": "core.errors",
     "StoreError": "core.errors",
@@ -69,7 +67,7 @@ _HOMES = {
     "TaskNotFound": "core.errors",
     "TaskPanel": "notebook.panel",
     "__version__": "core.version",
-    "read_logs": "logs.read",
+    "read_logs": "logs.logs",
 }
 
 
@@ -86,13 +84,13 @@ def __dir__() -> list[str]:
 
 
 def load_ipython_extension(shell: InteractiveShell) -> None:
-    from nbtasks.notebook.extension import load
+    from nbtasks.notebook.magics import load
 
     load(shell)
 
 
 def unload_ipython_extension(shell: InteractiveShell) -> None:
-    from nbtasks.notebook.extension import unload
+    from nbtasks.notebook.magics import unload
 
     unload(shell)
 
@@ -100,7 +98,7 @@ def unload_ipython_extension(shell: InteractiveShell) -> None:
 def _remind_of_extension() -> None:
     shell = getattr(sys.modules.get("IPython"), "get_ipython", lambda: None)()
     if getattr(shell, "magics_manager", None) is not None:
-        from nbtasks.notebook.load_reminder import add_reminders
+        from nbtasks.notebook.input_transformers import add_reminders
 
         add_reminders(shell)
 

@@ -11,13 +11,12 @@ from uuid import uuid4
 import pytest
 
 from nbtasks import Board, read_logs
-from nbtasks.agents.claude_code import board_update, hook_command, hook_settings, transcripts
-from nbtasks.agents.claude_code.follower import Follower
-from nbtasks.agents.claude_code.session_folder import QUIET, SessionFolder
-from nbtasks.board.claims.holders import this_process
+from nbtasks.board.attempts import this_process
 from nbtasks.board.location import locate
-from nbtasks.views.responder import Responder
-from nbtasks.views.view import view_of
+from nbtasks.claude_code import board_update, install, transcripts
+from nbtasks.claude_code.follower import Follower
+from nbtasks.claude_code.session_folder import QUIET, SessionFolder
+from nbtasks.panel.view import Responder, view_of
 from tests.support.browser import wait_until
 from tests.support.hooks import Session, context_in, live_sessions, nbtasks, records, statuses
 from tests.support.needs import need_program
@@ -302,7 +301,7 @@ def test_the_panel_shows_a_sessions_work_once_and_its_task_as_waiting(followed, 
 def through_the_shell(payload, python=sys.executable):
     """Run the installed commands that match, as the client does."""
     told = ""
-    for group in hook_settings.with_ours({}, all_tools=False)["hooks"][payload["hook_event_name"]]:
+    for group in install.with_ours({}, all_tools=False)["hooks"][payload["hook_event_name"]]:
         if re.search(group.get("matcher", ""), payload.get("tool_name", "")):
             command = group["hooks"][0]["command"].replace(sys.executable, python)
             shell = [need_program("sh"), "-c", command]
@@ -324,7 +323,7 @@ def test_the_shell_starts_no_python_until_there_is_news(project, board):
 
 def test_a_windows_command_has_its_quotes_inside_the_word():
     path = "C:/Users/Jo O'Neil/$env (1)/python.exe"
-    quoted = hook_command.quote_for_windows(path)
+    quoted = install.quote_for_windows(path)
     assert quoted.startswith("C:/Users/Jo' 'O")
     shown = subprocess.check_output([need_program("sh"), "-c", f"printf %s {quoted}"], text=True)
     assert shown == path

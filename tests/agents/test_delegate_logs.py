@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from nbtasks import Board, read_logs
-from nbtasks.agents.claude_code.session_folder import SessionFolder
+from nbtasks.claude_code.session_folder import SessionFolder
 from tests.agents.test_delegate import DONE, StandIn
 from tests.support.browser import wait_until
 from tests.support.hooks import live_sessions, records

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import pytest
 
 from nbtasks import Board, PlanTools
-from nbtasks.agents.change_wording import HEADING
+from nbtasks.agents.news import HEADING
 from nbtasks.board.feed import Feed
 
 

@@ -11,8 +11,8 @@ from pathlib import Path
 import pytest
 
 from nbtasks import Board, read_logs
-from nbtasks.agents.claude_code import handler
 from nbtasks.board.system import native
+from nbtasks.claude_code import hook
 from tests.support.hooks import (
     NBTASKS,
     Session,
@@ -171,7 +171,7 @@ def test_a_locked_board_holds_nothing_up_and_any_later_hook_catches_up(project, 
         native.lock(lock.fileno())
         as_a_process(creation(project))
     report = nbtasks("doctor").stdout
-    assert f"locked or out of reach for {handler.DEADLINE_SECONDS:g} seconds" in report
+    assert f"locked or out of reach for {hook.DEADLINE_SECONDS:g} seconds" in report
     assert "Not yet on the board: calls of one" in report
     assert "Task 1" in Session(project, "other").start()
     assert "Not yet" not in nbtasks("doctor").stdout
@@ -245,7 +245,7 @@ def test_the_hook_compiles_no_annotations():
     """A named tuple does so under `from __future__ import annotations`, at a tenth of a call."""
     script = """
 import sys, typing
-import nbtasks.agents.claude_code.board_update
+import nbtasks.claude_code.board_update
 ours = [module for name, module in sys.modules.items() if name.startswith("nbtasks")]
 for kind in {v for module in ours for v in vars(module).values() if isinstance(v, type)}:
     if typing.ForwardRef in map(type, getattr(kind, "__annotations__", {}).values()):

@@ -9,8 +9,8 @@ from pathlib import Path
 import pytest
 
 from nbtasks import Board
-from nbtasks.cli.install import SKILL
 from nbtasks.cli.main import main
+from nbtasks.commands.install import SKILL
 from tests.support.browser import bare_environment, wait_until
 from tests.support.hooks import Session, context_in, statuses
 

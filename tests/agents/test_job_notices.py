@@ -2,9 +2,9 @@
 
 import pytest
 
-from nbtasks.agents.claude_code import payloads
-from nbtasks.core import job_notices
-from nbtasks.core.job_notices import announced_ends, reported_end, started_job
+from nbtasks.claude_code import payloads
+from nbtasks.core import tool_values
+from nbtasks.core.tool_values import announced_ends, reported_end, started_job
 
 
 def notice(job_id, status, summary="", more=""):
@@ -54,5 +54,5 @@ def test_a_start_is_read_from_its_structure_or_its_text():
 
 
 def test_the_hook_lets_through_all_that_is_read():
-    assert set(payloads.JOB_TOOLS) == {*job_notices.JOB_READERS, *job_notices.JOB_STOPPERS}
-    assert payloads.JOB_NOTICES == job_notices.NOTICE_TAGS
+    assert set(payloads.JOB_TOOLS) == {*tool_values.JOB_READERS, *tool_values.JOB_STOPPERS}
+    assert payloads.JOB_NOTICES == tool_values.NOTICE_TAGS

@@ -8,7 +8,7 @@ import sys
 import pytest
 
 from nbtasks import Board, PlanTools
-from nbtasks.agents.change_wording import HEADING
+from nbtasks.agents.news import HEADING
 from nbtasks.core.version import __version__
 from tests.support.browser import wait_until
 from tests.support.hooks import records

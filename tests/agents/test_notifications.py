@@ -3,7 +3,7 @@
 import pytest
 
 from nbtasks import Board, PlanTools
-from nbtasks.agents.change_wording import HEADING
+from nbtasks.agents.news import HEADING
 from nbtasks.board.feed import Feed
 from tests.support.hooks import Session, nbtasks, records
 

@@ -14,9 +14,9 @@ from threading import Event, Thread
 import pytest
 
 from nbtasks import Board, read_logs
-from nbtasks.agents.change_wording import HEADING
+from nbtasks.agents.news import HEADING
 from nbtasks.board.board import access_of
-from nbtasks.board.meter import task_totals
+from nbtasks.board.spending import task_totals
 from tests.support.browser import wait_until
 from tests.support.hooks import live_sessions, nbtasks, records, statuses
 from tests.support.real_client import Client, ScriptedApi, call, has_only_loopback, texts

@@ -10,7 +10,7 @@ import pytest
 
 from nbtasks import Board, PlanTools, read_logs
 from nbtasks.core.errors import NbtasksWarning
-from nbtasks.views.view import view_of
+from nbtasks.panel.view import view_of
 from tests.support import postgres, supervised_agents
 from tests.support.kernel import Kernel
 from tests.support.model_server import PRICES, ModelServer

@@ -12,7 +12,7 @@ import pytest
 from nbtasks import Board, NbtasksError, PlanTools, Stopped, read_logs
 from nbtasks.board.engine import Engine
 from nbtasks.core.errors import NbtasksWarning, StoreError
-from nbtasks.views.view import view_of
+from nbtasks.panel.view import view_of
 from tests.support.processes import wait_for
 
 MODEL = "claude-sonnet-4-5"
@@ -83,7 +83,7 @@ def test_no_approval_without_the_board(monkeypatch):
     def unreachable(*_, **__):
         raise StoreError("The server is down.")
 
-    monkeypatch.setattr(Engine, "_alone", unreachable)
+    monkeypatch.setattr(Engine, "_locked", unreachable)
     with pytest.warns(NbtasksWarning, match="server is down"):
         assert plan.call(drop, name="a").startswith("Error: drop was not run")
 

@@ -6,7 +6,7 @@ from nbtasks import Board, NbtasksError
 from nbtasks.board.backup import backup, restore
 from nbtasks.board.board import access_of
 from nbtasks.board.feed import Feed
-from nbtasks.board.store.supervision import LogRow, RequestRow, UsageRow, add_row, all_rows
+from nbtasks.board.store.usage import LogRow, RequestRow, UsageRow, add_row, all_rows
 
 
 def everything(board):

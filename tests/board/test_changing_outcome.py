@@ -4,8 +4,7 @@ import pytest
 
 from nbtasks import Board, PlanTools
 from nbtasks.cli.main import main
-from nbtasks.views.responder import Responder
-from nbtasks.views.view import view_of
+from nbtasks.panel.view import Responder, view_of
 from tests.support.panel import ask
 
 

@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from nbtasks import Board
-from nbtasks.board.taskfile.dates import read_time
+from nbtasks.board.taskfile.document import read_time
 from nbtasks.board.taskfile.parse import decode, parse
 from nbtasks.core.errors import NbtasksWarning
 from tests.support.needs import need_data

@@ -9,7 +9,7 @@ from functools import partial
 import pytest
 
 from nbtasks import Board
-from nbtasks.board.store import file_versions
+from nbtasks.board.store import queries
 from nbtasks.board.system import native
 from nbtasks.board.taskfile import disk
 from nbtasks.core.errors import NbtasksWarning
@@ -152,7 +152,7 @@ def test_a_stale_removal_counts_once(board, file):
 
 
 def test_an_editor_older_than_every_kept_rendering(board, file, monkeypatch):
-    monkeypatch.setattr(file_versions, "KEPT_RENDERINGS", 2)
+    monkeypatch.setattr(queries, "KEPT_RENDERINGS", 2)
     board.note("1", "one")
     loaded = file.read()
     board.complete("1")

@@ -1,4 +1,4 @@
-"""What an agent may not do, at every door, and what it still may."""
+"""What an agent may not do, at every interface, and what it still may."""
 
 import ast
 import pickle
@@ -219,8 +219,8 @@ def test_the_environment_gives_role_and_name(monkeypatch, environment, role, act
         monkeypatch.setenv(name, value)
     board = Board(":memory:")
     board.add("python")
-    for door in ("cli", "magic", "panel", "tools"):
-        board_for(access_of(board).through(door)).add(door)
+    for interface in ("cli", "magic", "panel", "tools"):
+        board_for(access_of(board).through(interface)).add(interface)
     assert [(event.role, event.actor) for event in events(board)][:4] == [
         (role, actor),
         (role, actor),
@@ -279,7 +279,7 @@ def test_events_rebuild_crashes_and_an_authors_own_fields(project, file):
 
 
 def test_only_a_transaction_writes_tasks_and_events():
-    """A restore loads whole records, after the gate has let its asker do so."""
+    """A restore loads whole records, after the gate has let its author do so."""
     root = Path(nbtasks.__file__).parent
     writers = {
         path.relative_to(root).as_posix()

@@ -12,7 +12,7 @@ from nbtasks import Board, NbtasksError
 from nbtasks.board.backup import backup, restore
 from nbtasks.board.board import access_of
 from nbtasks.board.store import migrations
-from nbtasks.board.store.schema import FORMAT_VERSION
+from nbtasks.board.store.database import FORMAT_VERSION
 from tests.board.test_bad_disks import AS_A_USER
 from tests.support.history import rebuild
 from tests.support.old_store import V1, place_version_1, raw_connection
@@ -234,8 +234,8 @@ def test_a_running_process_refuses_a_store_that_a_newer_release_migrated(board, 
     """The next release does to this one what this one does to 1.0.0."""
     task = board.add("a")
     newer = """
-        from nbtasks.board.store import migrations, schema
-        for module in (migrations, schema, sys.modules["nbtasks.board.store.base"],
+        from nbtasks.board.store import database, migrations
+        for module in (migrations, database, sys.modules["nbtasks.board.store.queries"],
                        sys.modules["nbtasks.board.store.places"],
                        sys.modules["nbtasks.board.store.sqlite"]):
             module.FORMAT_VERSION = 3

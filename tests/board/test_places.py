@@ -93,7 +93,7 @@ def test_two_users_of_one_group_share_a_board(project):
     if os.geteuid():
         lacking("only root can act as two users")
     code = """
-        from nbtasks.agents.claude_code.hook_log import HookLog
+        from nbtasks.claude_code.hook_log import HookLog
         from nbtasks.board.location import Location
         for name in "ab":  # Imports all that is needed, while it can be read.
             Board().complete(Board().add(name))

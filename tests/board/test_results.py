@@ -9,8 +9,8 @@ import pytest
 
 from nbtasks import Board
 from nbtasks.board.board import access_of
-from nbtasks.core.encoding import task_to_json
 from nbtasks.core.errors import NbtasksWarning
+from nbtasks.core.events import task_to_json
 from tests.support.history import rebuild
 
 VALUES = {

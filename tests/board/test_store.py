@@ -11,8 +11,8 @@ import pytest
 import nbtasks
 from nbtasks import Board
 from nbtasks.board.board import access_of
-from nbtasks.board.store.notes import NOTES_PER_PAGE
 from nbtasks.board.store.sqlite import SqliteStore
+from nbtasks.board.store.tasks import NOTES_PER_PAGE
 from tests.support.processes import run_python
 
 SOURCE = Path(nbtasks.__file__).parent

@@ -8,10 +8,10 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from nbtasks import Board, PlanTools
-from nbtasks.board import meter, waiting
+from nbtasks.board import spending, waiting
 from nbtasks.board.backup import backup, restore
 from nbtasks.board.board import access_of
-from nbtasks.board.claims.claimant import Claimant
+from nbtasks.board.claims import Claimant
 from nbtasks.board.feed import Feed
 from nbtasks.board.roles import TASK_FILE
 from nbtasks.board.store.usage import Totals
@@ -248,7 +248,7 @@ def test_only_a_person_sets_or_escapes_supervision(person, field):
 
 def test_the_task_file_only_proposes_to_complete_a_checked_task(person):
     def edit(tx):
-        tx.asker = TASK_FILE
+        tx.author = TASK_FILE
         return tx.set_status(tx.store.get("1"), Status.COMPLETED).task
 
     person.add("Prove", check="exit 1")
@@ -262,7 +262,7 @@ def test_a_budget_counts_subtasks_and_asks_when_spent(any_board):
     any_board.add("Report", budget=1)
     for subject in ("Gone", "Chart"):
         task = any_board.add(subject, parent="Report")
-        meter.meter_of(access_of(any_board).engine).add(task.id, "s", Totals(cost_usd=0.6))
+        spending.meter_of(access_of(any_board).engine).add(task.id, "s", Totals(cost_usd=0.6))
     any_board.delete("Gone")
     access, held = supervised(any_board)
     assert stopped(waiting.for_go_ahead(access, held, 0)) == "timeout"

@@ -9,7 +9,7 @@ from itertools import chain
 import pytest
 
 from nbtasks import Board
-from nbtasks.board.switch_interval import with_short_switch_interval
+from nbtasks.board.feed import with_short_switch_interval
 from tests.support import stress
 
 pytestmark = [

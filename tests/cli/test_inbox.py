@@ -7,11 +7,9 @@ import pytest
 from nbtasks import Board
 from nbtasks.board.board import access_of
 from nbtasks.board.bulk_add import add_listed
-from nbtasks.notebook.magic_arguments import read
-from nbtasks.notebook.markdown_list import read_plan
-from nbtasks.verbs.perform import perform
-from nbtasks.verbs.spec import COMMON
-from nbtasks.verbs.table import NAMED
+from nbtasks.commands.arguments import COMMON
+from nbtasks.commands.task_verbs import NAMED, perform
+from nbtasks.notebook.magic_arguments import read, read_plan
 from tests.board.test_gate import as_agent
 
 

@@ -3,7 +3,7 @@ import json
 import pytest
 
 from nbtasks import read_logs
-from nbtasks.cli.log_report import _short_ids
+from nbtasks.commands.logs_report import _short_ids
 from nbtasks.frames.schema import LOG_FRAMES
 from nbtasks.samples import write_logs
 

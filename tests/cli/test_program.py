@@ -7,8 +7,8 @@ import sys
 import pytest
 
 from nbtasks import Board, PlanTools, __version__
-from nbtasks.cli.commands import COMMANDS
-from nbtasks.verbs.table import NAMED
+from nbtasks.commands.dispatch import COMMANDS
+from nbtasks.commands.task_verbs import NAMED
 
 HEAVY = {"pandas", "pyarrow", "numpy", "anywidget", "ipywidgets", "IPython", "psutil", "msgspec"}
 SLOW = {"dataclasses", "inspect", "subprocess", "logging", "shutil", "wcwidth"}
@@ -33,8 +33,8 @@ def test_list_loads_nothing_heavy():
 
 def test_the_hook_loads_no_parser():
     loaded = imported_by("hook", stdin="{}")
-    assert "nbtasks.agents.hook" in loaded
-    assert not loaded & {"argparse", "nbtasks.cli.dispatch", *HEAVY}
+    assert "nbtasks.claude_code.hook" in loaded
+    assert not loaded & {"argparse", "nbtasks.commands.dispatch", *HEAVY}
 
 
 @pytest.mark.parametrize("name", [*NAMED, *COMMANDS])

@@ -7,7 +7,7 @@ import sys
 import pytest
 
 from nbtasks import Board
-from nbtasks.verbs.table import VERBS
+from nbtasks.commands.task_verbs import VERBS
 from tests.support.processes import wait_for
 
 HOSTILE = "\x1b]0;title\x07\x1b[2J\x9b31m\u202e\rover\nStatus       completed"
@@ -220,7 +220,7 @@ def test_a_mistake_is_one_line(nbtasks, board, line, message):
 
 @pytest.mark.parametrize("verb", VERBS, ids=lambda verb: verb.name)
 def test_each_example_is_well_formed(verb):
-    from nbtasks.cli.commands import parser_for
+    from nbtasks.commands.dispatch import parser_for
 
     parser = parser_for(verb.name)
     typed = parser.get_default("parse")(parser, shlex.split(verb.example)).typed

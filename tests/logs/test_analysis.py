@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from nbtasks import NbtasksError, read_logs
 from nbtasks.frames.schema import FINDING_RULES, LOG_FRAMES, SPEND
-from nbtasks.logs.decoding.runner_detection import kind_of_run
+from nbtasks.logs.decoding.detect_tests import kind_of_run
 from tests.support.logs_builder import REPLY_COST, START, Session, listing, orchard
 from tests.support.logs_captures import assert_same_frames
 

@@ -7,8 +7,8 @@ import pytest
 
 from nbtasks import read_logs
 from nbtasks.cli.main import main
-from nbtasks.views.logs.table import logs_table
-from nbtasks.views.logs.view import LogsView
+from nbtasks.panel.logs_view import LogsView
+from nbtasks.panel.static_table import logs_table
 from tests.support.logs_builder import REPLY_COST, USAGE, Session, orchard
 
 REFUSAL = "The user doesn't want to proceed with this tool use. The tool use was rejected."

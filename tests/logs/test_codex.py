@@ -7,7 +7,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from nbtasks import read_logs
-from nbtasks.logs.decoding.codex_script import calls_in
+from nbtasks.logs.formats.codex.calls import calls_in
 from tests.support.logs_builder import listing, write_lines
 
 PATCH = "*** Begin Patch\n*** Update File: a.py\n@@\n-a\n+b\n*** End Patch"

@@ -12,8 +12,8 @@ import pytest
 from nbtasks import Board, NbtasksError, read_logs
 from nbtasks.cli.main import main
 from nbtasks.logs import archiving
-from nbtasks.logs.files.sources import resolve
 from nbtasks.logs.options import Options
+from nbtasks.logs.reading.sources import resolve
 from tests.support.logs_builder import (
     ORCHARD,
     START,

@@ -17,11 +17,10 @@ from hypothesis import strategies as st
 
 from nbtasks import NbtasksError, read_logs
 from nbtasks.frames.schema import DETAIL_FRAMES, LOG_FRAMES
-from nbtasks.logs.decoding.decode import decode_file
-from nbtasks.logs.decoding.dispatch import identify
 from nbtasks.logs.decoding.format import JsonFormat, Match
-from nbtasks.logs.files.sources import find_files, resolve
 from nbtasks.logs.formats import all_formats
+from nbtasks.logs.reading.decode import decode_file, identify
+from nbtasks.logs.reading.sources import find_files, resolve
 from tests.support.logs_builder import as_bytes, listing, write_lines
 from tests.support.logs_captures import assert_same_frames, read_quietly
 
@@ -161,7 +160,7 @@ class DiaryDatabase(BinaryFormat):
 READ_IT = """
 import sqlite3
 from nbtasks.logs import formats
-from nbtasks.logs.decoding.decode import decode_file
+from nbtasks.logs.reading.decode import decode_file
 
 formats.__path__.append(".")
 sqlite3.connect("b.db").executescript("CREATE TABLE said AS SELECT 'b', 'Mow'")

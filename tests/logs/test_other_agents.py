@@ -8,7 +8,7 @@ import pytest
 
 from nbtasks import read_logs
 from nbtasks.core.errors import NbtasksWarning
-from nbtasks.core.plan_calls import plan_tool
+from nbtasks.core.task_list import plan_tool
 from tests.logs.format_samples import copilot_cli, copilot_todos, gemini_cli
 from tests.support import other_agents as make
 from tests.support.logs_builder import ORCHARD, listing, write_lines

@@ -111,7 +111,7 @@ def test_a_line_that_does_not_fit_in_memory_is_a_problem(form, tmp_path):
     path.write_bytes(as_bytes(records[:5]) + wide + b"\n" + as_bytes(records[5:]))
     code = """
 import resource, sys
-from nbtasks.logs.decoding.decode import decode_file
+from nbtasks.logs.reading.decode import decode_file
 limit = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize() + (120 << 20)
 resource.setrlimit(resource.RLIMIT_AS, (limit, limit))
 found = decode_file(sys.argv[1])

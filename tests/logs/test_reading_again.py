@@ -16,10 +16,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from nbtasks import read_logs
-from nbtasks.logs.decoding import decode, opening
-from nbtasks.logs.files import cache, parallel
-from nbtasks.logs.logs import contents_of, refreshed
-from nbtasks.logs.read import open_logs
+from nbtasks.logs.decoding import opening
+from nbtasks.logs.logs import contents_of, open_logs, refreshed
+from nbtasks.logs.reading import cache, decode, workers
 from nbtasks.logs.tables import table_set
 from tests.support.logs_builder import START, Session, as_bytes, each_format, orchard, write_lines
 from tests.support.logs_captures import assert_same_frames, read_quietly
@@ -35,7 +34,7 @@ def decoded(monkeypatch):
         names.append(Path(path).stem)
         return decode.decode_file(path)
 
-    monkeypatch.setattr(parallel, "decode_file", counting)
+    monkeypatch.setattr(workers, "decode_file", counting)
     return names
 
 
@@ -69,13 +68,13 @@ def test_only_the_file_that_changed_is_decoded_again(folder, decoded):
 @pytest.fixture
 def built(monkeypatch):
     """The sessions whose tables get built."""
-    names, batch = [], table_set.Batch
+    names, batch = [], table_set.RowBatch
 
     def counting(history, sessions, prices):
         names.extend(session.session for session in sessions)
         return batch(history, sessions, prices)
 
-    monkeypatch.setattr(table_set, "Batch", counting)
+    monkeypatch.setattr(table_set, "RowBatch", counting)
     return names
 
 
@@ -191,7 +190,7 @@ def test_the_cache_keeps_within_its_bound(folder, monkeypatch):
 
 
 def test_a_change_that_leaves_the_stamp_alone_is_noticed(folder, monkeypatch):
-    monkeypatch.setattr("nbtasks.logs.files.sources._stamp", lambda path: (1, 1, 1, 1))
+    monkeypatch.setattr("nbtasks.logs.reading.sources._stamp", lambda path: (1, 1, 1, 1))
     monkeypatch.setattr(cache, "is_fresh", lambda stamp: True)
     path = folder / "a/a.jsonl"
     read_logs(path)
@@ -315,7 +314,7 @@ def test_a_dask_cluster_gives_the_same_frames(folder):
 
 
 def test_a_long_read_shows_progress_and_an_interrupt_leaves_nothing(folder, monkeypatch, capsys):
-    monkeypatch.setattr(parallel, "PROGRESS_AFTER_SECONDS", -1)
+    monkeypatch.setattr(workers, "PROGRESS_AFTER_SECONDS", -1)
     monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
     blocks, seen = opening.blocks, []
 

@@ -10,7 +10,7 @@ import psutil
 import pytest
 
 from nbtasks import read_logs
-from nbtasks.logs.files import cores, parallel, worker_pool
+from nbtasks.logs.reading import workers
 from tests.support.logs_builder import orchard
 from tests.support.logs_captures import assert_same_frames, read_quietly
 from tests.support.processes import is_gone, wait_for
@@ -20,16 +20,16 @@ pytestmark = pytest.mark.slow
 SCRIPT = """
 import sys
 from nbtasks import read_logs
-from nbtasks.logs.files import worker_pool
+from nbtasks.logs.reading import workers
 print("began", flush=True)
-worker_pool.BYTES_EACH, worker_pool.usable_cores = 1, lambda: 2
+workers.BYTES_EACH, workers.usable_cores = 1, lambda: 2
 """
 # Workers that are busy for longer than any test waits.
 STUCK = """
-worker_pool.usable_cores = lambda: 3
-worker_pool._PROGRAM = "import time; from nbtasks.logs.files import worker_pool, parallel; " \\
-    "parallel.decode_file = lambda path: (open(path + '.seen', 'w'), time.sleep(600)); " \\
-    "worker_pool.serve()"
+workers.usable_cores = lambda: 3
+workers._PROGRAM = "import time; from nbtasks.logs.reading import workers; " \\
+    "workers.decode_file = lambda path: (open(path + '.seen', 'w'), time.sleep(600)); " \\
+    "workers.serve()"
 """
 
 
@@ -51,10 +51,10 @@ def alone(folder):
 @pytest.fixture
 def decoded_here(alone, monkeypatch):
     """Makes every read a large one, and lists the files that no worker decoded."""
-    paths, decode_file = [], parallel.decode_file
-    monkeypatch.setattr(worker_pool, "BYTES_EACH", 1)
-    monkeypatch.setattr(worker_pool, "usable_cores", lambda: 2)
-    monkeypatch.setattr(parallel, "decode_file", lambda p: paths.append(p) or decode_file(p))
+    paths, decode_file = [], workers.decode_file
+    monkeypatch.setattr(workers, "BYTES_EACH", 1)
+    monkeypatch.setattr(workers, "usable_cores", lambda: 2)
+    monkeypatch.setattr(workers, "decode_file", lambda p: paths.append(p) or decode_file(p))
     before = set(psutil.Process().children())
     yield paths
     assert set(psutil.Process().children()) <= before
@@ -72,12 +72,12 @@ def test_workers_give_the_same_frames_and_fill_the_cache(
     folder, alone, decoded_here, monkeypatch, limit
 ):
     if limit:
-        monkeypatch.setattr(parallel, limit, 1)
+        monkeypatch.setattr(workers, limit, 1)
     assert_same_frames(read_quietly(folder, cache=True), alone)
     assert len(alone.problems) == 1
     assert len(decoded_here) < 40
     decoded_here.clear()
-    monkeypatch.setattr(worker_pool, "MOST", 0)
+    monkeypatch.setattr(workers, "MOST", 0)
     assert_same_frames(read_quietly(folder, cache=True), alone)
     assert decoded_here == []
 
@@ -97,22 +97,22 @@ def test_workers_import_nothing_from_the_working_folder(folder, decoded_here, mo
     assert len(decoded_here) < 40
 
 
-SERVE = "import os, sys; from nbtasks.logs.files import parallel, worker_pool; "
+SERVE = "import os, sys; from nbtasks.logs.reading import workers; "
 
 
 @pytest.mark.parametrize(
     "program",
     [
         "raise SystemExit",
-        f"print('A greeting from sitecustomize', flush=True); {worker_pool._PROGRAM}",
-        f"{SERVE}worker_pool.code_version = lambda: bytes(32); {worker_pool._PROGRAM}",
-        f"{SERVE}parallel.decode_file = lambda path: os._exit(9); worker_pool.serve()",
-        f"{SERVE}parallel.decode_file = lambda path: 'not rows'; worker_pool.serve()",
+        f"print('A greeting from sitecustomize', flush=True); {workers._PROGRAM}",
+        f"{SERVE}workers.code_version = lambda: bytes(32); {workers._PROGRAM}",
+        f"{SERVE}workers.decode_file = lambda path: os._exit(9); workers.serve()",
+        f"{SERVE}workers.decode_file = lambda path: 'not rows'; workers.serve()",
     ],
     ids=["ends", "prints", "upgraded", "crashes", "wrong answer"],
 )
 def test_a_failed_workers_files_are_decoded_here(folder, alone, decoded_here, monkeypatch, program):
-    monkeypatch.setattr(worker_pool, "_PROGRAM", program)
+    monkeypatch.setattr(workers, "_PROGRAM", program)
     assert_same_frames(read_quietly(folder), alone)
     assert len(decoded_here) == 40
 
@@ -129,8 +129,8 @@ def test_a_read_needs_no_python_to_start(folder, alone, decoded_here, monkeypatc
     [(8, [20] * 3, 1), (8, [20] * 5, 2), (8, [9000], 1), (1, [500] * 9, 1), (64, [500] * 9, 4)],
 )
 def test_workers_start_only_where_they_gain(monkeypatch, cores, megabytes, count):
-    monkeypatch.setattr(worker_pool, "usable_cores", lambda: cores)
-    assert worker_pool.process_count([size << 20 for size in megabytes]) == count
+    monkeypatch.setattr(workers, "usable_cores", lambda: cores)
+    assert workers.process_count([size << 20 for size in megabytes]) == count
 
 
 @pytest.mark.parametrize(
@@ -150,7 +150,7 @@ def test_a_containers_quota_limits_the_cores(tmp_path, monkeypatch, groups, file
     for name, text in {"proc/self/cgroup": groups, **files}.items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text + "\n")
-    assert cores.usable_cores(tmp_path) == count
+    assert workers.usable_cores(tmp_path) == count
 
 
 def test_a_script_needs_no_main_guard(folder):
@@ -170,7 +170,7 @@ def test_an_interrupt_ends_busy_workers(folder):
 
 
 def test_workers_end_when_the_reader_is_killed(folder):
-    code = "pool = worker_pool.WorkerPool(2)\nprint('started', flush=True)\n"
+    code = "pool = workers.WorkerPool(2)\nprint('started', flush=True)\n"
     code += "import time; time.sleep(600)"
     with start_script(folder, code) as script:
         assert [script.stdout.readline(), script.stdout.readline()] == ["began\n", "started\n"]

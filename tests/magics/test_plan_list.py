@@ -1,6 +1,6 @@
 import pytest
 
-from nbtasks.notebook.markdown_list import read_plan
+from nbtasks.notebook.magic_arguments import read_plan
 
 
 @pytest.mark.parametrize(

@@ -9,10 +9,9 @@ from hypothesis import strategies as st
 from nbtasks import Board, NbtasksError, PlanTools
 from nbtasks.cli.main import main
 from nbtasks.core.text import dollars
-from nbtasks.views.dashboard import Dashboard
-from nbtasks.views.protocol import dumps
-from nbtasks.views.responder import Responder
-from nbtasks.views.view import table_of, view_of
+from nbtasks.panel.dashboard import Dashboard
+from nbtasks.panel.protocol import dumps
+from nbtasks.panel.view import Responder, table_of, view_of
 from tests.support.panel import add_all, ask, statuses
 
 PAGE = {"view": "list", "plan": None, "status": None, "search": "", "offset": 0}

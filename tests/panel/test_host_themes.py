@@ -7,10 +7,9 @@ sheets are those of microsoft/vscode-jupyter, in src/webviews/webview-side/ipywi
 
 import pytest
 
-from nbtasks.views.bundle import asset
-from nbtasks.views.protocol import dumps
-from nbtasks.views.responder import Responder
-from nbtasks.views.view import table_output, view_of
+from nbtasks.panel.html_report import asset
+from nbtasks.panel.protocol import dumps
+from nbtasks.panel.view import Responder, table_output, view_of
 from tests.support.browser import new_page, serious_violations
 from tests.support.panel import Panel, expect
 

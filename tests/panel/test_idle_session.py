@@ -2,9 +2,9 @@
 
 from nbtasks import Board
 from nbtasks.board.board import access_of
-from nbtasks.board.meter import meter_of
+from nbtasks.board.spending import meter_of
 from nbtasks.board.store.usage import Totals
-from nbtasks.views.view import view_of
+from nbtasks.panel.view import view_of
 from tests.support.hooks import Session
 
 

@@ -9,11 +9,10 @@ import pytest
 
 from nbtasks import read_logs
 from nbtasks.core.text import one_line
+from nbtasks.panel.html_report import write_report
+from nbtasks.panel.protocol import dumps
+from nbtasks.panel.view import Responder, table_of, view_of
 from nbtasks.samples import write_logs
-from nbtasks.views.protocol import dumps
-from nbtasks.views.report import write_report
-from nbtasks.views.responder import Responder
-from nbtasks.views.view import table_of, view_of
 from tests.support.logs_builder import Session, orchard
 from tests.support.needs import lacking, need_data, need_program
 from tests.support.panel import ask, hook_events

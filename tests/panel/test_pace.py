@@ -7,7 +7,7 @@ import pytest
 from nbtasks import Board
 from nbtasks.board.feed import Feed
 from nbtasks.board.store.sqlite import SqliteStore
-from nbtasks.views.board.pace import pace_of
+from nbtasks.panel.board_rows import pace_of
 
 
 @pytest.mark.parametrize(

@@ -10,8 +10,8 @@ import pytest
 
 from nbtasks import NbtasksError, read_logs
 from nbtasks.core.errors import NbtasksWarning
+from nbtasks.panel.html_report import write_report
 from nbtasks.samples import write_logs
-from nbtasks.views.report import write_report
 from tests.support.browser import (
     bare_environment,
     free_port,

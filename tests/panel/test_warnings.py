@@ -3,9 +3,8 @@
 import pytest
 
 from nbtasks import Board
-from nbtasks.views.protocol import BrokenFrame
-from nbtasks.views.responder import Responder
-from nbtasks.views.view import table_of, view_of
+from nbtasks.panel.protocol import BrokenFrame
+from nbtasks.panel.view import Responder, table_of, view_of
 from tests.support import postgres
 from tests.support.browser import wait_until
 from tests.support.needs import lacking, need_module

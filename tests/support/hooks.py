@@ -6,10 +6,10 @@ import sys
 from itertools import count
 
 from nbtasks import Board
-from nbtasks.agents.claude_code.handler import handle
-from nbtasks.agents.claude_code.payloads import Payload
 from nbtasks.board.feed import Feed
-from nbtasks.board.store import sessions
+from nbtasks.board.store import supervision
+from nbtasks.claude_code.hook import handle
+from nbtasks.claude_code.payloads import Payload
 
 NBTASKS = [sys.executable, "-m", "nbtasks"]
 
@@ -51,7 +51,7 @@ def answer_to(payload, **options):
 
 
 def live_sessions(project):
-    return Feed(Board(project)).read(sessions.live)
+    return Feed(Board(project)).read(supervision.live_sessions)
 
 
 def records(project, plan=None):

@@ -4,9 +4,9 @@ import itertools
 import json
 import time
 
-from nbtasks.board import meter
+from nbtasks.board import spending
 from nbtasks.board.board import access_of
-from nbtasks.board.store import requests, sessions
+from nbtasks.board.store import supervision
 from nbtasks.board.store.usage import Totals
 from tests.support.needs import need_module
 
@@ -64,20 +64,20 @@ class Supervised:
         return self._access.write(lambda tx: tx.ask(task_id, kind, text, tuple(options)))
 
     def answer_to(self, request_id):
-        return self._access.read(lambda store: requests.get(store, request_id)).answer
+        return self._access.read(lambda store: supervision.get_request(store, request_id)).answer
 
     def open_session(self, prompt):
         now = time.time()
-        row = sessions.SessionRow(
+        row = supervision.StoredSession(
             "session-1", "claude-code", "here", None, None, "working", prompt, now, now
         )
-        self._access.engine.maintain(lambda store: sessions.put(store, row))
+        self._access.engine.maintain(lambda store: supervision.put_session(store, row))
 
     def spend(self, subject, calls, tokens=None, cost=None, activity=None):
         counts = [None] * 4 if tokens is None else [tokens, 0, 0, 0]
         totals = Totals(calls, 0, *counts, cost, activity, time.time())
         key = (self.board[subject].id if subject else "", "session-1")
-        self._access.engine.maintain(lambda store: meter.record(store, {key: totals}))
+        self._access.engine.maintain(lambda store: spending.record(store, {key: totals}))
 
 
 class Panel:

@@ -11,7 +11,7 @@ from pathlib import Path
 from nbtasks import Board
 from nbtasks.board.board import access_of
 from nbtasks.board.bulk_add import Listed, add_listed
-from nbtasks.board.taskfile.mark import text_digest
+from nbtasks.board.taskfile.escape import text_digest
 from nbtasks.board.taskfile.parse import parse
 
 FORK = multiprocessing.get_context("fork")

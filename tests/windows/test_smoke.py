@@ -15,7 +15,7 @@ import pytest
 from nbtasks import Board, read_logs
 from nbtasks.board.system import native
 from nbtasks.core.files import atomic_write
-from nbtasks.logs.files import parallel, worker_pool
+from nbtasks.logs.reading import workers
 from nbtasks.samples import write_logs
 from tests.support.hooks import NBTASKS, Session, as_a_process, statuses
 from tests.support.kernel import Kernel
@@ -153,13 +153,13 @@ def test_a_check_refuses_with_its_output(board, project):
 
 def test_logs_with_a_worker(project, monkeypatch):
     folder = write_logs()
-    here, decode_file = [], parallel.decode_file
+    here, decode_file = [], workers.decode_file
     with monkeypatch.context() as patch:
-        patch.setattr(worker_pool, "process_count", lambda sizes: 1)
+        patch.setattr(workers, "process_count", lambda sizes: 1)
         alone = read_logs(folder, cache=False)
-    monkeypatch.setattr(worker_pool, "BYTES_EACH", 1)
-    monkeypatch.setattr(worker_pool, "usable_cores", lambda: 2)
-    monkeypatch.setattr(parallel, "decode_file", lambda p: here.append(p) or decode_file(p))
+    monkeypatch.setattr(workers, "BYTES_EACH", 1)
+    monkeypatch.setattr(workers, "usable_cores", lambda: 2)
+    monkeypatch.setattr(workers, "decode_file", lambda p: here.append(p) or decode_file(p))
     logs = read_logs(folder, cache=False)
     assert (len(logs.sessions), len(logs.problems)) == (7, 0)
     assert logs.tool_calls.equals(alone.tool_calls)
@@ -177,7 +177,7 @@ def test_a_hook_mirrors_a_task_and_delivers_a_note(project):
 
 def test_parallel_hooks_lose_no_record(project):
     code = """
-from nbtasks.agents.claude_code.hook_log import HookLog
+from nbtasks.claude_code.hook_log import HookLog
 from nbtasks.board.location import locate
 for call in range(100):
     HookLog(locate(None), "one").append({"call": f"{number}.{call}", "text": "x" * 9000}, None)

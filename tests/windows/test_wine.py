@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 
-from nbtasks.agents.claude_code.hook_command import quote_for_windows
+from nbtasks.claude_code.install import quote_for_windows
 from tests.support import wine
 from tests.support.needs import need_program
 

@@ -1,4 +1,4 @@
-/** The messages of a board's panel. `views/board/protocol.py` is the other end. */
+/** The messages of a board's panel. `panel/board_protocol.py` is the other end. */
 import type { Counts, Span, State, Status, View } from "../protocol";
 
 /** A task's state from `at` on. `subject` is set only if it differs from the current one. */

@@ -1,4 +1,4 @@
-/** A session at a moment, cut from what `views/logs/report.py` stored about its past. */
+/** A session at a moment, cut from what `panel/logs_report.py` stored about its past. */
 import type { Lane, Past, Reply, Session, SessionState, Spend } from "./protocol";
 
 // In milliseconds. Equal times can differ by this much as floats.

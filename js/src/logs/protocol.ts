@@ -1,4 +1,4 @@
-/** The messages of the logs' panel. `views/logs/protocol.py` is the other end. */
+/** The messages of the logs' panel. `panel/logs_protocol.py` is the other end. */
 import type { Span, Status } from "../protocol";
 
 /** Where a search or a kind of trouble first shows in a session, and how often it does. */

@@ -5,12 +5,12 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Annotated, Any
 
-from nbtasks.agents import change_wording
+from nbtasks.agents import news
 from nbtasks.agents import tool_replies as replies
-from nbtasks.agents.arguments import AsGiven, as_name, as_names, as_process_id
 from nbtasks.agents.supervision import Supervisor
+from nbtasks.agents.tool_replies import AsGiven, as_name, as_names, as_process_id
 from nbtasks.board import invariants, limits
-from nbtasks.board.claims.agent import AgentClaimant
+from nbtasks.board.claims import AgentClaimant
 from nbtasks.core.errors import NbtasksError, TaskNotFound
 from nbtasks.core.task import UNFINISHED, Status, Task
 
@@ -56,7 +56,7 @@ class ExtendedTools:
         """Take the next ready task, with its notes and inputs, or null if none is ready."""
         record = self._agent.take_next()
         if record is None:
-            return None  # Any news waits: a loop must be able to end on this.
+            return None  # News is held back, since a loop ends on None.
         task = record.task
         blockers = self._access.read(lambda store: list(map(store.get, task.blocked_by)))
         details = {
@@ -90,11 +90,9 @@ class ExtendedTools:
         lines = []
         for task, is_ours in tasks:
             line = replies.listed(task, is_ours)
-            waits_for = [
-                change_wording.quote(unmet[other]) for other in task.blocked_by if other in unmet
-            ]
+            waits_for = [news.quote(unmet[other]) for other in task.blocked_by if other in unmet]
             if task.id in stuck:
-                line += f" [cannot start: {change_wording.quote(stuck[task.id].subject)} failed]"
+                line += f" [cannot start: {news.quote(stuck[task.id].subject)} failed]"
             elif waits_for and task.status in UNFINISHED:
                 line += f" [waits for {', '.join(waits_for)}]"
             lines.append(line)
@@ -186,7 +184,7 @@ class ExtendedTools:
             return self._with_news(f"Error: {error}")
 
     def _with_news(self, reply: str) -> str:
-        with suppress(NbtasksError):  # The reply matters more, and the news keeps.
+        with suppress(NbtasksError):  # Send the reply anyway; the news goes out with the next one.
             reply = "\n".join(filter(None, (reply, self._news())))
         return reply
 

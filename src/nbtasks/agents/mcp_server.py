@@ -1,4 +1,4 @@
-"""The plan tools as an MCP server, with the brief as a resource."""
+"""The plan tools as an MCP server, on version 1 or 2 of the SDK, with the brief as a resource."""
 
 from __future__ import annotations
 
@@ -6,19 +6,41 @@ import functools
 import inspect
 import json
 from contextlib import suppress
-from typing import Annotated, Any, get_args
+from importlib.util import find_spec
+from typing import TYPE_CHECKING, Annotated, Any, get_args
 
 from anyio import to_thread
 from mcp.types import ToolAnnotations
 
-from nbtasks.agents.arguments import AsGiven
-from nbtasks.agents.mcp_sdk import MCPServer, ResourceError, ToolError, new_server
 from nbtasks.agents.plan_tools import PlanTools
-from nbtasks.agents.tool_replies import Tool
+from nbtasks.agents.tool_replies import AsGiven, Tool
+from nbtasks.board import attempts
 from nbtasks.board.board import access_of
-from nbtasks.board.claims import attempts, holders
 from nbtasks.board.transaction import Transaction
 from nbtasks.core.errors import NbtasksError
+from nbtasks.core.version import __version__
+
+__all__ = ["MCPServer", "ResourceError", "ToolError", "new_server"]
+
+_IS_VERSION_2 = find_spec("mcp.server.mcpserver") is not None
+
+if TYPE_CHECKING or _IS_VERSION_2:
+    from mcp.server import MCPServer
+    from mcp.server.mcpserver.exceptions import ResourceError, ToolError
+else:
+    from mcp.server.fastmcp import FastMCP as MCPServer
+    from mcp.server.fastmcp.exceptions import ResourceError, ToolError
+
+
+def new_server(instructions: str) -> MCPServer:
+    options: dict[str, Any] = {"instructions": instructions, "log_level": "WARNING"}
+    if _IS_VERSION_2:
+        return MCPServer("nbtasks", version=__version__, **options)
+    server = MCPServer("nbtasks", **options)
+    # Version 1 takes no version, and would give the SDK's own as ours.
+    server._mcp_server.version = __version__  # type: ignore[attr-defined]
+    return server
+
 
 BRIEF = "nbtasks://brief"
 _READ_ONLY = ToolAnnotations.model_validate({"readOnlyHint": True})
@@ -54,12 +76,12 @@ def serve(plan: PlanTools, *, basic: bool) -> None:
     finally:
         access = access_of(plan.board).through("tools")
         with suppress(NbtasksError):  # The board then finds this process gone.
-            if access.read(lambda store: store.has_holds(holders.this_process())):
+            if access.read(lambda store: store.has_holds(attempts.this_process())):
                 access.write(_let_go)
 
 
 def _let_go(tx: Transaction) -> None:
-    for record in tx.store.held_by(holders.this_process()):
+    for record in tx.store.held_by(attempts.this_process()):
         attempts.interrupt(tx, record, "its MCP client disconnected", crashed=False)
 
 

@@ -1,19 +1,91 @@
-"""Count one agent's replies and tool calls, on the board and in its log."""
+"""Count one agent's replies and tool calls, on the board and in its private log."""
 
 from __future__ import annotations
 
 import itertools
 import json
+import os
+import threading
 import time
+import warnings
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from nbtasks.agents.work_log import WorkLog
+from nbtasks.board import spending
 from nbtasks.board.access import Access
-from nbtasks.board.meter import meter_of
+from nbtasks.board.location import STATE_FOLDER
+from nbtasks.board.spending import meter_of
+from nbtasks.board.store.places import make_state_folder
 from nbtasks.board.store.usage import NO_TASK, Totals
+from nbtasks.core.errors import NbtasksError, NbtasksWarning
 from nbtasks.core.secrets import excerpt
+from nbtasks.core.task import Status, Task
 from nbtasks.core.text import one_line
+from nbtasks.core.version import __version__
+
+FORMAT_VERSION = 1
+
+
+class WorkLog:
+    """Made at the first record. A log that cannot be written warns once, and stops no agent."""
+
+    def __init__(self, access: Access) -> None:
+        self.session_id = f"{time.strftime('%Y%m%d-%H%M%S', time.gmtime())}-{os.urandom(4).hex()}"
+        self._access = access
+        self._lock = threading.Lock()
+        self._path: str | None = None
+        self._has_warned = False
+
+    def task(self, task: Task, is_held: bool) -> None:
+        """The task as the agent took it, added it or left it."""
+        self.write(
+            "task",
+            id=task.id,
+            subject=task.subject,
+            description=task.description,
+            status=Status.PENDING if task.interrupted else task.status,
+            result=task.result,
+            held=is_held,
+        )
+
+    def write(self, kind: str, **fields: object) -> None:
+        try:
+            with self._lock:
+                self._path = self._path or self._begin()
+                self._append(self._path, kind, fields)
+        except (OSError, NbtasksError) as error:
+            if not self._has_warned:
+                self._has_warned = True
+                message = f"The agent's log will have gaps, as it could not be written: {error}"
+                warnings.warn(message, NbtasksWarning, stacklevel=2)
+
+    def _begin(self) -> str:
+        access, name = self._access, f"{self.session_id}.jsonl"
+        location = access.engine.location
+        if location.folder:
+            make_state_folder(location)
+            os.makedirs(location.state("logs"), 0o700, exist_ok=True)
+            listed = os.path.join(STATE_FOLDER, "logs", name)  # So that it moves with the project.
+        else:
+            listed = os.path.join(access.engine.make_jobs_folder(), name)
+        spending.add_log(access.engine, self.session_id, listed, "nbtasks")
+        header = {
+            "board": access.read(lambda store: store.head().board),
+            "plan": access.plan,
+            "actor": access.actor,
+            "cwd": location.folder,
+            "version": __version__,
+        }
+        path = os.path.join(location.folder or "", listed)
+        self._append(path, "session", header)
+        return path
+
+    def _append(self, path: str, kind: str, fields: Mapping[str, object]) -> None:
+        head = {"nbtasks_log": FORMAT_VERSION, "session": self.session_id, "type": kind}
+        line = json.dumps({**head, "time": time.time(), **fields}) + "\n"
+        with open(path, "ab", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+            file.write(line.encode())
+
 
 _LONGEST_OUTPUT = 20_000
 _LONGEST_ACTIVITY = 200

@@ -1,12 +1,124 @@
-"""What people have changed in a plan since its agent was last told."""
+"""Tell a model what people have changed in its plan."""
 
 from __future__ import annotations
 
+import json
 import threading
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
 
-from nbtasks.agents.change_wording import news_after
 from nbtasks.board.access import Access
-from nbtasks.board.store.base import Store
+from nbtasks.board.history import is_news
+from nbtasks.board.roles import CLAUDE_CODE
+from nbtasks.board.store.queries import Store
+from nbtasks.core.events import Event
+from nbtasks.core.task import Task
+from nbtasks.core.text import dollars, one_line
+
+HEADING = "A person changed the task board. These changes are theirs, not yours:"
+
+_DOORS = {
+    "panel": "in the panel",
+    "cli": "in a terminal",
+    "magic": "in a notebook",
+    "python": "from Python",
+}
+_STATUS_WORDS = {"pending": "reopened", "in_progress": "started"}
+_LONGEST_LINE = 2_500
+_MOST_TASKS = 200
+# With the brief, this stays under the 10,000 characters past which Claude Code cuts our text.
+_ROOM = 6_000
+
+Namer = Callable[[Task], str]
+
+
+def quote(text: str, width: int = 600) -> str:
+    """On one line and in quotes, so that it cannot pass for more of our own message."""
+    return json.dumps(one_line(text, width), ensure_ascii=False)
+
+
+def news_after(
+    store: Store,
+    seq: int,
+    plans: Sequence[str],
+    name: Namer = lambda task: quote(task.subject),
+    is_wanted: Callable[[Event], bool] = lambda event: True,
+) -> str:
+    """What people did to these plans after event `seq`. Empty if there is no news.
+
+    Each task gets a line while there is room, and the rest are counted.
+    """
+    ids, room = store.changed_by_people(seq, plans), _ROOM
+    untold = len(ids[_MOST_TASKS:])
+    events = (e for task_id in ids[:_MOST_TASKS] for e in store.events(task_id=task_id, after=seq))
+    by_task: dict[str, list[Event]] = {}
+    for event in sorted(filter(is_news, events), key=lambda event: event.seq):
+        if is_wanted(event):
+            by_task.setdefault(event.task_id, []).append(event)
+    lines: list[str] = []
+    for line in filter(None, (_line(store, changes, name) for changes in by_task.values())):
+        room -= len(line.encode("utf-16")) // 2  # As JavaScript counts.
+        if room < 0:
+            untold += 1
+        else:
+            lines.append(line)
+    if untold:
+        lines.append(f"- and changes to {untold} more: list all tasks to see them")
+    return "\n".join([HEADING, *lines]) if lines else ""
+
+
+def _line(store: Store, changes: list[Event], name: Namer) -> str:
+    def named(task_id: str) -> str:
+        record = store.get(task_id)
+        return name(record.task) if record else task_id
+
+    if changes[0].kind == "created" and changes[-1].data.get("status") == "deleted":
+        return ""
+    phrases = [phrase for event in changes for phrase in _phrases(event, named)]
+    authors = dict.fromkeys(map(_author, changes))
+    said = one_line("; ".join(phrases), _LONGEST_LINE)
+    return f"- {named(changes[0].task_id)}: {said} ({', '.join(authors)})" if phrases else ""
+
+
+def _author(event: Event) -> str:
+    if event.via not in _DOORS:
+        return "in the task file"
+    # In a JupyterLab that Claude Code started, a person's changes carry its name.
+    return f"{event.actor} {_DOORS[event.via]}".removeprefix(f"{CLAUDE_CODE} ")
+
+
+def _phrases(event: Event, named: Callable[[str], str]) -> Iterable[str]:
+    data: Any = event.data
+    if event.kind == "created":
+        yield "added"
+    elif "subject" in data:
+        yield "renamed"
+    if status := data.get("status"):
+        yield _STATUS_WORDS.get(status, status)
+    if event.kind == "moved":
+        yield f"moved before {named(data['before'])}" if data["before"] else "moved to the end"
+    for field in ("description", "owner", "result", "note"):
+        if data.get(field):
+            yield f"{field} {quote(data[field])}"
+        elif field in data and field != "result":
+            yield f"{field} removed"
+    if "notes" in data:
+        yield f"notes {quote(' / '.join(data['notes']))}" if data["notes"] else "notes removed"
+    if "blocked_by" in data:
+        yield f"waits for {', '.join(map(named, data['blocked_by'])) or 'nothing'}"
+    if "parent" in data:
+        yield f"is a subtask of {named(data['parent'])}" if data["parent"] else "is no subtask"
+    if "check" in data:
+        yield f"must pass the check {quote(data['check'])}" if data["check"] else "check removed"
+    if "review" in data:
+        yield "needs a person's review" if data["review"] else "needs no review"
+    if "budget" in data:
+        budget = data["budget"]
+        yield "budget removed" if budget is None else f"budget {dollars(budget, exact=True)}"
+    if "job" in data:
+        yield f"job {quote(data['job']['command'])}"
+    if "plan" in data:
+        yield f"moved to plan {quote(data['plan'])}"
 
 
 class News:

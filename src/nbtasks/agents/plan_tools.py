@@ -11,14 +11,13 @@ from numbers import Integral
 from typing import Annotated, Any, TypeVar
 
 from nbtasks.agents import tool_replies as replies
-from nbtasks.agents.arguments import AsGiven
 from nbtasks.agents.extended_tools import ExtendedTools
 from nbtasks.agents.metering import Tokens
 from nbtasks.agents.supervision import Supervisor
-from nbtasks.agents.tool_replies import Tool
+from nbtasks.agents.tool_replies import AsGiven, Tool
 from nbtasks.board import limits
 from nbtasks.board.board import Board, access_of
-from nbtasks.board.claims.agent import AgentClaimant
+from nbtasks.board.claims import AgentClaimant
 from nbtasks.core.errors import InvalidInput, MissingExtra, NbtasksWarning
 from nbtasks.core.task import Task
 

@@ -1,34 +1,180 @@
-"""What happens before each model request and around each tool call of a supervised agent."""
+"""What happens before each model request and around each tool call of a supervised agent.
+
+Such code is written once, as `Steps`: a generator that yields each wait and is sent its answer.
+"""
 
 from __future__ import annotations
 
 import json
+import os
 import sys
+import threading
 import time
 import warnings
-from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Awaitable, Callable, Generator, Iterable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager, suppress
+from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from nbtasks.agents.arguments import as_name, as_names
-from nbtasks.agents.change_wording import quote
 from nbtasks.agents.metering import Metering, OpenCall, Tokens, as_json, call_text, price
-from nbtasks.agents.news import News
-from nbtasks.agents.own_budget import OwnBudget
-from nbtasks.agents.steps import Steps, awaited, block, running_loop
-from nbtasks.board import budgets, waiting
-from nbtasks.board.claims import callers
-from nbtasks.board.claims.agent import AgentClaimant, ItemClaimant
-from nbtasks.board.claims.item import current_item
-from nbtasks.board.roles import Asker, calling_agent
-from nbtasks.board.store.base import Store
-from nbtasks.core.errors import InvalidInput, NbtasksError, NbtasksWarning, Stopped, StoreError
+from nbtasks.agents.news import News, quote
+from nbtasks.agents.tool_replies import as_name, as_names
+from nbtasks.board import claims, spending, waiting
+from nbtasks.board.access import Access
+from nbtasks.board.claims import AgentClaimant, ItemClaimant, current_item
+from nbtasks.board.inbox import dollars_in
+from nbtasks.board.roles import Author, calling_agent
+from nbtasks.board.store.queries import Store
+from nbtasks.board.waiting import Wait
+from nbtasks.core.errors import (
+    InvalidInput,
+    NbtasksError,
+    NbtasksWarning,
+    Stopped,
+    StoreError,
+    describe_error,
+    is_stop_button,
+)
 from nbtasks.core.events import Role
-from nbtasks.core.plan_calls import PLAN_TOOLS
-from nbtasks.core.request import YES
+from nbtasks.core.task import YES
+from nbtasks.core.task_list import PLAN_TOOLS
+from nbtasks.core.text import dollars
 
 T = TypeVar("T")
+Steps = Generator[Wait[Any], Any, T]
+Around = Callable[[], AbstractContextManager[None]]
+
+# Set by an adapter whose framework waits on a worker thread, to end that wait with the run.
+cancellation: ContextVar[threading.Event | None] = ContextVar("cancellation", default=None)
+
+
+def block(steps: Steps[T], around_wait: Around, loop: Any) -> T:
+    """Run them on this thread. `loop` is what `running_loop` gave in the cell."""
+    with _interruptible(loop) as raise_if_interrupted:
+        try:
+            wait = next(steps)
+            while True:
+                try:
+                    with around_wait():
+                        answer = wait.block(raise_if_interrupted)
+                except BaseException as error:
+                    wait = steps.throw(error)
+                else:
+                    wait = steps.send(answer)
+        except StopIteration as end:
+            value: T = end.value
+            return value
+
+
+async def awaited(steps: Steps[T], around_wait: Around) -> T:
+    try:
+        wait = next(steps)
+        while True:
+            try:
+                with around_wait():
+                    answer = await wait
+            except BaseException as error:
+                wait = steps.throw(error)
+            else:
+                wait = steps.send(answer)
+    except StopIteration as end:
+        value: T = end.value
+        return value
+
+
+def running_loop() -> Any:
+    """In a kernel, the loop that runs its cells."""
+    asyncio = sys.modules.get("asyncio")
+    try:
+        return asyncio.get_running_loop() if asyncio else None
+    except RuntimeError:
+        return None
+
+
+class _TheCell(claims.Caller):
+    """The caller for a worker thread, which must stop waiting when its cell is interrupted."""
+
+    def works_elsewhere(self) -> bool:
+        return False
+
+
+@contextmanager
+def _interruptible(loop: Any) -> Iterator[Callable[[], None] | None]:
+    """Only the main thread is ever interrupted, so a worker thread must look for itself."""
+    if threading.current_thread() is threading.main_thread():
+        yield None
+        return
+    cancelled, key = cancellation.get() or threading.Event(), os.urandom(8).hex()
+    earlier, returned = _interrupt_under_way(), threading.Event()
+
+    def raise_if_interrupted() -> None:
+        # An interrupted cell cannot end while it joins this thread, as a framework's pool does.
+        is_joined = claims.is_of_this_cell(key) and _interrupt_under_way() not in (None, earlier)
+        if is_joined or cancelled.is_set():
+            import asyncio
+
+            # No framework takes this for a tool's failure. KeyboardInterrupt would end a loop.
+            raise asyncio.CancelledError
+
+    claims.watch(key, _TheCell(), lambda _, crashed: None if crashed else cancelled.set())
+    _keep_awake(loop, returned)
+    try:
+        yield raise_if_interrupted
+    finally:
+        returned.set()
+        claims.forget(key)
+
+
+def _interrupt_under_way() -> KeyboardInterrupt | None:
+    """The one that the main thread is handling, or cleaning up after."""
+    handled: object = sys._current_exceptions().get(threading.main_thread().ident or 0)
+    error = handled[1] if isinstance(handled, tuple) else handled  # A tuple before Python 3.12.
+    return error if isinstance(error, KeyboardInterrupt) else None
+
+
+def _keep_awake(loop: Any, until: threading.Event) -> None:
+    """A kernel notices an interrupt only when its loop wakes, which no thread's wait does."""
+
+    def tick() -> None:
+        if not until.is_set():
+            loop.call_later(0.1, tick)
+
+    if loop:
+        with suppress(RuntimeError):  # It has been closed.
+            loop.call_soon_threadsafe(tick)
+
+
+class OwnBudget:
+    """With no `dollars` there is no limit. `spent` counts the replies that have a price."""
+
+    def __init__(self, access: Access, dollars: float | None) -> None:
+        self._access, self.dollars, self.spent = access, dollars, 0.0
+
+    def require_some_left(self, session_id: str) -> Steps[None]:
+        """Once it is spent, take a person's new budget, or ask for one and raise `Stopped`."""
+        while self.dollars is not None and round(self.spent, 9) >= self.dollars:
+            actor = self._access.actor
+            budget = dollars(self.dollars, exact=True)
+            spent = f"Agent {actor} has spent {dollars(self.spent)} of its {budget} budget."
+            try:
+                answer = yield waiting.for_answer(
+                    self._access,
+                    "budget",
+                    f"{spent} What is its new budget, in dollars?",
+                    None,
+                    key=json.dumps([actor, self._access.plan, self.dollars]),
+                    session_id=session_id,
+                    timeout=0,
+                )
+            except Stopped:
+                way_out = "Give it a new one in the inbox, then run it again."
+                raise Stopped(f"{spent} {way_out}", code="budget") from None
+            if (raised := dollars_in(answer)) is None:
+                raise Stopped(f"{spent} A person said: {quote(answer)}", code="budget")
+            self.dollars = raised
+
+
 # Gives a tool's output from what its framework returns, and whether the tool failed.
 Reader = Callable[[Any], tuple[object, bool]]
 
@@ -43,7 +189,7 @@ def _as_it_is(result: object) -> tuple[object, bool]:
 
 
 @dataclass
-class _Result:
+class _ToolResult:
     value: Any = None
 
 
@@ -239,7 +385,7 @@ class Supervisor:
         try:
             yield
         except BaseException as error:
-            if callers.is_stop_button(error):  # Some frameworks swallow it, and the cell ends well.
+            if is_stop_button(error):  # Some frameworks swallow it, and the cell ends well.
                 self.agent.let_go("its wait for a person was cut short")
             raise
         finally:
@@ -259,7 +405,7 @@ class Supervisor:
                 text = yield from self.ask(arguments.get("question"), arguments.get("options"))
                 outcome = "failed" if _is_error_text(text) else "ok"
         except BaseException as error:
-            self._run.metering.end_call(call, "cancelled", callers.describe(error))
+            self._run.metering.end_call(call, "cancelled", describe_error(error))
             raise
         if text is not None:
             self._run.metering.end_call(call, outcome, text)
@@ -310,15 +456,15 @@ class Supervisor:
         return f"Error: {stopped}"
 
     @contextmanager
-    def _running(self, call: OpenCall, read: Reader) -> Iterator[_Result]:
-        held, result = self.agent.holding, _Result()
-        asker = Asker(Role.AGENT, self._access.actor, "tools", held.token if held else None)
-        reset = calling_agent.set(asker)
+    def _running(self, call: OpenCall, read: Reader) -> Iterator[_ToolResult]:
+        held, result = self.agent.holding, _ToolResult()
+        author = Author(Role.AGENT, self._access.actor, "tools", held.token if held else None)
+        reset = calling_agent.set(author)
         try:
             yield result
         except BaseException as error:
-            outcome = "cancelled" if callers.is_stop_button(error) else "failed"
-            self._run.metering.end_call(call, outcome, callers.describe(error))
+            outcome = "cancelled" if is_stop_button(error) else "failed"
+            self._run.metering.end_call(call, outcome, describe_error(error))
             raise
         finally:
             calling_agent.reset(reset)
@@ -344,7 +490,7 @@ class Supervisor:
 
         def has_budget(store: Store) -> bool:
             record = store.get(self._task_id() or "")
-            return bool(record and budgets.covering(store, record.task))
+            return bool(record and spending.covering(store, record.task))
 
         if not model or price(model, Tokens(1, 1)) is not None:
             return

@@ -1,4 +1,4 @@
-"""How a door reads and changes a board: one plan, as one asker."""
+"""How an interface reads and changes a board: one plan, as one author."""
 
 from collections.abc import Callable, Iterable
 from typing import NamedTuple, TypeVar
@@ -6,8 +6,8 @@ from typing import NamedTuple, TypeVar
 from nbtasks.board.engine import Engine
 from nbtasks.board.lookup import TaskRef, find, is_known, quoted
 from nbtasks.board.record import Record
-from nbtasks.board.roles import ROLE_OF_DOOR, Asker, calling_agent, default_actor
-from nbtasks.board.store.base import Store
+from nbtasks.board.roles import ROLE_OF_INTERFACE, Author, calling_agent, default_actor
+from nbtasks.board.store.queries import Store
 from nbtasks.board.transaction import Transaction
 from nbtasks.core.errors import Conflict
 from nbtasks.core.events import Role
@@ -17,11 +17,11 @@ T = TypeVar("T")
 
 
 class Access(NamedTuple):
-    """`via` names the door: python, cli, magic, panel, tools or hook.
+    """`via` names the interface: python, cli, magic, panel, tools or hook.
 
     `seen` is a task's id with the status that a person saw; if that has changed, writes are
     refused. `quiet` keeps warnings for a later caller, as a background thread must. `role` counts
-    only at the doors that have none of their own.
+    only at the interfaces that have none of their own.
     """
 
     engine: Engine
@@ -34,13 +34,13 @@ class Access(NamedTuple):
     role: Role = Role.PERSON
 
     @property
-    def asker(self) -> Asker:
-        if self.via not in ROLE_OF_DOOR and (agent := calling_agent.get()):
+    def author(self) -> Author:
+        if self.via not in ROLE_OF_INTERFACE and (agent := calling_agent.get()):
             return agent._replace(via=self.via)
-        return Asker(ROLE_OF_DOOR.get(self.via, self.role), self.actor, self.via)
+        return Author(ROLE_OF_INTERFACE.get(self.via, self.role), self.actor, self.via)
 
     def through(self, via: str) -> "Access":
-        """The same plan at another door. A click never takes the name given to an agent's board."""
+        """The same plan through another interface. Panel clicks use the person's own name."""
         actor = default_actor(Role.PERSON) if via == "panel" else self.actor
         return self._replace(via=via, actor=actor)
 
@@ -48,17 +48,17 @@ class Access(NamedTuple):
         return self.engine.read(query, quiet=self.quiet)
 
     def write(self, change: Callable[[Transaction], T]) -> T:
-        def as_asker(tx: Transaction) -> T:
+        def as_author(tx: Transaction) -> T:
             if self.seen:
                 task = find(tx.store, self.plan, Task(self.seen[0], ""), deleted=True).task
                 if task.status != self.seen[1]:
                     now = task.status.replace("_", " ")
                     message = f"Task {quoted(task)} has changed: it is {now} now. Look again."
                     raise Conflict(message, code="changed")
-            tx.asker = self.asker
+            tx.author = self.author
             return change(tx)
 
-        return self.engine.write(as_asker, self.language, quiet=self.quiet)
+        return self.engine.write(as_author, self.language, quiet=self.quiet)
 
     def change(
         self, ref: TaskRef, how: Callable[[Transaction, Record], Record], *, deleted: bool = False

@@ -1,23 +1,217 @@
-"""Save a whole board to one text file, and load it into an empty one."""
+"""Save a whole board to one file of JSON Lines, and load that into an empty board."""
 
 from __future__ import annotations
 
+import json
 import os
+import sys
 from collections import Counter
+from collections.abc import Iterator
 from contextlib import suppress
-from typing import NamedTuple
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Annotated, Any, NamedTuple, get_type_hints
+
+import msgspec
 
 from nbtasks.board import gate
-from nbtasks.board.backup_format import START_BYTES, Contents, decode, encode, is_backup
 from nbtasks.board.board import Board, access_of
+from nbtasks.board.record import Process, Record, record_from_json, record_to_json
 from nbtasks.board.roles import ENGINE
-from nbtasks.board.store.base import Store
-from nbtasks.board.store.plans import Plan
-from nbtasks.board.store.supervision import LogRow, RequestRow, UsageRow, add_row, all_rows
+from nbtasks.board.store.migrations import version_1_annotation, version_1_role
+from nbtasks.board.store.queries import Head, OutsideVersion, Plan, Store
+from nbtasks.board.store.usage import LogRow, RequestRow, Row, UsageRow, add_row, all_rows
 from nbtasks.board.transaction import Transaction
 from nbtasks.core.errors import Conflict, InvalidInput, NbtasksError
+from nbtasks.core.events import Event, Role, event_from_json, event_to_json
 from nbtasks.core.files import atomic_write
-from nbtasks.core.task import Status
+from nbtasks.core.task import Job, Status, Task
+from nbtasks.core.text import decode_text, one_line
+
+FORMAT_VERSION = 2
+START_BYTES = 400
+
+_HEADER_KEY = "nbtasks_backup"
+_ROW_KEYS: dict[type[Row], str] = {RequestRow: "request", UsageRow: "usage", LogRow: "log"}
+
+
+@dataclass
+class BoardBackup:
+    """A whole board. A plan's counts and a version's number are not kept: restoring finds them."""
+
+    head: Head
+    events: list[Event] = field(default_factory=list)
+    records: list[Record] = field(default_factory=list)
+    plans: list[Plan] = field(default_factory=list)
+    versions: list[OutsideVersion] = field(default_factory=list)
+    values: dict[str, Any] = field(default_factory=dict)
+    rows: list[Row] = field(default_factory=list)
+
+
+def is_backup(start: bytes) -> bool:
+    """Whether a file that starts with these bytes is one."""
+    return _HEADER_KEY in decode_text(start, "replace")
+
+
+def encode(contents: BoardBackup) -> Iterator[bytes]:
+    return (f"{json.dumps(line, ensure_ascii=False)}\n".encode() for line in _lines(contents))
+
+
+def _lines(contents: BoardBackup) -> Iterator[dict[str, Any]]:
+    head = contents.head
+    counters = {"seq": head.seq, "next_id": head.next_id, "position": head.position}
+    yield {_HEADER_KEY: FORMAT_VERSION, "board": head.board, **counters}
+    for event in contents.events:
+        yield {"event": event_to_json(event)}
+    for record in contents.records:
+        yield {"record": record_to_json(record)}
+    for plan in contents.plans:
+        yield {"plan": {"name": plan.name, "mirrored": plan.mirrored, "active_at": plan.active_at}}
+    for _, site, at, mark, text in contents.versions:
+        yield {"version": {"site": site, "at": at, "mark": mark, "text": text}}
+    for name, value in contents.values.items():
+        yield {"value": {"name": name, "value": value}}
+    for row in contents.rows:
+        yield {_ROW_KEYS[type(row)]: row._asdict()}
+    yield {"end": _counts(contents)}
+
+
+def _counts(contents: BoardBackup) -> dict[str, int]:
+    counts = {"tasks": len(contents.records), "events": len(contents.events)}
+    return {**counts, "rows": len(contents.rows)} if contents.rows else counts
+
+
+def _shape(of: Any, **types: Any) -> Any:
+    """The JSON object that has a named tuple's fields. msgspec itself would expect an array."""
+    defaults = of._field_defaults
+    fields = [
+        (name, kind, defaults.get(name, msgspec.NODEFAULT))
+        for name, kind in (get_type_hints(of) | types).items()
+    ]
+    return msgspec.defstruct(of.__name__, fields, kw_only=True, forbid_unknown_fields=True)
+
+
+def _optional(name: str, types: dict[str, Any], **options: Any) -> Any:
+    return msgspec.defstruct(name, [(key, kind, None) for key, kind in types.items()], **options)
+
+
+_Finite = Annotated[float, msgspec.Meta(ge=-sys.float_info.max, le=sys.float_info.max)]
+_Count = Annotated[int, msgspec.Meta(ge=0, le=2**62)]
+_Job = _shape(Job)
+_Task = _shape(Task, jobs=list[_Job])  # type: ignore[valid-type]
+_Record = _shape(Record, task=_Task, position=_Finite, processes=list[_shape(Process)])  # type: ignore[misc]
+_EventData = _optional("EventData", get_type_hints(Task) | {"note": str, "job": _Job})
+
+
+class _Header(msgspec.Struct):
+    nbtasks_backup: Annotated[int, msgspec.Meta(ge=1)]
+    board: str
+    seq: _Count
+    next_id: _Count
+    position: _Count
+
+
+class _Plan(msgspec.Struct):
+    name: str
+    mirrored: bool
+    active_at: _Finite
+
+
+class _Version(msgspec.Struct):
+    site: str
+    at: str
+    mark: str
+    text: str
+
+
+class _Value(msgspec.Struct):
+    name: str
+    value: Any
+
+
+# Every line but the first has one of these keys. Errors name the place, as `$.record.task.id`.
+_Line = _optional(
+    "Line",
+    {
+        "event": _shape(Event, data=_EventData, seq=_Count, timestamp=datetime | None),
+        "record": _Record,
+        "plan": _Plan,
+        "version": _Version,
+        "value": _Value,
+        **{key: _shape(kind) for kind, key in _ROW_KEYS.items()},
+        "end": dict[str, int],
+    },
+    forbid_unknown_fields=True,
+)
+
+
+def decode(raw: bytes, path: str) -> BoardBackup:
+    """A backup of any version, checked whole. `path` is for errors."""
+    contents, version, end = BoardBackup(Head("")), 0, None
+    for number, text in enumerate(decode_text(raw, "replace").split("\n"), 1):
+        if not text.strip():
+            continue
+        try:
+            line = json.loads(text)
+            json.dumps(line, ensure_ascii=False).encode()  # No database takes a lone surrogate.
+            if not version:
+                version, contents.head = _read_header(line, path)
+            else:
+                end = _add_line(contents, line, version) or end
+        except InvalidInput:
+            raise
+        except (ValueError, KeyError, RecursionError) as error:
+            cause = one_line(f"{type(error).__name__}: {error}", 200)
+            raise _damaged(f"{path} line {number} is damaged ({cause})") from None
+    if end != _counts(contents) or _has_repeats(contents):
+        raise _damaged(f"{path} is cut short, or has lines missing or repeated")
+    if max((event.seq for event in contents.events), default=0) > contents.head.seq:
+        raise _damaged(f"{path} is damaged: it has events past the `seq` of its first line")
+    if version == 1:
+        for record in contents.records:
+            if event := version_1_annotation(record, contents.head.seq + 1):
+                contents.events.append(event)
+                contents.head.seq += 1
+    return contents
+
+
+def _read_header(line: Any, path: str) -> tuple[int, Head]:
+    # The version comes first, since a newer header may have another shape.
+    version = msgspec.convert(msgspec.convert(line, dict)[_HEADER_KEY], int)
+    if version > FORMAT_VERSION:
+        raise InvalidInput(f"{path} has format version {version}, from a newer nbtasks. Upgrade.")
+    header = msgspec.convert(line, _Header)
+    return version, Head(header.board, header.seq, next_id=header.next_id, position=header.position)
+
+
+def _add_line(contents: BoardBackup, line: Any, version: int) -> dict[str, int] | None:
+    """Returns the counts, if this is the last line."""
+    checked = msgspec.convert(line, _Line)
+    if checked.event:
+        event = event_from_json(line["event"])
+        role = version_1_role(event.actor, event.via) if version == 1 else Role(event.role or "")
+        contents.events.append(event._replace(role=role))
+    if checked.record:
+        contents.records.append(record_from_json(line["record"]))
+    if plan := checked.plan:
+        contents.plans.append(Plan(plan.name, {}, plan.mirrored, plan.active_at))
+    if saved := checked.version:
+        contents.versions.append(OutsideVersion(0, saved.site, saved.at, saved.mark, saved.text))
+    if checked.value:
+        contents.values[checked.value.name] = checked.value.value
+    contents.rows += [kind(**line[key]) for kind, key in _ROW_KEYS.items() if key in line]
+    end: dict[str, int] | None = checked.end
+    return end
+
+
+def _has_repeats(contents: BoardBackup) -> bool:
+    ids = [record.task.id for record in contents.records]
+    numbers = [event.seq for event in contents.events]
+    return any(len(set(keys)) < len(keys) for keys in (ids, numbers, contents.rows))
+
+
+def _damaged(cause: str) -> InvalidInput:
+    return InvalidInput(f"{cause}. Nothing was restored; use another copy.")
 
 
 class Summary(NamedTuple):
@@ -25,7 +219,7 @@ class Summary(NamedTuple):
     events: int
 
 
-def _summary(contents: Contents) -> Summary:
+def _summary(contents: BoardBackup) -> Summary:
     shown = sum(event.kind != "annotated" for event in contents.events)
     return Summary(len(contents.records), shown)
 
@@ -49,8 +243,8 @@ def _check_replaceable(path: str) -> None:
             raise InvalidInput(f"{path} exists and is not a backup. Choose another path.")
 
 
-def _contents_of(store: Store) -> Contents:
-    return Contents(
+def _contents_of(store: Store) -> BoardBackup:
+    return BoardBackup(
         store.head(),
         store.events(annotations=True),
         store.all_records(),
@@ -64,7 +258,7 @@ def _contents_of(store: Store) -> Contents:
 def restore(board: Board, path: str | os.PathLike[str]) -> Summary:
     """Load a backup into a board that has no tasks of its own yet."""
     access = access_of(board)
-    gate.check_may_rewrite(access.asker, "restore")
+    gate.check_may_rewrite(access.author, "restore")
     contents = _read(os.path.expanduser(path))
     file = access.engine.file
 
@@ -86,7 +280,7 @@ def restore(board: Board, path: str | os.PathLike[str]) -> Summary:
     return _summary(contents)
 
 
-def _read(path: str) -> Contents:
+def _read(path: str) -> BoardBackup:
     try:
         with open(path, "rb") as file:
             start = file.read(START_BYTES)
@@ -98,7 +292,7 @@ def _read(path: str) -> Contents:
     return decode(raw, path)
 
 
-def _load(store: Store, contents: Contents) -> None:
+def _load(store: Store, contents: BoardBackup) -> None:
     contents.head.revision = store.head().revision + 1
     contents.head.counts = dict(Counter(record.task.status.value for record in contents.records))
     store.put_head(contents.head)

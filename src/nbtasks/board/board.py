@@ -9,26 +9,25 @@ from typing import TYPE_CHECKING, Any, TypeVar, overload
 
 from nbtasks.board import gate, invariants, limits
 from nbtasks.board.access import Access
-from nbtasks.board.claims.claimant import Claimant
+from nbtasks.board.claims import Claimant
 from nbtasks.board.engine import Engine
 from nbtasks.board.location import locate
 from nbtasks.board.lookup import TaskRef, find, is_in_plan, quoted
 from nbtasks.board.record import Record
 from nbtasks.board.roles import default_actor, default_role
-from nbtasks.board.store.requests import open_requests
+from nbtasks.board.store.supervision import open_requests
 from nbtasks.board.taskfile.sync import current_text
 from nbtasks.board.transaction import Transaction
 from nbtasks.core.errors import InvalidInput, NbtasksWarning, TaskNotFound
 from nbtasks.core.events import SUPERVISION_KINDS, Role
-from nbtasks.core.request import Request
-from nbtasks.core.task import Status, Task
+from nbtasks.core.task import Request, Status, Task
 
 if TYPE_CHECKING:
     from concurrent.futures import Executor
 
     import pandas as pd
 
-    from nbtasks.board.claims.work import Work
+    from nbtasks.board.track import Work
 
 
 T = TypeVar("T")
@@ -243,7 +242,7 @@ class Board:
         """
         owner = None if owner is None else limits.checked_name(owner, "owner")
         if wait:
-            from nbtasks.board.following import claim_when_ready
+            from nbtasks.board.waiting import claim_when_ready
 
             record = claim_when_ready(self._claimant, owner)
         else:
@@ -259,11 +258,11 @@ class Board:
 
         Raises `TimeoutError` after `timeout` seconds, and `Conflict` if the task is stranded.
         """
-        from nbtasks.board import following
+        from nbtasks.board import waiting
 
         if task is not None:
-            return following.wait_for_task(self._access, task, timeout)
-        following.wait_for_plan(self._access, timeout)
+            return waiting.wait_for_task(self._access, task, timeout)
+        waiting.wait_for_plan(self._access, timeout)
         return None
 
     def subscribe(self, function: Callable[[Task], object]) -> Callable[[], None]:
@@ -271,7 +270,7 @@ class Board:
 
         Returns a function that stops this, once the changes so far are delivered.
         """
-        from nbtasks.board.following import subscribe
+        from nbtasks.board.waiting import subscribe
 
         return subscribe(self._access, function)
 
@@ -293,7 +292,7 @@ class Board:
         [['abs(-2)', 2], ['abs(3)', 3]]
         """
         from nbtasks.board.mapping.run import map_items
-        from nbtasks.frames.board import results_frame
+        from nbtasks.frames.dataframes import results_frame
 
         return results_frame(map_items(self._access, function, items, subject, executor, retries))
 
@@ -308,14 +307,14 @@ class Board:
     ) -> pd.DataFrame:
         """`map` for a coroutine function, with `concurrency` items at a time."""
         from nbtasks.board.mapping.run import amap_items
-        from nbtasks.frames.board import results_frame
+        from nbtasks.frames.dataframes import results_frame
 
         tasks = await amap_items(self._access, function, items, subject, concurrency, retries)
         return results_frame(tasks)
 
     def reset(self) -> list[Task]:
         """Make every task of the plan pending again. History stays."""
-        gate.check_may_rewrite(self._access.asker, "reset")
+        gate.check_may_rewrite(self._access.author, "reset")
         return self._access.write(
             lambda tx: [invariants.reopen(tx, found).task for found in tx.store.in_plan(self.plan)]
         )
@@ -335,7 +334,7 @@ class Board:
         >>> board["Fit model"]
         Task(id='1', subject='Fit model', status='completed', result='R² 0.93')
         """
-        from nbtasks.board.claims.work import Work
+        from nbtasks.board.track import Work
 
         if callable(subject):
             return Work(self._access, _subject_or_task(getattr(subject, "__name__", "")))(subject)
@@ -357,7 +356,7 @@ class Board:
         `arguments` go to `claude`. Its exit is an agent's completion, so the task's check and
         review apply. If the same run is alive or has done the task, nothing is started.
         """
-        from nbtasks.board.jobs.delegate import delegate
+        from nbtasks.board.jobs.control import delegate
 
         return delegate(self._access, task, arguments)
 
@@ -395,8 +394,8 @@ class Board:
     @property
     def tasks(self) -> pd.DataFrame:
         """One row for each task of the plan."""
-        from nbtasks.board.meter import task_totals
-        from nbtasks.frames.board import tasks_frame
+        from nbtasks.board.spending import task_totals
+        from nbtasks.frames.dataframes import tasks_frame
 
         tasks, events = self._access.read(
             lambda store: (
@@ -410,14 +409,14 @@ class Board:
     @property
     def results(self) -> pd.DataFrame:
         """One row for each task of the plan, with a column for each key of its `data`."""
-        from nbtasks.frames.board import results_frame
+        from nbtasks.frames.dataframes import results_frame
 
         return results_frame(list(self))
 
     @property
     def events(self) -> pd.DataFrame:
         """One row for each change that the plan has seen."""
-        from nbtasks.frames.board import events_frame
+        from nbtasks.frames.dataframes import events_frame
 
         # Requests and verdicts are in a task's history, but programs list this frame's kinds.
         events = self._access.read(lambda store: store.events())
@@ -425,7 +424,7 @@ class Board:
 
     def __nbtasks_logs__(self) -> list[str]:
         """What `read_logs(board)` reads."""
-        from nbtasks.board.meter import log_paths
+        from nbtasks.board.spending import log_paths
 
         return log_paths(self._access.engine)
 
@@ -476,7 +475,7 @@ class Board:
 
 
 def access_of(board: Board) -> Access:
-    """For the package's front doors, which need more than the public methods."""
+    """For the package's interfaces, which need more than the public methods."""
     return board._access
 
 

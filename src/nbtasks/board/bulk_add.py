@@ -70,9 +70,9 @@ def add_listed(
 
 
 def _may_adopt(tx: Transaction, record: Record, parent: Task) -> bool:
-    """A line that a person has indented since becomes a subtask. One that was moved stays so."""
+    """Whether a newly indented line may become a subtask: not if a person has moved it."""
     task = record.task
-    if tx.asker.role != Role.PERSON or task.parent or not is_live(record):
+    if tx.author.role != Role.PERSON or task.parent or not is_live(record):
         return False
     is_above = task.id in (other.id for other in (parent, *tx.store.ancestors(parent)))
     return not is_above and history.who_set_parent(tx.store, task) is None

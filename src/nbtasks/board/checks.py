@@ -10,15 +10,14 @@ from typing import Any
 
 from nbtasks.board import history
 from nbtasks.board.access import Access
-from nbtasks.board.claims.callers import describe
 from nbtasks.board.history import Verdict
 from nbtasks.board.location import Location
 from nbtasks.board.record import Record
-from nbtasks.board.store import accepted_checks
-from nbtasks.board.store.base import Store
+from nbtasks.board.store import supervision
+from nbtasks.board.store.queries import Store
 from nbtasks.board.system import native
 from nbtasks.board.transaction import Transaction
-from nbtasks.core.errors import InvalidInput
+from nbtasks.core.errors import InvalidInput, describe_error
 from nbtasks.core.events import Role
 from nbtasks.core.secrets import excerpt
 from nbtasks.core.task import Status, Task
@@ -41,8 +40,8 @@ def time_limit() -> float:
 
 def accept(tx: Transaction, location: Location, task: Task) -> None:
     """Let the task's check run in this project folder, if it is a person who asks."""
-    if task.check and tx.asker.role == Role.PERSON:
-        accepted_checks.accept(tx.store, task.id, _place(location), task.check)
+    if task.check and tx.author.role == Role.PERSON:
+        supervision.accept_check(tx.store, task.id, _place(location), task.check)
 
 
 def _place(location: Location) -> str:
@@ -67,7 +66,7 @@ def run(
         record = store.get(task_id)
         assert record is not None
         task = record.task
-        is_accepted = accepted_checks.is_accepted(
+        is_accepted = supervision.is_check_accepted(
             store, task.id, _place(location), task.check or ""
         )
         return task, history.attempt_number(store, task), is_accepted
@@ -140,7 +139,7 @@ def _run_command(task: Task, folder: str | None) -> tuple[bool | None, str]:
             log.seek(max(0, log.seek(0, os.SEEK_END) - 2 * _TAIL_BYTES))
             tail = _tail(as_last_shown(log.read().decode(errors="replace"))).strip()
     except OSError as error:
-        return None, describe(error)
+        return None, describe_error(error)
     if code == 0:
         return True, tail
     ending = f"Stopped after {limit:g} seconds." if code is None else f"Exit code {code}."
@@ -160,9 +159,9 @@ def _run_function(
 
                 said = asyncio.run(said)
         except AssertionError as error:
-            said = describe(error)
+            said = describe_error(error)
         except BaseException as error:
-            verdicts.append((None, _tail(describe(error))))
+            verdicts.append((None, _tail(describe_error(error))))
             return
         if said is None or isinstance(said, str):
             verdicts.append((said is None, _tail(said or "")))

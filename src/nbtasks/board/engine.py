@@ -11,16 +11,16 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import TypeVar
 
-from nbtasks.board.claims import attempts, holders
+from nbtasks.board import attempts
 from nbtasks.board.jobs import watch as jobs
 from nbtasks.board.location import Location
 from nbtasks.board.locks import ThreadLock
 from nbtasks.board.roles import ENGINE, TASK_FILE
-from nbtasks.board.store.base import Store
 from nbtasks.board.store.places import make_state_folder, place_for
+from nbtasks.board.store.queries import Store
 from nbtasks.board.store.sqlite import SqliteStore
 from nbtasks.board.system import native
-from nbtasks.board.taskfile.sync import Draft, TaskFile
+from nbtasks.board.taskfile.sync import FileDraft, TaskFile
 from nbtasks.board.transaction import Transaction
 from nbtasks.core.errors import NbtasksWarning, StoreError
 
@@ -43,12 +43,12 @@ class Engine:
         self.releases: list[attempts.Release] = []
         # The thread that renews the lease while this process holds a task.
         self.keeper: threading.Thread | None = None
-        # Who has a claim here, or is taking one. While any has, the keeper need not ask the store.
+        # The callers that hold or are taking a task. With any, the lease is known to be needed.
         self.callers: weakref.WeakSet[object] = weakref.WeakSet()
         self._warnings = _Warnings()
         self._turn = ThreadLock()
         self._place = place_for(location, self._warnings.add)
-        self._stand_in: tuple[str, SqliteStore] | None = None
+        self._provisional: tuple[str, SqliteStore] | None = None
         self._scratch_folder: str | None = None
         _engines.add(self)
 
@@ -77,7 +77,7 @@ class Engine:
 
     def read(self, query: Callable[[Store], T], *, quiet: bool = False) -> T:
         """Answer from the true state. It rewrites the task file only if work has ended unseen."""
-        return self._alone(lambda: self._read(query), quiet)
+        return self._locked(lambda: self._read(query), quiet)
 
     def write(
         self,
@@ -87,7 +87,7 @@ class Engine:
         quiet: bool = False,
     ) -> T:
         """Make a change atomically, with the task file. `change` may be run more than once."""
-        return self._alone(lambda: self._write(change, language), quiet)
+        return self._locked(lambda: self._write(change, language), quiet)
 
     def maintain(self, chore: Callable[[Store], T], *, create: bool = False) -> T | None:
         """Write to the store alone, if there is one, without catching up or publishing."""
@@ -98,13 +98,13 @@ class Engine:
             )
             return store.transact(lambda: chore(store)) if store else None
 
-        return self._alone(run, quiet=True)
+        return self._locked(run, quiet=True)
 
     def between_calls(self, body: Callable[[], T]) -> T:
         """Run this while no other thread uses the board. Other processes are not held up."""
-        return self._alone(body, quiet=True)
+        return self._locked(body, quiet=True)
 
-    def _alone(self, body: Callable[[], T], quiet: bool) -> T:
+    def _locked(self, body: Callable[[], T], quiet: bool) -> T:
         # No `with` or `finally`: an interrupt can land between either and its clean-up.
         try:
             self._let_go()
@@ -155,7 +155,7 @@ class Engine:
         if file is None:
             return self._commit(store, change)
 
-        def change_and_draft(tx: Transaction) -> tuple[T, Draft | None]:
+        def change_and_draft(tx: Transaction) -> tuple[T, FileDraft | None]:
             result = change(tx)
             # Rendering is most of a write's cost, so a queue of writers shares one.
             if language is None and self._place.leave_file_to_next_writer():
@@ -219,33 +219,33 @@ class Engine:
         )
 
     def _has_work_ended(self, store: Store) -> bool:
-        gone = holders.gone_holders(store)
+        gone = attempts.gone_holders(store)
         return any(map(store.has_holds, gone)) or jobs.have_news(store, self.jobs_folder)
 
     def _catch_up(self, store: Store, releases: list[attempts.Release]) -> Transaction:
         tx = Transaction(store, TASK_FILE)
         if self.file:
             self.file.absorb(tx, self._warnings.add)
-        tx.asker = ENGINE
+        tx.author = ENGINE
         attempts.interrupt_abandoned(tx, releases)
         jobs.sweep(tx, self.jobs_folder)
         return tx
 
     def _store_from_file(self) -> SqliteStore:
-        """What stands in until the first write: the task file, read into memory."""
+        """A store in memory, made from the task file, for reads before the first write."""
         digest = self.file.digest() if self.file else ""
-        if self._stand_in is None or self._stand_in[0] != digest:
+        if self._provisional is None or self._provisional[0] != digest:
             store = SqliteStore()
 
             def identify(tx: Transaction) -> None:
                 tx.head.board = digest[-6:].zfill(6)
 
             self._commit(store, identify)
-            self._stand_in = (digest, store)
-        return self._stand_in[1]
+            self._provisional = (digest, store)
+        return self._provisional[1]
 
     def _create_store(self) -> Store:
-        self._stand_in = None
+        self._provisional = None
         store = self._place.create()
         store.transact(lambda: Transaction(store, ENGINE).flush())
         return store
@@ -259,7 +259,7 @@ class Engine:
     def _after_fork(self, in_child: bool) -> None:
         if in_child:
             self._turn, self.releases, self.keeper = ThreadLock(), [], None
-            self._stand_in, self.callers = None, weakref.WeakSet()
+            self._provisional, self.callers = None, weakref.WeakSet()
             self._place.leave_to_parent()
         elif not self.location.url:
             self._turn.release()

@@ -1,23 +1,27 @@
-"""A whole board as a view needs it: paged reads, a way to wait for change, and steering."""
+"""A whole board as a view needs it: paged reads, a way to wait for change, and steering.
+
+A read gives up the GIL some fifty times, and each time waits a whole switch interval to get it
+back: a quarter of a second in all. So the interval is shortened for as long as the read lasts.
+"""
 
 from __future__ import annotations
 
+import sys
+import threading
 import time
 from collections.abc import Callable, Collection, Sequence
 from typing import TYPE_CHECKING, TypeVar
 
 from nbtasks.board import invariants
 from nbtasks.board.board import Board, access_of, board_for
-from nbtasks.board.jobs.files import read_tail
+from nbtasks.board.jobs import read_tail
 from nbtasks.board.jobs.watch import latest_log
 from nbtasks.board.limits import checked_name
 from nbtasks.board.lookup import TaskRef, find, is_live
 from nbtasks.board.record import Record
 from nbtasks.board.store import overview
-from nbtasks.board.store.base import Store
-from nbtasks.board.store.plans import Plan
-from nbtasks.board.store.search import Filter, count_matching, matching
-from nbtasks.board.switch_interval import with_short_switch_interval
+from nbtasks.board.store.overview import TaskFilter, count_matching, matching
+from nbtasks.board.store.queries import Plan, Store
 from nbtasks.board.transaction import Transaction
 from nbtasks.core.events import Event
 from nbtasks.core.task import Status, Task
@@ -27,6 +31,22 @@ if TYPE_CHECKING:
     from nbtasks.board.store.postgres import Listener
 
 T = TypeVar("T")
+
+_SHORT_INTERVAL = 0.0002
+
+
+def with_short_switch_interval(read: Callable[[], T]) -> T:
+    usual = sys.getswitchinterval()
+    # Another watcher may have shortened it already, and will put it back.
+    if threading.current_thread() is threading.main_thread() or usual < 2 * _SHORT_INTERVAL:
+        return read()
+    sys.setswitchinterval(_SHORT_INTERVAL)
+    try:
+        return read()
+    finally:
+        if sys.getswitchinterval() < 2 * _SHORT_INTERVAL:
+            sys.setswitchinterval(usual)
+
 
 _POLL_SECONDS = 0.05
 # With a server, commits wake us; polling is left only for the task file, leases and jobs.
@@ -91,7 +111,7 @@ class Feed:
         """Some tasks in order, and how many match. None means every plan, the board's own first."""
         wanted = [str(s) for s in statuses or Status if statuses or s != Status.DELETED]
         words = storable(search or "").casefold().split()[:20]
-        match = Filter(plan if plan is None else storable(plan), wanted, words)
+        match = TaskFilter(plan if plan is None else storable(plan), wanted, words)
 
         def query(store: Store) -> tuple[list[Record], int]:
             rows = matching(store, match, first_plan=self.plan, offset=offset, limit=limit)

@@ -11,8 +11,8 @@ from nbtasks.board import history
 from nbtasks.board.history import PEOPLE
 from nbtasks.board.lookup import is_live, quoted
 from nbtasks.board.record import Record
-from nbtasks.board.roles import Asker
-from nbtasks.board.store.base import Store
+from nbtasks.board.roles import Author
+from nbtasks.board.store.queries import Store
 from nbtasks.core.errors import Refused
 from nbtasks.core.events import Role, job_key
 from nbtasks.core.task import UNFINISHED, Job, Status
@@ -25,7 +25,7 @@ class _Change(NamedTuple):
     """`data` is that of the proposed event, and `record` the task before it."""
 
     store: Store
-    asker: Asker
+    author: Author
     record: Record
     data: Mapping[str, Any]
 
@@ -33,17 +33,19 @@ class _Change(NamedTuple):
         return Refused(f"Task {quoted(self.record.task)} {why}", code=code)
 
 
-def refusal(store: Store, asker: Asker, record: Record, data: Mapping[str, Any]) -> Refused | None:
-    """Why the asker may not append an event with this data to the task, or None if they may."""
-    for rule in _RULES[asker.role]:
-        if refused := rule(_Change(store, asker, record, data)):
+def refusal(
+    store: Store, author: Author, record: Record, data: Mapping[str, Any]
+) -> Refused | None:
+    """Why the author may not append an event with this data to the task, or None if they may."""
+    for rule in _RULES[author.role]:
+        if refused := rule(_Change(store, author, record, data)):
             return refused
     return None
 
 
-def check_may_rewrite(asker: Asker, verb: str) -> None:
+def check_may_rewrite(author: Author, verb: str) -> None:
     """For `reset` and `restore`, which replace what everyone has done."""
-    if asker.role == Role.AGENT:
+    if author.role == Role.AGENT:
         raise Refused(
             f"Only a person may {verb} a board, and NBTASKS_ROLE or CLAUDECODE says that an agent "
             "is asking. Ask a person to do it.",
@@ -51,8 +53,8 @@ def check_may_rewrite(asker: Asker, verb: str) -> None:
         )
 
 
-def check_may_answer(asker: Asker) -> None:
-    if asker.role != Role.PERSON:
+def check_may_answer(author: Author) -> None:
+    if author.role != Role.PERSON:
         raise Refused(
             "Only a person may answer a request, and an agent is asking (see NBTASKS_ROLE). "
             "Go on to another task, or wait for the answer.",
@@ -60,11 +62,11 @@ def check_may_answer(asker: Asker) -> None:
         )
 
 
-def check_may_stop(store: Store, asker: Asker, record: Record, jobs: Iterable[Job]) -> None:
+def check_may_stop(store: Store, author: Author, record: Record, jobs: Iterable[Job]) -> None:
     """An agent may end only the jobs that it began, whatever has become of their task since."""
-    for job in jobs if asker.role == Role.AGENT else ():
+    for job in jobs if author.role == Role.AGENT else ():
         began = history.who_began_job(store, record.task, job_key(job))
-        if began and (began.role in PEOPLE or began.actor != asker.actor):
+        if began and (began.role in PEOPLE or began.actor != author.actor):
             who = "a person" if began.role in PEOPLE else "another agent"
             raise Refused(
                 f"The job of task {quoted(record.task)} was started by {who} ({began.actor}), so "
@@ -73,10 +75,10 @@ def check_may_stop(store: Store, asker: Asker, record: Record, jobs: Iterable[Jo
             )
 
 
-def needs_review(asker: Asker, record: Record, status: Status) -> str | None:
+def needs_review(author: Author, record: Record, status: Status) -> str | None:
     """What to ask a person, if the task file wants a status that it may only propose."""
     task = record.task
-    if asker.role != Role.FILE or status == task.status:
+    if author.role != Role.FILE or status == task.status:
         return None
     is_guarded = (task.check or task.review) and record.blocks_others
     if status == Status.COMPLETED and is_guarded:
@@ -122,9 +124,9 @@ def _overrules_a_person(change: _Change) -> Refused | None:
 
 
 def _takes_anothers_work(change: _Change) -> Refused | None:
-    """Any change of status ends a claim, so pausing or reopening would take the task too."""
-    record, asker, status = change.record, change.asker, change.data.get("status")
-    if not status or not record.is_held or not record.token or record.token == asker.token:
+    """Refuse any new status on a task that another holds, since each would end that claim."""
+    record, author, status = change.record, change.author, change.data.get("status")
+    if not status or not record.is_held or not record.token or record.token == author.token:
         return None
     blockers = change.data.get("blocked_by", record.task.blocked_by)
     if status == Status.PENDING and must_let_go(change.store, record, blockers):
@@ -132,9 +134,9 @@ def _takes_anothers_work(change: _Change) -> Refused | None:
     claim = history.claim_of(change.store, record.task)
     if claim is None:
         return None
-    # A command carries no token, so only its name ties it to the session or job that it belongs to.
+    # A command has no token, so it is matched to its session or job by the actor's name.
     is_an_agents = claim.role in (Role.AGENT, Role.MIRROR)
-    if is_an_agents and claim.actor == asker.actor and "tools" not in (claim.via, asker.via):
+    if is_an_agents and claim.actor == author.actor and "tools" not in (claim.via, author.via):
         return None
     return change.refuse(
         "held",
@@ -164,7 +166,7 @@ def _completes_early(change: _Change) -> Refused | None:
 
 def _skips_a_check(change: _Change) -> Refused | None:
     task, status = change.record.task, change.data.get("status")
-    if not (task.check or task.review) or change.asker.is_checked:
+    if not (task.check or task.review) or change.author.is_checked:
         return None
     what = "a check" if task.check else "a review"
     if status == Status.DELETED:

@@ -3,7 +3,7 @@
 from typing import Any, NamedTuple
 
 from nbtasks.board.record import Record
-from nbtasks.board.store.base import Store
+from nbtasks.board.store.queries import Store
 from nbtasks.core import events as core
 from nbtasks.core.events import Event, Role
 from nbtasks.core.task import FINISHED, Job, Status, Task

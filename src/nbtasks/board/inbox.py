@@ -7,18 +7,17 @@ import re
 from nbtasks.board import checks, gate, history, invariants, limits
 from nbtasks.board.access import Access
 from nbtasks.board.record import Record
-from nbtasks.board.store import requests
-from nbtasks.board.store.base import Store
+from nbtasks.board.store import supervision
+from nbtasks.board.store.queries import Store
 from nbtasks.board.taskfile import edit_requests
 from nbtasks.board.transaction import Transaction
 from nbtasks.core.errors import Conflict, InvalidInput
-from nbtasks.core.request import YES, Request
-from nbtasks.core.task import Status
+from nbtasks.core.task import YES, Request, Status
 from nbtasks.core.text import one_line
 
 
 def answer(access: Access, request: Request | int | str, text: object) -> Request:
-    gate.check_may_answer(access.asker)
+    gate.check_may_answer(access.author)
     is_number = isinstance(text, int | float) and not isinstance(text, bool)
     said = limits.required_text(str(text) if is_number else text, "answer").strip()
 
@@ -32,7 +31,7 @@ def answer(access: Access, request: Request | int | str, text: object) -> Reques
         if found.kind == "budget" and is_yes:
             raise InvalidInput("Answer with the new budget in dollars, such as 5, or refuse: no.")
         dollars = dollars_in(said) if found.kind == "budget" else None
-        edit = requests.open_edit(tx.store, found.task_id or "") if found.kind == "edit" else {}
+        edit = supervision.open_edit(tx.store, found.task_id or "") if found.kind == "edit" else {}
         closed = tx.close_request(found, YES if is_yes else said)
         record = tx.store.get(found.task_id or "")
         if record and found.kind == "review":
@@ -53,9 +52,11 @@ def dollars_in(text: str) -> float | None:
 
 def _find_open(store: Store, ref: Request | int | str) -> Request:
     name = str(ref.id if isinstance(ref, Request) else ref).strip().removeprefix("#")
-    request = requests.get(store, int(name)) if re.fullmatch(r"[0-9]{1,18}", name) else None
+    request = (
+        supervision.get_request(store, int(name)) if re.fullmatch(r"[0-9]{1,18}", name) else None
+    )
     if request is None:
-        ids = ", ".join(str(other.id) for other in requests.open_requests(store)[:10])
+        ids = ", ".join(str(other.id) for other in supervision.open_requests(store)[:10])
         hint = f"The inbox has: {ids}." if ids else "The inbox is empty."
         raise InvalidInput(f"No request {one_line(name, 40)!r}. {hint}", code="not_found")
     if request.state == "withdrawn":
@@ -69,7 +70,7 @@ def _find_open(store: Store, ref: Request | int | str) -> Request:
 
 
 def _end_review(tx: Transaction, access: Access, record: Record, review: Request) -> None:
-    requests.spend(tx.store, review.id)
+    supervision.use_answer(tx.store, review.id)
     if review.answer == YES:
         verdict = history.latest_verdict(tx.store, record.task)
         if verdict and verdict.is_foreign and verdict.command == record.task.check:

@@ -7,7 +7,7 @@ from typing import Any
 
 from nbtasks.board.lookup import TaskRef, find, find_again, is_live, once_named, quoted
 from nbtasks.board.record import Record
-from nbtasks.board.store.base import Store
+from nbtasks.board.store.queries import Store
 from nbtasks.board.transaction import Transaction
 from nbtasks.core.errors import InvalidInput
 from nbtasks.core.task import Status, Task

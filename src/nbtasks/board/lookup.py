@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from nbtasks.board.record import Record
-from nbtasks.board.store.base import Store
+from nbtasks.board.store.queries import Store
 from nbtasks.core.errors import InvalidInput, TaskNotFound
 from nbtasks.core.events import Role
 from nbtasks.core.task import Status, Task

@@ -4,8 +4,7 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from nbtasks.board.system import native
-from nbtasks.core.encoding import task_from_json, task_to_json
-from nbtasks.core.events import job_key
+from nbtasks.core.events import job_key, task_from_json, task_to_json
 from nbtasks.core.task import Job, Status, Task
 
 LIVE_STATES = ("running", "remote")

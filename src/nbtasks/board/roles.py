@@ -1,4 +1,4 @@
-"""Who is asking for a change: their role, their name, and the door that they came through."""
+"""Who is asking for a change: their role, their name, and the interface that they came through."""
 
 import os
 from contextvars import ContextVar
@@ -10,8 +10,8 @@ from nbtasks.core.text import one_line
 
 CLAUDE_CODE = "claude-code"
 
-# The other doors, "python" and "cli", serve people and agents alike: see `default_role`.
-ROLE_OF_DOOR = {
+# The other interfaces, "python" and "cli", serve people and agents alike: see `default_role`.
+ROLE_OF_INTERFACE = {
     "panel": Role.PERSON,
     "magic": Role.PERSON,
     "tools": Role.AGENT,
@@ -19,7 +19,7 @@ ROLE_OF_DOOR = {
 }
 
 
-class Asker(NamedTuple):
+class Author(NamedTuple):
     """`token` is that of the claim under which they ask, if any.
 
     `is_checked` says that a completion has been through the task's check and review.
@@ -31,18 +31,18 @@ class Asker(NamedTuple):
     token: str | None = None
     is_checked: bool = False
 
-    def at_work(self) -> "Asker":
-        """The same asker, as running code that reports on its own task."""
+    def at_work(self) -> "Author":
+        """The same author, as running code that reports on its own task."""
         is_code = self.role == Role.PERSON and self.via in ("python", "magic")
         return self._replace(role=Role.PROGRAM) if is_code else self
 
 
-ENGINE = Asker(Role.ENGINE, "nbtasks", "engine")
-TASK_FILE = Asker(Role.FILE, "task file", "file")
+ENGINE = Author(Role.ENGINE, "nbtasks", "engine")
+TASK_FILE = Author(Role.FILE, "task file", "file")
 
 # Set to the agent, with its claim's token, while its tool runs under supervision. Every `Board`
 # then acts as that agent, whoever made it.
-calling_agent: ContextVar[Asker | None] = ContextVar("calling_agent", default=None)
+calling_agent: ContextVar[Author | None] = ContextVar("calling_agent", default=None)
 
 
 def default_role() -> Role:

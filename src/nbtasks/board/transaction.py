@@ -6,14 +6,12 @@ from typing import Any, TypedDict, Unpack
 
 from nbtasks.board import gate, history
 from nbtasks.board.record import Process, Record
-from nbtasks.board.roles import Asker
-from nbtasks.board.store import requests
-from nbtasks.board.store.base import Store
-from nbtasks.board.store.plans import Plan
+from nbtasks.board.roles import Author
+from nbtasks.board.store import supervision
+from nbtasks.board.store.queries import Plan, Store
 from nbtasks.core.events import Event, Kind, Role
-from nbtasks.core.request import Request, RequestKind
 from nbtasks.core.result_data import Result, data_to_json
-from nbtasks.core.task import FINISHED, Job, Status, Task
+from nbtasks.core.task import FINISHED, Job, Request, RequestKind, Status, Task
 
 
 class CurrentState(TypedDict, total=False):
@@ -61,11 +59,11 @@ def _result_fields(result: str | None) -> dict[str, Any]:
 
 
 class Transaction:
-    """Changes by `asker`, who may be refused. No-ops are skipped. Pass current `Record`s."""
+    """Changes by `author`, who may be refused. No-ops are skipped. Pass current `Record`s."""
 
-    def __init__(self, store: Store, asker: Asker) -> None:
+    def __init__(self, store: Store, author: Author) -> None:
         self.store = store
-        self.asker = asker
+        self.author = author
         self.now = store.now()
         self.head = store.head()
         self.saves = 0
@@ -114,11 +112,11 @@ class Transaction:
         after = self._put(self._append(record, kind, data, at)._replace(**state), record)
         if after.task.parent and ("parent" in data or "status" in data):
             self._let_parent_go(after)
-        if "status" in data and after.is_takeable and self.asker.role == Role.PERSON:
-            requests.forget_refusals(self.store, after.task.id)
+        if "status" in data and after.is_takeable and self.author.role == Role.PERSON:
+            supervision.forget_refusals(self.store, after.task.id)
         # The merge itself keeps its questions up to date.
-        if kind in ("status", "edited", "note") and self.asker.role != Role.FILE:
-            requests.withdraw_edit(self.store, after.task.id, self.now)
+        if kind in ("status", "edited", "note") and self.author.role != Role.FILE:
+            supervision.withdraw_edit(self.store, after.task.id, self.now)
         return self._withdraw_outdated(after, data) if after.task.waiting else after
 
     def _let_parent_go(self, record: Record) -> None:
@@ -141,18 +139,18 @@ class Transaction:
         Two are the same if their `key` is, which defaults to the text and the options.
         """
         digest = _digest(repr((text, tuple(options))) if key is None else key)
-        if known := requests.same_as(self.store, task_id, kind, digest):
+        if known := supervision.same_request(self.store, task_id, kind, digest):
             return known
-        number, actor = requests.next_id(self.store), self.asker.actor
+        number, actor = supervision.next_request_id(self.store), self.author.actor
         request = Request(number, kind, task_id, text, tuple(options), actor, self.now)
         request = request._replace(session_id=session_id, digest=digest)
-        requests.add(self.store, request)
+        supervision.add_request(self.store, request)
         self._tell_task(request, "asked")
         return request
 
     def ask_for_review(self, record: Record, status: Status, text: str) -> Record:
         """Ask whether the task may get this status, in place of any earlier such request."""
-        for earlier in requests.open_requests(self.store, record.task.id):
+        for earlier in supervision.open_requests(self.store, record.task.id):
             if earlier.kind == "review" and (earlier.digest, earlier.text) != (status, text):
                 self.close_request(earlier, None)
         self.ask(record.task.id, "review", text, key=status.value)
@@ -163,11 +161,11 @@ class Transaction:
         if answer is None:
             request = request._replace(state="withdrawn")
         else:
-            gate.check_may_answer(self.asker)
+            gate.check_may_answer(self.author)
             request = request._replace(
-                state="answered", answer=answer, answered_by=self.asker.actor
+                state="answered", answer=answer, answered_by=self.author.actor
             )
-        requests.close(self.store, request, self.now)
+        supervision.close_request(self.store, request, self.now)
         self._tell_task(request, "answered", answer=answer)
         return request
 
@@ -175,7 +173,7 @@ class Transaction:
         self.saves += 1  # A request outside any task has no event, but is a change all the same.
         # Nothing waits for a question about the task file, so its task is not told.
         if request.kind != "edit" and (record := self.store.get(request.task_id or "")):
-            asked = requests.open_requests(self.store, record.task.id)
+            asked = supervision.open_requests(self.store, record.task.id)
             still_open = [other for other in asked if other.kind != "edit"]
             data = {"request": request.id, "about": request.kind, "text": request.text, **more}
             data["waiting"] = still_open[0].kind if still_open else None
@@ -184,9 +182,9 @@ class Transaction:
     def _withdraw_outdated(self, record: Record, data: Mapping[str, Any]) -> Record:
         """Close the requests that an event with this data has left with nothing to decide."""
         status = data.get("status")
-        is_reopened = status == Status.PENDING and self.asker.role in (Role.PERSON, Role.FILE)
+        is_reopened = status == Status.PENDING and self.author.role in (Role.PERSON, Role.FILE)
         is_over = is_reopened or status in (*FINISHED, Status.DELETED)
-        for request in requests.open_requests(self.store, record.task.id):
+        for request in supervision.open_requests(self.store, record.task.id):
             if request.kind == "review":
                 is_outdated = status in (Status.PENDING, request.digest) or "attempt" in data
             else:
@@ -198,13 +196,13 @@ class Transaction:
     def _append(
         self, record: Record, kind: Kind, data: Mapping[str, Any], at: datetime | None
     ) -> Record:
-        asker, task = self.asker, record.task
-        if refusal := gate.refusal(self.store, asker, record, data):
+        author, task = self.author, record.task
+        if refusal := gate.refusal(self.store, author, record, data):
             raise refusal
         self.head.seq += 1
         plan, when = data.get("plan", task.plan), at or self.now
         event = Event(
-            plan, task.id, when, kind, data, asker.actor, asker.via, self.head.seq, asker.role
+            plan, task.id, when, kind, data, author.actor, author.via, self.head.seq, author.role
         )
         self.store.append(event)
         if history.is_news(event):
@@ -240,7 +238,7 @@ class Transaction:
         elif before and before.is_held and before.token == record.token:
             name = before.task.holder
         else:
-            name = self.asker.actor
+            name = self.author.actor
         if record.supervised and not record.holder:
             record = record._replace(supervised=False)
         if name == record.task.holder:
@@ -272,7 +270,7 @@ class Transaction:
             data["attempt"] = True
         if len(data) == 1 and status == task.status and not task.interrupted:
             return self.confirm_status(record)
-        if proposal := gate.needs_review(self.asker, record, status):
+        if proposal := gate.needs_review(self.author, record, status):
             if result and result != task.result:
                 proposal += f" Its result there: {result}"
                 record = self.note(record, f"Result in the task file: {result}")
@@ -286,9 +284,9 @@ class Transaction:
         return self.emit(record, "status", data, at=at, **(implied | state))
 
     def confirm_status(self, record: Record) -> Record:
-        """Make a status that the task already has a person's decision, if a person asks for it."""
+        """If a person sets the status that the task already has, record it as their decision."""
         is_binding = record.task.status not in (Status.PENDING, Status.IN_PROGRESS)
-        if self.asker.role != Role.PERSON or not is_binding:
+        if self.author.role != Role.PERSON or not is_binding:
             return record
         if history.who_decided(self.store, record.task) == Role.PERSON:
             return record
@@ -308,7 +306,7 @@ class Transaction:
         return self.emit(record, "annotated", data) if data else record
 
     def edit(self, record: Record, **fields: Any) -> Record:
-        if self.asker.role == Role.PERSON:
+        if self.author.role == Role.PERSON:
             record = self._confirm_links(record, fields)
         task = record.task
         changed = {name: value for name, value in fields.items() if getattr(task, name) != value}

@@ -1,1 +1,1 @@
-"""The command line: arguments in, text out."""
+"""The entry point of the `nbtasks` program. Its commands are in `commands/`."""

@@ -99,7 +99,7 @@ def _take(
         queues.setdefault((task.subject, task.status if by_status else ""), []).append(task)
     for place, (subject, status) in enumerate(items):
         if place not in matches and (queue := queues.get((subject, status if by_status else ""))):
-            # Of equal tasks, the one that is still waiting is the later one.
+            # Among tasks with equal subjects, the open one is the later.
             matches[place] = queue.pop(0 if by_status and status == Status.PENDING else -1)
     taken = {task.id for task in matches.values()}
     return [task for task in tasks if task.id not in taken]

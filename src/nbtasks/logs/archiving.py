@@ -24,23 +24,32 @@ from msgspec.structs import replace
 from nbtasks.core.errors import InvalidInput
 from nbtasks.core.secrets import mask_data
 from nbtasks.frames.schema import LOG_FRAMES
-from nbtasks.logs.contents import Contents
-from nbtasks.logs.files.log_file import LogFile, unpack_part
-from nbtasks.logs.files.parallel import read_files
-from nbtasks.logs.files.snapshot import take_snapshot
-from nbtasks.logs.files.sources import Sources, find_files
+from nbtasks.logs.contents import LogContents
 from nbtasks.logs.formats import archive
-from nbtasks.logs.history.history import Selection
 from nbtasks.logs.history.merge import rows_of
-from nbtasks.logs.history.session_groups import Group, PartSource, find_groups, in_batches
+from nbtasks.logs.history.session_groups import (
+    Group,
+    PartSource,
+    Selection,
+    find_groups,
+    in_batches,
+)
 from nbtasks.logs.limits import MIB
 from nbtasks.logs.options import Options
-from nbtasks.logs.problems import ProblemRow, check_found, problems_of, refuse_problems
+from nbtasks.logs.reading.cache import LogFile, unpack_part
+from nbtasks.logs.reading.snapshot import take_snapshot
+from nbtasks.logs.reading.sources import (
+    ProblemRow,
+    Sources,
+    check_found,
+    find_files,
+    problems_of,
+    refuse_problems,
+)
+from nbtasks.logs.reading.workers import read_files
 from nbtasks.logs.rows import Part
 from nbtasks.logs.tables.table_set import TableSet, problems_table
-from nbtasks.logs.text import stored
-from nbtasks.logs.text.scan import Lines
-from nbtasks.logs.text.sessions import by_file, said
+from nbtasks.logs.text.reader import Lines, by_file, said
 
 # Packed rows read back at once: about 400 MB of transcripts.
 BATCH_BYTES = 8 * MIB
@@ -73,7 +82,7 @@ def write_archive(
                 refuse_problems(written.problems)
             if text:
                 _keep_text(sources, options, Path(work))
-                stored.publish(Path(work), folder)
+                archive.publish_text(Path(work), folder)
             _publish(Path(work), folder)
             return written
     except BaseException:
@@ -84,13 +93,13 @@ def write_archive(
 
 def _keep_text(sources: Sources, options: Options, work: Path) -> None:
     """Write the masked text of the sessions, from the logs that the read has."""
-    reader = Contents(take_snapshot(sources, options, wants_tables=False)).text_reader()
+    reader = LogContents(take_snapshot(sources, options, wants_tables=False)).text_reader()
     for sessions in reader.batches():
         for path, places in by_file((s, [*said(s), *s.part.calls]) for s in sessions).items():
             found = reader.fetch(path, places, Lines()) if reader.is_read(path) else ()
             texts = (replace(text, value=mask_data(text.value)) for _, text in found)
             if (first := next(texts, None)) is not None:
-                stored.append(stored.file_for(work, path), chain([first], texts))
+                archive.append_text(archive.text_file_for(work, path), chain([first], texts))
     reader.warn()
 
 
@@ -182,7 +191,7 @@ def _batches(files: list[_SpilledFile], options: Options) -> Iterator[tuple[str,
 def _select(group: Group, held: set[str], options: Options) -> Selection:
     history = group.history(options.shared_lists)
     for session in history.sessions:
-        stored.mask_rows(session)
+        archive.mask_rows(session)
     chosen = held.intersection(group.names()).union(history.select(options).starts)
     # A shared list's tasks need all the sessions that worked on it.
     lists = {history[name].list_name for name in chosen if name in history} - {None}

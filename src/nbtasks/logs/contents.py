@@ -1,25 +1,26 @@
-"""What a `Logs` shows, worked out a group at a time and only when asked for.
+"""What a `Logs` shows, worked out a group at a time when asked for, and its summary in words.
 
 This is also all that the panel, the server and the command line use besides the frames.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Callable, Iterator
 from datetime import tzinfo
 from functools import cached_property
 from math import inf
 from typing import TYPE_CHECKING
 
 from nbtasks.core.task import Status, Task
-from nbtasks.frames.schema import ALL_LOG_FRAMES
-from nbtasks.logs import summary
-from nbtasks.logs.files.cache import Cache
-from nbtasks.logs.files.snapshot import Snapshot
-from nbtasks.logs.history.history import History, Selection
-from nbtasks.logs.history.session_groups import Group, in_batches
+from nbtasks.core.task_list import TASK_TOOLS, TODO_TOOLS
+from nbtasks.core.text import counted, dollars, one_line
+from nbtasks.frames.schema import ALL_LOG_FRAMES, DETAIL_FRAMES, LOG_FRAMES
+from nbtasks.logs.history.session_groups import Group, History, Selection, in_batches
 from nbtasks.logs.limits import MIB
-from nbtasks.logs.problems import ProblemRow
+from nbtasks.logs.reading.cache import Cache
+from nbtasks.logs.reading.snapshot import SourceSnapshot
+from nbtasks.logs.reading.sources import ProblemRow
 from nbtasks.logs.rows import Part
 
 if TYPE_CHECKING:
@@ -29,13 +30,78 @@ if TYPE_CHECKING:
     from nbtasks.logs.tables.table_set import TableSet
     from nbtasks.logs.text.reader import TextReader
 
+_TURN_ON = (
+    "Claude Code gives its newer models no task tools unless CLAUDE_CODE_ENABLE_TODO_TOOLS=1 is "
+    "set; `nbtasks install claude-code` sets it."
+)
+_INSTEAD = "The prompts show the work by what was asked."
 
-class Contents:
+
+def describe_logs(table: Callable[[str], pa.Table], why_no_tasks: Callable[[], str | None]) -> str:
+    sessions, statuses = table("sessions"), Counter(table("tasks")["status"].to_pylist())
+    nouns = (("sessions", "session"), ("prompts", "prompt"), ("tool_calls", "tool call"))
+    lines = ["Logs: " + ", ".join(counted(len(table(name)), word) for name, word in nouns)]
+    starts, ends = (sessions[name].drop_null().to_pylist() for name in ("started_at", "ended_at"))
+    if starts:
+        lines[0] += f", {min(starts):%Y-%m-%d %H:%M} to {max(ends):%Y-%m-%d %H:%M} UTC"
+    if statuses:
+        parts = ", ".join(f"{n:,} {status.replace('_', ' ')}" for status, n in statuses.items())
+        lines.append(f"{counted(statuses.total(), 'task')}: {parts}")
+    elif why := why_no_tasks():
+        lines.append(why)
+    if len(table("usage")):
+        lines.append(_spend(table("usage")))
+    if findings := Counter(table("findings")["finding"].to_pylist()):
+        lines.append("Findings: " + ", ".join(f"{n:,} {name}" for name, n in findings.items()))
+    if problems := len(table("problems")):
+        lines.append(f"{counted(problems, 'problem')}: see `problems`")
+    lines += ["Frames: " + ", ".join(LOG_FRAMES), "In detail: " + ", ".join(DETAIL_FRAMES)]
+    return "\n  ".join(lines)
+
+
+def explain_no_tasks(sessions: list[Part], had_lists: bool) -> str:
+    if had_lists:
+        return f"No tasks are left: they were deleted, or were a subagent's own. {_INSTEAD}"
+    calls = [c for s in sessions for c in s.calls if c.tool in TASK_TOOLS or c.tool in TODO_TOOLS]
+    if not calls and all(session.format == "codex" for session in sessions):
+        return f"No tasks: Codex made no plan with update_plan. {_INSTEAD}"
+    has_claude = any(session.agent in (None, "claude-code") for session in sessions)
+    advice = f"{_TURN_ON} {_INSTEAD}" if has_claude else _INSTEAD
+    if not calls:
+        return f"No tasks: no task tool was called. {advice}"
+    if all(call.is_error for call in calls):
+        return f"No tasks: every call to a task tool was refused. {advice}"
+    return f"No tasks: the task tools were called, but no result shows a task. {_INSTEAD}"
+
+
+def describe_cost(usage: pa.Table) -> str:
+    """The cost of some replies, such as "about $1.20", or "≥ $1.20, no price for my-model"."""
+    rows = usage.select(["cost_usd", "model", "is_floor"]).to_pandas()
+    is_unpriced = rows["cost_usd"].isna()
+    models = sorted(rows["model"][is_unpriced].fillna("unnamed").unique())
+    facts = [f"no price for {one_line(', '.join(models), 100)}"] if models else []
+    if not models or not is_unpriced.all():
+        is_floor = bool(models or rows["is_floor"].any())
+        facts.insert(0, ("" if is_floor else "about ") + dollars(rows["cost_usd"].sum(), is_floor))
+    return ", ".join(facts)
+
+
+def _spend(table: pa.Table) -> str:
+    usage, cost = table.select(["cost_usd", "task_id"]).to_pandas(), describe_cost(table)
+    if usage["cost_usd"].isna().all():
+        return f"Cost unknown: {cost}"
+    outside = usage["cost_usd"][usage["task_id"].isna()].sum()
+    amount, _, unpriced = cost.partition(", ")
+    text = f"{amount.capitalize()} at list prices, {dollars(outside)} of it outside any task"
+    return f"{text}; {unpriced}" if unpriced else text
+
+
+class LogContents:
     """A snapshot, perhaps narrowed to `only` one session, or cut off at the time `until`."""
 
     def __init__(
         self,
-        snapshot: Snapshot,
+        snapshot: SourceSnapshot,
         store: Cache | None = None,
         only: str | None = None,
         until: float | None = None,
@@ -52,27 +118,27 @@ class Contents:
         """The moment at which `as_of` cut these logs off."""
         return self._until
 
-    def narrowed(self, session_id: str) -> Contents:
-        return Contents(self._snapshot, None, session_id, self._until)
+    def narrowed(self, session_id: str) -> LogContents:
+        return LogContents(self._snapshot, None, session_id, self._until)
 
-    def as_of(self, time: float) -> Contents:
-        return Contents(self._snapshot, None, self._only, min(time, self._until or inf))
+    def as_of(self, time: float) -> LogContents:
+        return LogContents(self._snapshot, None, self._only, min(time, self._until or inf))
 
-    def refreshed(self) -> Contents:
+    def refreshed(self) -> LogContents:
         snapshot = self._snapshot.refreshed()
         if snapshot is self._snapshot:
             return self
-        return Contents(snapshot, None, self._only, self._until)
+        return LogContents(snapshot, None, self._only, self._until)
 
     def table(self, name: str) -> pa.Table:
-        """A frame as Arrow. It also has the `INTERNAL_COLUMNS` of `tables/builders.py`."""
+        """A frame as Arrow. It also has the `INTERNAL_COLUMNS` of `tables/table_set.py`."""
         from nbtasks.logs.tables.table_set import problems_table
 
         return problems_table(self.problems()) if name == "problems" else self._tables.table(name)
 
     def frame(self, name: str) -> pd.DataFrame:
         """A table as a DataFrame, without the text that only the logs hold."""
-        from nbtasks.frames.build import to_frame
+        from nbtasks.frames.dataframes import to_frame
 
         return to_frame(ALL_LOG_FRAMES[name][1], self.table(name))
 
@@ -130,7 +196,7 @@ class Contents:
             return None
         found = list(map(self._session, names))
         had_lists = any(history.ledgers(session) for history, session in found)
-        return summary.why_no_tasks([session for _, session in found], had_lists)
+        return explain_no_tasks([session for _, session in found], had_lists)
 
     def _groups(self) -> list[Group]:
         if self._only is None:
@@ -168,7 +234,7 @@ class Contents:
 
     @cached_property
     def _tables(self) -> TableSet:
-        from nbtasks.logs.tables.assembly import assemble, whole_read
+        from nbtasks.logs.reading.snapshot import assemble, whole_read
 
         if self._only is not None or self._until is not None:
             return assemble(self._snapshot, self._groups(), self._select, [])

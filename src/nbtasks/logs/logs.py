@@ -1,22 +1,34 @@
-"""`Logs`: what agents did, as DataFrames that are built when first asked for."""
+"""`read_logs`, and the `Logs` that it returns: what agents did, as DataFrames."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+import warnings
+from collections.abc import Iterable, Mapping
+from concurrent.futures import Executor
+from datetime import tzinfo
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-from nbtasks.core.errors import InvalidInput
+from nbtasks.core.errors import InvalidInput, NbtasksWarning
 from nbtasks.core.text import storable
 from nbtasks.frames.schema import ALL_LOG_FRAMES, HITS
-from nbtasks.logs import summary
-from nbtasks.logs.contents import Contents
-from nbtasks.logs.options import Moment, to_seconds
+from nbtasks.logs import contents
+from nbtasks.logs.contents import LogContents
+from nbtasks.logs.options import Moment, make_options, to_seconds
+from nbtasks.logs.reading.cache import Cache
+from nbtasks.logs.reading.snapshot import take_snapshot
+from nbtasks.logs.reading.sources import (
+    check_found,
+    known_agents,
+    refuse_problems,
+    resolve,
+    summarise_problems,
+)
 
 if TYPE_CHECKING:
     import pandas as pd
 
-    from nbtasks.logs.text.calls import CallText
+    from nbtasks.logs.text.frames import FullCall
 
 
 class Logs:
@@ -29,8 +41,8 @@ class Logs:
     text from the logs when asked, and warn if a log is gone or has changed.
     """
 
-    def __init__(self, contents: Contents) -> None:
-        if not isinstance(contents, Contents):
+    def __init__(self, contents: LogContents) -> None:
+        if not isinstance(contents, LogContents):
             raise InvalidInput("Logs are made by read_logs(source).")
         self._contents = contents
 
@@ -104,11 +116,11 @@ class Logs:
         """One row for each interrupt, refusal, compaction, API error, cache rebuild and loop."""
         return self._with_text("incidents")
 
-    def call(self, call_id: str) -> CallText:
+    def call(self, call_id: str) -> FullCall:
         """A tool call's whole `.input` and `.output`, and an edit's `.diff`, from its log."""
         import pyarrow.compute as pc
 
-        from nbtasks.logs.text.calls import call_texts
+        from nbtasks.logs.text.frames import call_texts
 
         calls = self._contents.table("tool_calls").select(["session_id", "call_id"])
         found = calls.filter(pc.equal(calls["call_id"], storable(str(call_id))))["session_id"]
@@ -128,7 +140,7 @@ class Logs:
 
     def search(self, text: str) -> pd.DataFrame:
         """One row for each message, input and output that holds this text, ignoring case."""
-        from nbtasks.frames.build import to_frame
+        from nbtasks.frames.dataframes import to_frame
         from nbtasks.logs.text.search import search
 
         if not isinstance(text, str) or not text:
@@ -144,7 +156,7 @@ class Logs:
         A period is given by its first day in the read's `tz`, and weeks begin on Monday. Rows are
         in order of time if a period comes first, and else the costliest first.
         """
-        from nbtasks.logs.tables.spend import spend
+        from nbtasks.logs.tables.spend_and_compare import spend
 
         floors = self._contents.table("usage")["is_floor"].to_numpy()
         usage = self._contents.frame("usage").assign(is_floor=floors)
@@ -166,7 +178,7 @@ class Logs:
 
         `match` says how each row was paired. If neither has a task, prompts are compared.
         """
-        from nbtasks.logs.tables.compare import compare, prompts_as_tasks
+        from nbtasks.logs.tables.spend_and_compare import compare, prompts_as_tasks
 
         sides = [
             (side if isinstance(side, Logs) else self.session(side))._contents for side in (a, b)
@@ -176,7 +188,7 @@ class Logs:
         return compare(*(prompts_as_tasks(side.table("prompts")) for side in sides))
 
     def __repr__(self) -> str:
-        return summary.describe(self._contents.table, self._contents.why_no_tasks)
+        return contents.describe_logs(self._contents.table, self._contents.why_no_tasks)
 
     def _ipython_display_(self) -> None:
         from nbtasks.notebook.display import show
@@ -189,11 +201,14 @@ class Logs:
         return panel_for(self)
 
     def _with_text(self, name: str) -> pd.DataFrame:
-        from nbtasks.frames.build import to_frame
-        from nbtasks.logs.text.changes import changes
-        from nbtasks.logs.text.messages import messages, with_results
-        from nbtasks.logs.text.refusals import with_reasons
-        from nbtasks.logs.text.subagents import subagents
+        from nbtasks.frames.dataframes import to_frame
+        from nbtasks.logs.text.frames import (
+            changes,
+            messages,
+            subagents,
+            with_reasons,
+            with_results,
+        )
 
         reader, schema = self._contents.text_reader(), ALL_LOG_FRAMES[name][1]
         if build := {"messages": messages, "subagents": subagents, "changes": changes}.get(name):
@@ -221,7 +236,7 @@ class Logs:
         )
 
 
-def contents_of(logs: Logs) -> Contents:
+def contents_of(logs: Logs) -> LogContents:
     """What the panel, the server and the command line ask of logs besides their frames."""
     return logs._contents
 
@@ -230,3 +245,70 @@ def refreshed(logs: Logs) -> Logs:
     """The same source as it stands now, or this very object if nothing has changed."""
     contents = logs._contents.refreshed()
     return logs if contents is logs._contents else Logs(contents)
+
+
+def read_logs(
+    source: Any = None,
+    *,
+    since: Moment | None = None,
+    until: Moment | None = None,
+    project: str | Iterable[str] | None = None,
+    shared_lists: Mapping[str, Iterable[str]] | None = None,
+    prices: Mapping[str, Mapping[str, float]] | None = None,
+    cache: bool = True,
+    executor: Executor | None = None,
+    strict: bool = False,
+    agent: str | None = None,
+    tz: str | tzinfo | None = None,
+) -> Logs:
+    """Read agent logs as DataFrames. The logs are never changed.
+
+    Args:
+        source: A file, folder, glob, open file, list of those, iterable of event dicts, or `Board`.
+            The default is Claude Code's own folder. Formats are recognised by their content.
+        since: Keep the sessions that were active at or after this: a datetime, ISO text, or an
+            age such as "7d". Sessions are kept whole.
+        until: Keep the sessions that began at or before this. A date includes its whole day.
+        project: Keep the sessions of this project, by its name or its whole working folder.
+        shared_lists: A list's name with the ids of the sessions that shared it.
+        prices: Dollars per million tokens by model, or by the start of its name, as in
+            `{"my-model": {"input": 3, "output": 15, "cache_read": 0.3, "cache_write": 3.75}}`.
+        cache: Whether to keep decoded rows in the user's cache folder. It changes no answer.
+        executor: Any `concurrent.futures.Executor`, to read groups of sessions on.
+        strict: Raise on a line or file that cannot be used, instead of warning once.
+        agent: Keep the sessions of this agent, such as "codex", or of "all". With no source, its
+            own folders are read.
+        tz: The zone, such as "Europe/Paris", of the days of `spend` and of a time that you give
+            with no zone. The default is UTC. The frames' times are always UTC.
+    """
+    options = make_options(since, until, project, shared_lists, prices, agent, tz)
+    if executor is not None and not hasattr(executor, "submit"):
+        raise InvalidInput(f"executor={executor!r:.60} is not a concurrent.futures.Executor.")
+    sources = resolve(source, agent)
+    store = Cache(sources.paths) if cache and sources.paths else None
+    snapshot = take_snapshot(sources, options, store, executor)
+    problems = snapshot.problems()
+    if strict:
+        refuse_problems(problems)
+    has_logs = any(file.decoded.has_work for file in snapshot.files)
+    if not snapshot.stamps.keys() - snapshot.by_path.keys():
+        check_found(sources, has_logs, problems)
+    if problems:
+        warnings.warn(
+            summarise_problems(problems, "`problems` lists"), NbtasksWarning, stacklevel=2
+        )
+    contents = LogContents(snapshot, store)
+    if options.agent not in (None, *known_agents()) and not contents.session_ids():
+        message = f"No session is of the agent {agent!r:.60}. Try {', '.join(known_agents())}."
+        warnings.warn(message, NbtasksWarning, stacklevel=2)
+    return Logs(contents)
+
+
+def open_logs(source: Any = None, **filters: Any) -> Logs:
+    """Logs to keep open and refresh. The source may still be empty, and nothing warns."""
+    options, sources = make_options(**filters), resolve(source, filters.get("agent"))
+    store = Cache(sources.paths) if sources.paths else None
+    snapshot = take_snapshot(sources, options, store, wants_tables=False)
+    if (problems := snapshot.problems()) and not any(f.decoded.is_log for f in snapshot.files):
+        check_found(sources, False, problems)
+    return Logs(LogContents(snapshot, store))

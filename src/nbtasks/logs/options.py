@@ -1,4 +1,4 @@
-"""The arguments of a read, checked once and put in one form."""
+"""The arguments of a read, checked once, and the project that a working folder belongs to."""
 
 from __future__ import annotations
 
@@ -10,9 +10,50 @@ from zoneinfo import ZoneInfo
 
 from nbtasks.core.errors import InvalidInput
 from nbtasks.logs.prices import Prices, configured_prices
-from nbtasks.logs.projects import names_of, trimmed
 
-Span = tuple[float, float] | tuple[None, None]
+# Worktrees inside their repository, or beside it in `NAME.worktrees`.
+_BY_REPOSITORY = re.compile(r"(.+?)(?:/\.claude/worktrees|/?\.worktrees)/.")
+# Host applications keep a folder of worktrees for each repository.
+_BY_HOST = re.compile(r"/(?:conductor/workspaces|\.cursor/worktrees|\.claude-worktrees)/([^/]+)/.")
+_HOME = re.compile(r"(?:\w:)?(?:/(?:home|Users)/[^/]+|/root)")
+
+
+def project_of(cwd: str | None) -> str | None:
+    """The folder's last part, or for a worktree that of its repository.
+
+    The folder may be on another machine or long gone, so only its spelling is used.
+    """
+    if not cwd:
+        return None
+    folder = _repository(cwd) or trim_folder(cwd)
+    if hosted := _BY_HOST.search(_forward(cwd)):
+        return hosted[1]
+    return _last_part(folder)
+
+
+def project_names(cwd: str) -> set[str | None]:
+    """All that the `project` filter accepts for a folder, a worktree's own name included."""
+    return {project_of(cwd), _last_part(trim_folder(cwd)), trim_folder(cwd), _repository(cwd)}
+
+
+def trim_folder(folder: str) -> str:
+    return folder.rstrip("/\\") or folder
+
+
+def _repository(cwd: str) -> str | None:
+    found = _BY_REPOSITORY.match(_forward(cwd))
+    return cwd[: found.end(1)] if found and not _HOME.fullmatch(found[1]) else None
+
+
+def _last_part(folder: str) -> str:
+    return _forward(folder).rpartition("/")[2] or folder
+
+
+def _forward(folder: str) -> str:
+    return folder.replace("\\", "/")
+
+
+TimeRange = tuple[float, float] | tuple[None, None]
 Moment = str | date | datetime | timedelta
 
 _UNITS = {"m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
@@ -32,14 +73,14 @@ class Options(NamedTuple):
         """Whether there is a filter that `admits` applies."""
         return self.since is not None or self.until is not None or self.projects is not None
 
-    def admits(self, times: Span, folders: Iterable[str | None]) -> bool:
+    def admits(self, times: TimeRange, folders: Iterable[str | None]) -> bool:
         """Whether a session with these times and working folders passes the filters."""
         start, end = times
         if self.since is not None and (end is None or end < self.since):
             return False
         if self.until is not None and (start is None or start > self.until):
             return False
-        names = (name for cwd in folders if cwd for name in names_of(cwd))
+        names = (name for cwd in folders if cwd for name in project_names(cwd))
         return self.projects is None or any(name in self.projects for name in names)
 
 
@@ -61,7 +102,7 @@ def make_options(
     end = None if until is None else to_seconds(until, "until", zone, end_of_day=True)
     if start is not None and end is not None and start > end:
         raise InvalidInput(f"since={since!r} is after until={until!r}. Swap them.")
-    projects = None if project is None else tuple(map(trimmed, _names(project)))
+    projects = None if project is None else tuple(map(trim_folder, _names(project)))
     agent = None if agent == "all" else agent
     return Options(
         start,

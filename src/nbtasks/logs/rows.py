@@ -36,7 +36,7 @@ ProblemKind = Literal[
 ]
 
 
-class Call(Struct, array_like=True, gc=False):
+class CallRow(Struct, array_like=True, gc=False):
     id: str
     agent: str | None
     tool: str  # Empty for a result whose call is not in the file.
@@ -66,7 +66,7 @@ class Call(Struct, array_like=True, gc=False):
     agent_type: str | None = None  # Of the subagent that it asked for.
 
 
-class Reply(Struct, array_like=True, gc=False):
+class ReplyRow(Struct, array_like=True, gc=False):
     id: str
     agent: str | None
     at: float
@@ -95,7 +95,7 @@ class Reply(Struct, array_like=True, gc=False):
         return self.input + self.cache_read + self.cache_write
 
 
-class Prompt(Struct, array_like=True, gc=False):
+class PromptRow(Struct, array_like=True, gc=False):
     id: str
     at: float
     time: float | None
@@ -106,7 +106,7 @@ class Prompt(Struct, array_like=True, gc=False):
     path: str | None = None
 
 
-class Mark(Struct, array_like=True, gc=False):
+class MarkRow(Struct, array_like=True, gc=False):
     """Something the client reported: a `reminder` or its task `files`, or a `job_end`."""
 
     id: str
@@ -117,7 +117,7 @@ class Mark(Struct, array_like=True, gc=False):
     status: str | None = None  # How a job ended, where the log says.
 
 
-class Note(Struct, array_like=True, gc=False):
+class NoteRow(Struct, array_like=True, gc=False):
     """Where the agent said some `words`, or something that happened beside calls and replies."""
 
     id: str
@@ -143,7 +143,7 @@ class Bill(Struct, array_like=True, gc=False):
     searches: int = 0
 
 
-class Span(Struct, array_like=True, gc=False):
+class TraceSpan(Struct, array_like=True, gc=False):
     """A span of a trace. What its rows count for depends on the spans around it, in any file.
 
     Its prompt, reply and notes have ids that begin with its own.
@@ -178,10 +178,10 @@ class Part(Struct, array_like=True):
     session: str
     source: int
     path: str
-    calls: list[Call] = []
-    replies: list[Reply] = []
-    prompts: list[Prompt] = []
-    marks: list[Mark] = []
+    calls: list[CallRow] = []
+    replies: list[ReplyRow] = []
+    prompts: list[PromptRow] = []
+    marks: list[MarkRow] = []
     cwd: str | None = None
     title: str | None = None
     list_name: str | None = None
@@ -199,12 +199,12 @@ class Part(Struct, array_like=True):
     waits: list[tuple[float, float]] = []  # Times spent waiting for a person. They may overlap.
     bills: dict[str, Bill] = {}  # By model.
     is_partial: bool = False  # The log shows that there was spend for which it has no reply.
-    notes: list[Note] = []
+    notes: list[NoteRow] = []
     is_secondhand: bool = False  # Not the agent's own record, which replaces it where it is read.
     subagents: list[str] = []  # The sessions that it launched, where only the launcher says so.
-    spans: list[Span] = []  # None are left after merging.
+    spans: list[TraceSpan] = []  # None are left after merging.
 
-    def add_to_bill(self, model: str | None, replies: list[Reply], cost: float) -> None:
+    def add_to_bill(self, model: str | None, replies: list[ReplyRow], cost: float) -> None:
         """The client worked out this cost for these replies."""
         if cost and model:
             bill = self.bills.setdefault(model, Bill(0.0))

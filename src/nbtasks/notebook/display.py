@@ -20,8 +20,8 @@ def show(source: Any, *, follow: bool = False) -> None:
     if _has_kernel():
         panel_for(source, follow=follow)._ipython_display_()
         return
-    from nbtasks.views.protocol import now
-    from nbtasks.views.view import table_of, view_of
+    from nbtasks.panel.protocol import now
+    from nbtasks.panel.view import table_of, view_of
 
     frame = view_of(source).frame()
     frame.at = now()
@@ -30,8 +30,7 @@ def show(source: Any, *, follow: bool = False) -> None:
 
 def panel_for(source: Any, *, follow: bool = False) -> TaskPanel:
     """The one widget for this source. Each new one would add its script to a saved notebook."""
-    from nbtasks.notebook.panel import TaskPanel, open_panels
-    from nbtasks.notebook.publisher import identity
+    from nbtasks.notebook.panel import TaskPanel, identity, open_panels
 
     if not _has_kernel():  # In marimo a widget belongs to one run of one cell.
         return TaskPanel(source, follow=follow)

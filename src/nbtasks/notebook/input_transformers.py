@@ -1,10 +1,11 @@
-"""Rewrites of a cell's source, where IPython's own would lose what was typed."""
+"""Rewrites of a cell's source where IPython would lose text, and the reminder to `%load_ext`."""
 
 from __future__ import annotations
 
 import re
 import tokenize
 from collections.abc import Sequence
+from typing import Any
 
 from IPython.core.inputtransformer2 import TokenTransformBase
 
@@ -74,3 +75,22 @@ class TaskLine(TokenTransformBase):
         indent, text = line[: self.start_col], line[self.start_col + len("%task") :].strip()
         call = f"{indent}get_ipython().run_line_magic('task', {text!r})\n"
         return [*lines[: self.start_line], call, *lines[self.start_line + 1 :]]
+
+
+_NAMES = {"line": ("task", "tasks", "task_logs"), "cell": ("task", "tasks")}
+
+
+def add_reminders(shell: Any) -> None:
+    """Loading the extension replaces them. Another package's magic of the same name stays."""
+    for kind, names in _NAMES.items():
+        for name in names:
+            shell.magics_manager.magics[kind].setdefault(name, _remind)
+    # A line magic called `task` would otherwise capture `task: int = 1`.
+    shell.input_transformers_cleanup.append(keep_variables)
+
+
+def _remind(line: str, cell: str | None = None) -> None:
+    """Run `%load_ext nbtasks` to use this magic."""
+    from IPython.core.error import UsageError
+
+    raise UsageError("Run `%load_ext nbtasks` first, in a cell of its own.")

@@ -1,4 +1,4 @@
-"""Read a magic's line, where text is prose: it needs no quotes and stays as it was typed.
+"""What is typed after a magic: parse its line or list, complete it on Tab, and report errors.
 
 Options count only before or after the text, and only if they are the verb's own. Quotes are
 removed only when one pair encloses a whole text.
@@ -7,10 +7,22 @@ removed only when one pair encloses a whole text.
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, NamedTuple
 
-from nbtasks.verbs.spec import Arguments, Option
+from IPython.core import completer as ipython
+from IPython.core.error import UsageError
+
+from nbtasks.board.board import Board
+from nbtasks.board.bulk_add import Listed
+from nbtasks.board.feed import Feed
+from nbtasks.commands.arguments import BOARD, COMMON, Arguments, Option
+from nbtasks.commands.task_verbs import NAMED
+from nbtasks.commands.terminal import plain_warnings
+from nbtasks.core.errors import NbtasksError
+from nbtasks.core.task import Status
+from nbtasks.core.text import one_line
 
 _QUOTED = r""""[^"]*"|'[^']*'"""
 _WORD = re.compile(rf"(?:--[\w-]+=)?(?:{_QUOTED})(?!\S)|\S+")
@@ -95,3 +107,134 @@ def read(line: str, options: Sequence[Option], *, takes_command: bool = False) -
     cuts = range(min(end, start + _LONGEST_NAME), start, -1)
     splits = [(unquoted(parts.typed(start, cut)), unquoted(parts.typed(cut, end))) for cut in cuts]
     return Arguments(unquoted(parts.typed(start, end)), splits, values, command)
+
+
+_ITEM = re.compile(
+    r"(?P<bullet>[-*+•](?:\s+|$)|\d{1,9}(?:[.)](?:\s+|$)|、\s*))?"
+    r"(?:\[(?P<box>[ xX]?)\](?:\s+|$))?(?P<subject>.*)",
+    re.DOTALL,
+)
+_HEADING_RULE_OR_FENCE = re.compile(r"#{1,6}(\s.*)?|([-*_=]\s*){3,}|```\w*")
+
+
+class _Open(NamedTuple):
+    """An item that later lines may be indented under."""
+
+    place: int
+    indent: int
+    is_marked: bool
+
+
+def read_plan(text: str) -> list[Listed]:
+    """Under a list item, an indented checkbox is a subtask, and plain text is its description."""
+    items: list[Listed] = []
+    above: list[_Open] = []
+    for line in re.split(r"\r\n?|\n", text.removeprefix("\ufeff")):
+        if not line.strip():
+            continue
+        if _HEADING_RULE_OR_FENCE.fullmatch(line.strip()):
+            above = []
+            continue
+        indent = len(line.expandtabs(4)) - len(line.expandtabs(4).lstrip())
+        found = _ITEM.fullmatch(line.strip())
+        assert found is not None
+        if not found["subject"]:
+            continue
+        is_marked = found["bullet"] is not None or found["box"] is not None
+        above = [item for item in above if item.indent < indent]
+        outer = items[above[-1].place] if above else None
+        if outer and above[-1].is_marked and not is_marked:
+            lines = filter(None, [outer.description, line.strip()])
+            items[above[-1].place] = outer._replace(description="\n".join(lines))
+        else:
+            parent = outer.subject if outer and found["box"] is not None else None
+            above.append(_Open(len(items), indent, is_marked))
+            items.append(Listed(found["subject"], done=found["box"] in ("x", "X"), parent=parent))
+    return items
+
+
+_LINE = re.compile(r"\s*(?:\w+\s*=\s*)?(%%?task)\s+(.*)")
+_MOST = 200
+
+
+def matcher_for(completer: Any, current: Callable[[], Board]) -> tuple[list[Any], Any]:
+    """One of the completer's lists of matchers, and ours to add to it."""
+
+    def match(context: ipython.CompletionContext) -> Any:
+        found = _matches(current, context.text_until_cursor, context.token)
+        if found is None:
+            return {"completions": []}
+        kind, matches = found
+        completions = [ipython.SimpleCompletion(text, type=kind) for text in matches]
+        return {"completions": completions, "suppress": True, "ordered": True}
+
+    def match_arguments(_line: str) -> list[str]:
+        text = completer.text_until_cursor
+        found = _matches(current, text, completer.splitter.split_line(text))
+        return found[1] if found else []
+
+    if not hasattr(ipython, "context_matcher"):
+        # Before IPython 8.6, as in Colab, only this list keeps Python's names out of the matches.
+        return completer.magic_arg_matchers, match_arguments
+    as_matcher = ipython.context_matcher(identifier="nbtasks.task_line", priority=100)
+    return completer.custom_matchers, as_matcher(match)
+
+
+def _matches(current: Callable[[], Board], text: str, word: str) -> tuple[str, list[str]] | None:
+    """What kind of thing is being typed, and what its last word could become."""
+    line = _LINE.fullmatch(text)
+    try:
+        found = _choices(current, line[1], line[2]) if line else None
+    except NbtasksError:
+        found = None
+    if found is None:
+        return None
+    kind, typed, choices = found
+    # IPython replaces only the last word, though a subject has several.
+    start = max(len(typed) - len(word), 0)
+    return kind, [choice[start:] for choice in choices if choice.startswith(typed)][:_MOST]
+
+
+def _choices(
+    current: Callable[[], Board], magic: str, text: str
+) -> tuple[str, str, list[str]] | None:
+    """What kind of thing is being typed, how much of it there is, and what it could be."""
+    if magic == "%%task":
+        return "task", text, _tasks(current(), text)
+    name, space, rest = text.partition(" ")
+    if not space:
+        return "verb", name, [*NAMED, "use"]
+    verb = NAMED.get(name)
+    options = (*verb.options, *COMMON) if verb else (BOARD,)
+    last = rest.rpartition(" ")[2]
+    if last.startswith("-") and " -- " not in rest:
+        return "option", last, [option.flag for option in options]
+    flag, typed = None, rest.lstrip()
+    if given := re.fullmatch(r"(?:.*\s)?(--[\w-]+)\s+(.*)", rest):
+        flag, typed = given.groups()
+    default = verb.takes.partition(" ")[0] if verb else "PLAN"
+    wanted = next((option.value for option in options if option.flag == flag), default)
+    if wanted == "LOCATION" or " -- " in rest:
+        return None  # IPython completes paths.
+    if wanted == "PLAN":
+        return "plan", typed, [plan.name for plan in Feed(current()).plans()]
+    if wanted == "STATUS":
+        return "status", typed, [status.value for status in Status]
+    return "task", typed, _tasks(current(), typed) if wanted == "TASK" else []
+
+
+def _tasks(board: Board, typed: str) -> list[str]:
+    records, _ = Feed(board).page(board.plan, search=typed, limit=_MOST)
+    tasks = [record.task for record in records]
+    names = [task.subject for task in tasks] + [task.id for task in tasks if typed]
+    return [name for name in names if one_line(name) == name]
+
+
+@contextmanager
+def in_one_line() -> Iterator[None]:
+    """IPython prints a `UsageError` with no traceback, and it still stops Run All."""
+    try:
+        with plain_warnings():
+            yield
+    except NbtasksError as error:
+        raise UsageError(one_line(str(error))) from None

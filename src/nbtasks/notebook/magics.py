@@ -1,28 +1,32 @@
-"""The magics. Their docstrings are their `?` help."""
+"""The magics, whose docstrings are their `?` help, and `%load_ext nbtasks`, which adds them."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
+from contextlib import ExitStack, suppress
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 from IPython.core import magic
+from IPython.core.error import UsageError
 from IPython.core.magic import Magics, magics_class, no_var_expand
 
+from nbtasks.board import claims
 from nbtasks.board.board import Board, access_of, board_for
 from nbtasks.board.bulk_add import add_listed
 from nbtasks.board.limits import checked_name
+from nbtasks.commands.arguments import BOARD, COMMON, PLAN, Misuse, Option, command_place, unknown
+from nbtasks.commands.task_list import unfinished
+from nbtasks.commands.task_verbs import NAMED, perform, verbs_help
+from nbtasks.commands.terminal import say
 from nbtasks.core.text import counted, one_line
 from nbtasks.frames.text_table import columns
 from nbtasks.notebook import display
-from nbtasks.notebook.magic_arguments import read, words_of
-from nbtasks.notebook.markdown_list import read_plan
-from nbtasks.notebook.usage_errors import in_one_line
-from nbtasks.verbs.perform import perform
-from nbtasks.verbs.spec import BOARD, COMMON, PLAN, Misuse, Option, command_place, unknown
-from nbtasks.verbs.table import NAMED, overview
+from nbtasks.notebook.input_transformers import HideHeader, TaskLine, is_task_line, keep_variables
+from nbtasks.notebook.magic_arguments import in_one_line, matcher_for, read, read_plan, words_of
+from nbtasks.notebook.task_cell import Tracker
 
 if TYPE_CHECKING:
-    from nbtasks.board.claims.work import Work
+    from nbtasks.board.track import Work
     from nbtasks.logs.logs import Logs
 
 _Method = TypeVar("_Method")
@@ -230,7 +234,7 @@ class TaskMagics(Magics):
             logs = %task_logs --since 7d
             logs = %task_logs ~/runs/*.jsonl
         """
-        from nbtasks.logs.read import read_logs
+        from nbtasks.logs.logs import read_logs
 
         with in_one_line():
             typed = read(line, LOG_FILTERS)
@@ -249,7 +253,7 @@ def _verb_first(line: str) -> tuple[str, str]:
 def _help(name: str) -> str:
     if name not in NAMED:
         return (
-            f"%task VERB ...  (TASK is an id or a subject)\n{overview()}\n"
+            f"%task VERB ...  (TASK is an id or a subject)\n{verbs_help()}\n"
             f"  {'use PLAN':<28}Choose the notebook's plan, and with --board its board\n"
             "More: %task VERB --help, %tasks?, %%tasks?, %%task?, %task_logs?"
         )
@@ -257,3 +261,77 @@ def _help(name: str) -> str:
     options = [(f"  {o.flag} {o.value or ''}", o.help) for o in (*verb.options, *COMMON)]
     head = [f"%task {verb.name} {verb.takes}".rstrip(), f"{verb.summary}."]
     return "\n".join([*head, *columns(options), f"Example: %task {verb.name} {verb.example}"])
+
+
+# The key of our undo stack, kept on the shell so that it outlasts a reload of this module.
+_UNDO = "nbtasks_undo"
+
+
+def load(shell: Any) -> None:
+    if _UNDO in shell.meta:
+        unload(shell)
+    undo = shell.meta[_UNDO] = ExitStack()
+    magics = TaskMagics(shell)
+    shell.register_magics(magics)
+    undo.callback(_unregister, shell, magics)
+    tracker = Tracker(shell, magics.track)
+    undo.callback(tracker.close)
+    for hooks, hook in (
+        (shell.input_transformers_cleanup, HideHeader()),
+        (shell.input_transformers_cleanup, keep_variables),
+        (shell.input_transformer_manager.token_transformers, TaskLine),
+        matcher_for(shell.Completer, magics.current),
+    ):
+        if hook not in hooks:  # `import nbtasks` may have added it already.
+            hooks.append(hook)
+        undo.callback(_discard, hooks, hook)
+    events = shell.events
+    for event, callback in (
+        ("pre_run_cell", tracker.before_cell),
+        ("post_run_cell", tracker.after_cell),
+    ):
+        # First, so that a panel's end-of-cell table already has the task's outcome.
+        events.callbacks[event].insert(0, callback)
+        undo.callback(_discard, events.callbacks[event], callback)
+    _show_unfinished(magics)
+    _check_loading_cell(shell)
+
+
+def unload(shell: Any) -> None:
+    shell.meta.pop(_UNDO, ExitStack()).close()
+    display.close_all()
+    claims.unwatch(shell)
+
+
+def _discard(hooks: list[Any], hook: object) -> None:
+    with suppress(ValueError):
+        hooks.remove(hook)
+
+
+def _unregister(shell: Any, magics: TaskMagics) -> None:
+    manager = shell.magics_manager
+    for kind, table in magics.magics.items():
+        for name in table:
+            manager.magics[kind].pop(name, None)
+    manager.registry.pop(type(magics).__name__, None)
+    _discard(shell.configurables, magics)
+
+
+def _show_unfinished(magics: TaskMagics) -> None:
+    try:
+        with in_one_line():
+            text = unfinished(magics.current())
+    except UsageError as error:  # The magics are still of use, for logs or another board.
+        say(str(error))
+        return
+    if text:
+        print(text)
+
+
+def _check_loading_cell(shell: Any) -> None:
+    """The cell with `%load_ext` was parsed before our input transformers were installed."""
+    history = shell.history_manager
+    lines = (line.strip() for line in history.input_hist_raw[-1].splitlines())
+    asks = any(is_task_line(line) and line.endswith("?") for line in lines)
+    if asks and "run_line_magic('pinfo" in history.input_hist_parsed[-1]:
+        say("IPython took a %task line that ends in ? for a help request. Run this cell again.")

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from nbtasks.samples.agent import begin
-from nbtasks.samples.transcript import Session
+from nbtasks.samples.transcript import SampleSession, begin
 
 _HAIKU = "claude-haiku-4-5-20251001"
 _SONNET = "claude-sonnet-4-5-20250929"
@@ -13,9 +12,9 @@ _OPUS_WITHOUT_TASK_TOOLS = "claude-opus-4-8"
 _CODES = "Add discount codes to the checkout, with tests and docs."
 
 
-def run_a() -> Session:
+def run_a() -> SampleSession:
     """Hasty: it calls a task done over a failing test, and never gets to the docs."""
-    session = Session("sample-a", "shop", "discount codes, run A", "2026-09-14T09:05")
+    session = SampleSession("sample-a", "shop", "discount codes, run A", "2026-09-14T09:05")
     agent = begin(session, _SONNET, _CODES)
     agent.search("def total")
     agent.read("shop/cart.py", "shop/checkout.py", "shop/models.py")
@@ -64,9 +63,9 @@ def run_a() -> Session:
     return session
 
 
-def run_b() -> Session:
+def run_b() -> SampleSession:
     """The same job with more care: it explores first, and reopens what it got wrong."""
-    session = Session("sample-b", "shop", "discount codes, run B", "2026-09-14T13:30")
+    session = SampleSession("sample-b", "shop", "discount codes, run B", "2026-09-14T13:30")
     agent = begin(session, _OPUS, _CODES)
     with agent.subagent("Explore", "Find how totals and tax are computed", _HAIKU) as helper:
         helper.search("def total")
@@ -108,8 +107,8 @@ def run_b() -> Session:
     return session
 
 
-def slow_import() -> Session:
-    session = Session("sample-import", "ledger", "speed up the import", "2026-09-15T10:10")
+def slow_import() -> SampleSession:
+    session = SampleSession("sample-import", "ledger", "speed up the import", "2026-09-15T10:10")
     agent = begin(session, _SONNET, "The nightly bank import takes 50 minutes. Get it under 10.")
     agent.read("ledger/importer.py", "ledger/matching.py", "ledger/db.py")
     agent.shell("git log --oneline -20 ledger/importer.py", "(sample: twenty commits)")
@@ -145,8 +144,8 @@ def slow_import() -> Session:
     return session
 
 
-def backfill() -> Session:
-    session = Session("sample-job", "ledger", "backfill currencies", "2026-09-16T15:40")
+def backfill() -> SampleSession:
+    session = SampleSession("sample-job", "ledger", "backfill currencies", "2026-09-16T15:40")
     agent = begin(session, _SONNET, "Old payments have no currency. Backfill it from the account.")
     agent.read("ledger/models.py")
     agent.plan(
@@ -169,8 +168,8 @@ def backfill() -> Session:
     return session
 
 
-def todos() -> Session:
-    session = Session("sample-todos", "shop", "upgrade the web framework", "2026-09-17T08:50")
+def todos() -> SampleSession:
+    session = SampleSession("sample-todos", "shop", "upgrade the web framework", "2026-09-17T08:50")
     agent = begin(session, _SONNET, "Upgrade Django to the latest LTS.")
     agent.read("pyproject.toml", "shop/settings.py")
     steps = ["Bump the pinned version", "Fix deprecated calls", "Drop the time zone shim"]
@@ -195,8 +194,8 @@ def todos() -> Session:
     return session
 
 
-def no_tasks() -> Session:
-    session = Session("sample-prompts", "ledger", "a flaky test", "2026-09-17T14:15")
+def no_tasks() -> SampleSession:
+    session = SampleSession("sample-prompts", "ledger", "a flaky test", "2026-09-17T14:15")
     agent = begin(session, _OPUS_WITHOUT_TASK_TOOLS, "Why does test_month_end fail now and then?")
     agent.read("tests/test_reports.py", "ledger/reports.py")
     agent.shell("TZ=Pacific/Auckland pytest -k month_end", "1 failed in 0.84s", fails=True)
@@ -209,9 +208,9 @@ def no_tasks() -> Session:
     return session
 
 
-def hooks() -> Session:
+def hooks() -> SampleSession:
     """Known only from a hook log, which has no token counts."""
-    session = Session("sample-hooks", "shop", "order emails", "2026-09-18T11:00")
+    session = SampleSession("sample-hooks", "shop", "order emails", "2026-09-18T11:00")
     session.only_hooks = True
     agent = begin(session, _SONNET, "Sample: send an email when an order ships.")
     agent.plan(

@@ -1,6 +1,6 @@
 """A read-only HTTP API and dashboard. Needs the `server` extra."""
 
-from nbtasks.core.extras import missing_extra
+from nbtasks.core.errors import missing_extra
 
 try:
     import starlette  # noqa: F401

@@ -1,5 +1,5 @@
-from nbtasks.logs.decoding.decode import decode_events
 from nbtasks.logs.formats import archive
+from nbtasks.logs.reading.decode import decode_events
 from tests.logs.format_samples import Sample
 from tests.support.logs_builder import orchard
 

@@ -13,8 +13,7 @@ from agno.exceptions import RunCancelledException
 from agno.models.message import Message
 
 from nbtasks.agents.metering import Tokens, tokens_from_total
-from nbtasks.agents.steps import Steps, cancellation
-from nbtasks.agents.supervision import Supervisor, announce
+from nbtasks.agents.supervision import Steps, Supervisor, announce, cancellation
 from nbtasks.agents.tool_replies import Tool
 from nbtasks.core.errors import InvalidInput, Stopped
 

@@ -17,13 +17,12 @@ from langchain_core.tracers.context import register_configure_hook
 from langgraph.runtime import get_runtime
 
 from nbtasks.agents.metering import tokens_from_total
-from nbtasks.agents.steps import Steps
-from nbtasks.agents.supervision import Supervisor, announce
+from nbtasks.agents.supervision import Steps, Supervisor, announce
 from nbtasks.agents.tool_replies import Tool
 from nbtasks.core.errors import Stopped
 
 
-class Supervision(AgentMiddleware[Any, Any, Any]):
+class SupervisionMiddleware(AgentMiddleware[Any, Any, Any]):
     def __init__(self, supervisor: Supervisor, tools: list[Tool], instructions: str) -> None:
         self._supervisor, self._instructions = supervisor, instructions
         self.tools = [tool(function, parse_docstring=True) for function in tools]

@@ -10,7 +10,7 @@ from agents import AgentHooks, AgentsException, FunctionTool, ItemHelpers, funct
 from agents.models import get_default_model
 from agents.tool import default_tool_error_function
 
-from nbtasks.agents.adapters.reminders import Reminders
+from nbtasks.agents.adapters import Reminders
 from nbtasks.agents.metering import tokens_from_total
 from nbtasks.agents.supervision import Supervisor
 from nbtasks.agents.tool_replies import Tool

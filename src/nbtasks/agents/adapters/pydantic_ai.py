@@ -15,7 +15,7 @@ from nbtasks.agents.tool_replies import Tool
 from nbtasks.core.errors import Stopped
 
 
-class Supervision(AbstractCapability[Any]):
+class SupervisionCapability(AbstractCapability[Any]):
     def __init__(self, supervisor: Supervisor, tools: list[Tool], instructions: str) -> None:
         self._supervisor, self._instructions = supervisor, instructions
         self._toolset = FunctionToolset[Any](tools)

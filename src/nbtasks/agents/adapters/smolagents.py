@@ -9,7 +9,7 @@ from typing import Any, NoReturn
 import smolagents  # type: ignore[import-untyped]
 from smolagents import ChatMessage, MessageRole
 
-from nbtasks.agents.adapters.reminders import Reminders
+from nbtasks.agents.adapters import Reminders
 from nbtasks.agents.metering import tokens_from_total
 from nbtasks.agents.supervision import ASK_PERSON, Supervisor
 from nbtasks.agents.tool_replies import Tool

@@ -1,27 +1,34 @@
-"""Launch, attach, stop and read jobs. Only `start` runs a command: the one it is given."""
+"""Launch, delegate, attach, stop and read jobs. Only `start` runs a command: the one it is given.
+
+The job is a program of its own, `claude_code/delegated_run.py`. All that depends on the
+client's flags, hooks and output is there.
+"""
 
 from __future__ import annotations
 
 import json
 import os
+import shutil
 import sys
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any
 
-from nbtasks.board import gate, limits
+from nbtasks.board import gate, limits, spending
 from nbtasks.board.access import Access
-from nbtasks.board.claims.work import check_not_busy, task_to_work_on
-from nbtasks.board.jobs import watch
-from nbtasks.board.jobs.files import Order, read_end
+from nbtasks.board.jobs import JobFiles, Order, read_end, watch
+from nbtasks.board.jobs.watch import JOB_VARIABLE, TASK_VARIABLE
+from nbtasks.board.location import Location, locate, nearest_project
 from nbtasks.board.lookup import TaskRef, find, once_named, quoted
 from nbtasks.board.record import Process, Record
-from nbtasks.board.store.base import Store
+from nbtasks.board.roles import CLAUDE_CODE
+from nbtasks.board.store.queries import Store
 from nbtasks.board.system import native
+from nbtasks.board.track import check_not_busy, task_to_work_on
 from nbtasks.board.transaction import Transaction
 from nbtasks.core.errors import Conflict, InvalidInput, NbtasksError
-from nbtasks.core.events import job_key
+from nbtasks.core.events import Role, job_key
 from nbtasks.core.task import UNFINISHED, Job, Status, Task
 
 _MAX_OUTPUT_BYTES = 10_000_000
@@ -193,12 +200,12 @@ def stop(access: Access, task: TaskRef) -> Task:
     def mark_stopped(tx: Transaction) -> tuple[Record, list[tuple[Job, Process]]]:
         record = find(tx.store, access.plan, task, deleted=True)
         jobs = _stoppable(record)
-        gate.check_may_stop(tx.store, tx.asker, record, [job for job, _ in jobs])
+        gate.check_may_stop(tx.store, tx.author, record, [job for job, _ in jobs])
         if not access.engine.location.url:  # A server's board is the same one in every copy.
             _check_not_a_copy(record, jobs, access.engine.jobs_folder)
         if jobs and record.task.status in UNFINISHED:
             record = tx.set_status(
-                record, Status.FAILED, f"Stopped by {tx.asker.actor}", token=None
+                record, Status.FAILED, f"Stopped by {tx.author.actor}", token=None
             )
         return record, jobs
 
@@ -256,3 +263,78 @@ def output(access: Access, task: TaskRef) -> str:
         return read_end(path, _MAX_OUTPUT_BYTES)
     except OSError as error:
         raise NbtasksError(f"Cannot read {path}: {error.strerror}.") from None
+
+
+_RUNNER = "nbtasks.claude_code.delegated_run"
+
+
+def delegate(access: Access, task: TaskRef, arguments: Sequence[object]) -> Task:
+    words = [_word(argument) for argument in arguments]
+    shown = limits.checked_command(["claude", "-p", *words], "command")
+    location = access.engine.location
+    if location.folder is None:
+        raise InvalidInput("Claude Code cannot reach a ':memory:' board. Use a folder.")
+    known = access.read(lambda store: find(store, access.plan, task))
+    if _was_delegated(known, shown):
+        return known.task
+    client = shutil.which("claude")
+    if client is None:
+        raise NbtasksError(
+            "There is no `claude` on the PATH. Install Claude Code, or add its folder to the PATH."
+        )
+
+    def begin(tx: Transaction, session: str) -> Record:
+        record = find(tx.store, access.plan, known.task)
+        if _was_delegated(record, shown):
+            return record
+        check_not_busy(record)
+        # Whoever delegates decides that the task is to be done. The attempt is then an agent's.
+        author = tx.author
+        if record.task.status != Status.IN_PROGRESS:
+            record = tx.set_status(record, Status.PENDING)
+        if spent := spending.first_spent(tx.store, record.task):
+            raise Conflict(
+                f"Task {quoted(spent.task)} has spent its budget of {spent.budget}. "
+                "Raise the budget, then delegate again."
+            )
+        # The job is added under the caller's name, so that no other agent may stop it.
+        record = tx.put_job(record, running_job(session, shown))
+        tx.author = author._replace(role=Role.AGENT, actor=CLAUDE_CODE, token=record.token)
+        return tx.set_status(record, Status.IN_PROGRESS, attempt=True, token=session)
+
+    order = new_order(access, [])
+    ending = JobFiles(order.jobs_folder, order.session).ending
+    command = [sys.executable, "-P", "-X", "utf8", "-m", _RUNNER, ending, _working_folder(location)]
+    order = order._replace(
+        command=[*command, os.path.abspath(client), *words],
+        variables={
+            TASK_VARIABLE: known.task.id,
+            JOB_VARIABLE: order.session,
+            "NBTASKS_BOARD": location.url or location.folder,
+            "NBTASKS_ROLE": Role.AGENT,
+            "NBTASKS_ACTOR": CLAUDE_CODE,
+        },
+    )
+    return start(access, order, shown, begin)
+
+
+def _word(argument: object) -> str:
+    if isinstance(argument, bool) or not isinstance(argument, str | os.PathLike | int | float):
+        raise InvalidInput(
+            f"An argument for claude must be text, not {type(argument).__name__}. Give each on "
+            'its own: board.delegate(task, "--model", "opus").'
+        )
+    return str(argument)
+
+
+def _was_delegated(record: Record, shown: str) -> bool:
+    """Whether the same command has already run, so that running a cell again spends nothing."""
+    if record.task.waiting == "review":
+        return last_run_succeeded(record, shown)
+    return has_run(record, shown)
+
+
+def _working_folder(location: Location) -> str:
+    """The board's project, or the caller's checkout of it, such as a git worktree."""
+    assert location.folder is not None
+    return nearest_project() if locate(None) == location else location.folder

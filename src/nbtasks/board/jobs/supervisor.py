@@ -14,7 +14,7 @@ import time
 from contextlib import suppress
 from typing import Any
 
-from nbtasks.board.jobs.files import JobFiles, Order, Report
+from nbtasks.board.jobs import JobFiles, Order, Report
 from nbtasks.board.location import Location
 from nbtasks.board.system import native
 
@@ -64,7 +64,7 @@ def _run_check(location: Location, files: JobFiles) -> None:
     from nbtasks.board import checks
     from nbtasks.board.access import Access
     from nbtasks.board.engine import Engine
-    from nbtasks.board.jobs.delegation import why_stopped
+    from nbtasks.board.jobs.watch import why_stopped
     from nbtasks.core.events import Role
 
     access = Access(Engine.at(location), "main", "nbtasks", quiet=True, role=Role.ENGINE)

@@ -1,18 +1,46 @@
-"""Learn what became of running jobs, and finish their tasks."""
+"""Learn what became of running jobs, delegated runs too, and finish their tasks."""
 
 from __future__ import annotations
 
 import os
 
-from nbtasks.board.claims import attempts
-from nbtasks.board.jobs import delegation
-from nbtasks.board.jobs.files import JobFiles, Report, read_tail
+from nbtasks.board import attempts
+from nbtasks.board.jobs import JobFiles, Report, RunEnding, read_tail
+from nbtasks.board.limits import fitted
 from nbtasks.board.record import Process, Record
-from nbtasks.board.store.base import Store
+from nbtasks.board.store.queries import Store
 from nbtasks.board.system import native
 from nbtasks.board.transaction import Transaction
 from nbtasks.core.events import job_key
 from nbtasks.core.task import Job, Status
+
+# In the client's environment, and so in its hooks': the task's id, and its job's session.
+TASK_VARIABLE = "NBTASKS_TASK"
+JOB_VARIABLE = "NBTASKS_JOB"
+
+
+def mark_stopped(tx: Transaction, job: str, reason: str) -> None:
+    """A client that a hook stops still exits with 0, which must not complete the task."""
+    if not tx.store.value(f"job-stopped:{job}"):
+        tx.remember(f"job-stopped:{job}", reason or "It was told to stop.")
+
+
+def why_stopped(store: Store, job: str, ending: RunEnding | None) -> str | None:
+    if ending is None:
+        return None
+    unexplained = "Its turn was ended for it." if ending.is_cut_short else None
+    return store.value(f"job-stopped:{job}") or unexplained
+
+
+def release_stopped(
+    tx: Transaction, record: Record, job: str, reason: str, ending: RunEnding | None
+) -> Record:
+    """Put the task back to pending, unless a person has changed it meanwhile."""
+    said = f"\nIts last message: {ending.result}" if ending and ending.result else ""
+    record = tx.note(record, fitted(f"Claude Code stopped before it was done. {reason}{said}"))
+    if record.token != job or record.task.status != Status.IN_PROGRESS:
+        return record
+    return tx.set_status(record, Status.PENDING)
 
 
 def is_this_host(host: str | None) -> bool:
@@ -126,8 +154,8 @@ def _finish_task_if_ended(
         return record
     files = _files_of(process, folder)
     ending = files.read_ending() if files else None
-    if why := delegation.why_stopped(tx.store, process.job, ending):
-        return delegation.release_stopped(tx, record, process.job, why, ending)
+    if why := why_stopped(tx.store, process.job, ending):
+        return release_stopped(tx, record, process.job, why, ending)
     result = ending.result if ending else _exit_text(job.exit_code, _log_of(process, folder))
     status = Status.FAILED if job.exit_code else Status.COMPLETED
     return attempts.settle(tx, record, process.job, status, result)

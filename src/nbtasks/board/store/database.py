@@ -1,4 +1,7 @@
-"""What the queries need of a database. SQLite and PostgreSQL each provide it."""
+"""The tables of a new store, and what the queries need of SQLite or PostgreSQL.
+
+A change here needs the same change in `migrations.py`. A test compares the two.
+"""
 
 from __future__ import annotations
 
@@ -7,6 +10,98 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from datetime import datetime
 from typing import Any, TypeVar
+
+FORMAT_VERSION = 2
+
+TABLES = """
+-- The board's counters, and the state of the task file and of the hooks, as JSON.
+CREATE TABLE nbtasks_values (name TEXT PRIMARY KEY, value TEXT NOT NULL);
+
+CREATE TABLE nbtasks_events (
+    seq BIGINT PRIMARY KEY, plan TEXT NOT NULL, task_id TEXT NOT NULL, at TEXT,
+    kind TEXT NOT NULL, data TEXT NOT NULL, actor TEXT, via TEXT, role TEXT);
+CREATE INDEX nbtasks_events_by_kind ON nbtasks_events (task_id, kind, seq);
+
+-- `record` is the state of a task as JSON. The other columns exist to be searched.
+-- `waiting` counts its open blockers. `queued` marks a change that its agent has not been told of.
+CREATE TABLE nbtasks_tasks (
+    id TEXT PRIMARY KEY, plan TEXT NOT NULL, subject TEXT NOT NULL, status TEXT NOT NULL,
+    position DOUBLE PRECISION NOT NULL, takeable INTEGER NOT NULL, waiting INTEGER NOT NULL,
+    holder TEXT, live_jobs INTEGER, finished_at DOUBLE PRECISION,
+    words TEXT NOT NULL, record TEXT NOT NULL, queued INTEGER, parent TEXT, mirrored INTEGER);
+CREATE INDEX nbtasks_in_order ON nbtasks_tasks (plan, position);
+CREATE INDEX nbtasks_by_status ON nbtasks_tasks (status, takeable, position);
+CREATE INDEX nbtasks_next ON nbtasks_tasks (plan, takeable, waiting, position);
+CREATE INDEX nbtasks_held ON nbtasks_tasks (holder) WHERE holder IS NOT NULL;
+CREATE INDEX nbtasks_with_jobs ON nbtasks_tasks (live_jobs) WHERE live_jobs IS NOT NULL;
+CREATE INDEX nbtasks_finished ON nbtasks_tasks (finished_at) WHERE finished_at IS NOT NULL;
+CREATE INDEX nbtasks_queued ON nbtasks_tasks (queued, plan) WHERE queued IS NOT NULL;
+CREATE INDEX nbtasks_own ON nbtasks_tasks (status, takeable, position) WHERE mirrored IS NULL;
+CREATE INDEX nbtasks_subtasks_in_order ON nbtasks_tasks (parent, position) WHERE parent IS NOT NULL;
+CREATE INDEX nbtasks_subtasks ON nbtasks_tasks (parent, status) WHERE parent IS NOT NULL;
+
+CREATE TABLE nbtasks_note_pages (
+    task_id TEXT NOT NULL, page INTEGER NOT NULL, notes TEXT NOT NULL,
+    PRIMARY KEY (task_id, page));
+
+CREATE TABLE nbtasks_subjects (
+    plan TEXT NOT NULL, digest TEXT NOT NULL, task_id TEXT NOT NULL,
+    PRIMARY KEY (plan, digest, task_id));
+CREATE INDEX nbtasks_subjects_of_any_plan ON nbtasks_subjects (digest);
+
+CREATE TABLE nbtasks_blockers (
+    blocker TEXT NOT NULL, task_id TEXT NOT NULL, PRIMARY KEY (blocker, task_id));
+
+-- `counts` is a JSON object by status. `unfinished` is 1 while the plan has work left.
+CREATE TABLE nbtasks_plans (
+    name TEXT PRIMARY KEY, mirrored INTEGER NOT NULL, active_at DOUBLE PRECISION NOT NULL,
+    counts TEXT NOT NULL, unfinished INTEGER);
+CREATE INDEX nbtasks_open_mirrors ON nbtasks_plans (active_at)
+    WHERE unfinished = 1 AND mirrored = 1;
+
+CREATE TABLE nbtasks_leases (holder TEXT PRIMARY KEY, expires DOUBLE PRECISION NOT NULL);
+
+CREATE TABLE nbtasks_renderings (
+    site TEXT NOT NULL, slot INTEGER NOT NULL, mark TEXT NOT NULL, text TEXT NOT NULL,
+    PRIMARY KEY (site, slot));
+CREATE TABLE nbtasks_outside_versions (
+    number BIGINT PRIMARY KEY, site TEXT NOT NULL, at TEXT NOT NULL, mark TEXT NOT NULL,
+    text TEXT NOT NULL);
+
+-- The columns of the next three are described in `usage.py`.
+CREATE TABLE nbtasks_requests (
+    id BIGINT PRIMARY KEY, kind TEXT NOT NULL, task_id TEXT, session_id TEXT,
+    digest TEXT NOT NULL, text TEXT NOT NULL, options TEXT NOT NULL, state TEXT NOT NULL,
+    asked_by TEXT, asked_at TEXT NOT NULL, answer TEXT, answered_by TEXT, answered_at TEXT);
+CREATE INDEX nbtasks_inbox ON nbtasks_requests (id) WHERE state = 'open';
+CREATE INDEX nbtasks_requests_of_task ON nbtasks_requests (task_id, digest);
+
+CREATE TABLE nbtasks_usage (
+    task_id TEXT NOT NULL, session_id TEXT NOT NULL,
+    n_tool_calls BIGINT NOT NULL, n_tool_errors BIGINT NOT NULL,
+    input_tokens BIGINT, output_tokens BIGINT, cache_read_tokens BIGINT, cache_write_tokens BIGINT,
+    cost_usd DOUBLE PRECISION, activity TEXT, active_at DOUBLE PRECISION NOT NULL,
+    is_partial INTEGER NOT NULL DEFAULT 0, PRIMARY KEY (task_id, session_id));
+CREATE INDEX nbtasks_usage_of_session ON nbtasks_usage (session_id);
+
+CREATE TABLE nbtasks_logs (
+    session_id TEXT NOT NULL, site TEXT NOT NULL, path TEXT NOT NULL, agent TEXT NOT NULL,
+    metered_bytes BIGINT NOT NULL, PRIMARY KEY (session_id, site, path));
+
+-- What an agent's session is doing now, even with no task. `holder` is its process, and `state`
+-- is working, waiting, idle or ended. No backup carries these.
+CREATE TABLE nbtasks_sessions (
+    id TEXT PRIMARY KEY, agent TEXT NOT NULL, site TEXT NOT NULL, plan TEXT, holder TEXT,
+    state TEXT NOT NULL, prompt TEXT, started_at DOUBLE PRECISION NOT NULL,
+    active_at DOUBLE PRECISION NOT NULL);
+CREATE INDEX nbtasks_live_sessions ON nbtasks_sessions (active_at) WHERE state <> 'ended';
+
+-- Where a person declared or accepted a task's check, and its exact command then. `folder` has
+-- the host and the real path. No backup carries these, so no check runs where nobody accepted it.
+CREATE TABLE nbtasks_accepted_checks (
+    task_id TEXT NOT NULL, folder TEXT NOT NULL, command TEXT NOT NULL,
+    PRIMARY KEY (task_id, folder))
+"""
 
 T = TypeVar("T")
 

@@ -13,10 +13,9 @@ import json
 from collections.abc import Callable, Iterator
 
 from nbtasks.board.record import Record, record_from_json
-from nbtasks.board.store.base import Store
-from nbtasks.board.store.notes import NOTES_PER_PAGE
-from nbtasks.board.store.plans import Plan
-from nbtasks.board.store.schema import FORMAT_VERSION
+from nbtasks.board.store.database import FORMAT_VERSION
+from nbtasks.board.store.queries import Plan, Store
+from nbtasks.board.store.tasks import NOTES_PER_PAGE
 from nbtasks.core.events import Event, Role
 from nbtasks.core.task import Status
 
@@ -68,7 +67,7 @@ CREATE TABLE nbtasks_accepted_checks (
 
 _VERSION_1_STATUSES = ("pending", "in_progress", "paused", "completed", "failed", "deleted")
 _VERSION_1_AGENT = "claude-code"
-_ROLE_BY_DOOR = {
+_ROLE_BY_INTERFACE = {
     "panel": Role.PERSON,
     "magic": Role.PERSON,
     "tools": Role.AGENT,
@@ -81,7 +80,7 @@ _ROLE_BY_DOOR = {
 def version_1_role(actor: str | None, via: str | None) -> Role:
     """Version 1 kept no role, so this is the only place where a name decides one."""
     by_name = Role.AGENT if actor == _VERSION_1_AGENT else Role.PERSON
-    return _ROLE_BY_DOOR.get(via or "engine", by_name)
+    return _ROLE_BY_INTERFACE.get(via or "engine", by_name)
 
 
 def version_1_annotation(record: Record, seq: int) -> Event | None:
@@ -107,8 +106,8 @@ def _to_version_2(store: Store) -> None:
     store._run_script(_VERSION_2_CHANGES)
 
     is_agent = f"coalesce(actor, '') = '{_VERSION_1_AGENT}'"
-    doors = store._sql(f"SELECT DISTINCT coalesce(via, ''), {is_agent} FROM nbtasks_events")
-    for via, by_agent in doors:
+    interfaces = store._sql(f"SELECT DISTINCT coalesce(via, ''), {is_agent} FROM nbtasks_events")
+    for via, by_agent in interfaces:
         role = version_1_role(_VERSION_1_AGENT if by_agent else None, via)
         store._sql(
             f"UPDATE nbtasks_events SET role = ? WHERE coalesce(via, '') = ? AND ({is_agent}) = ?",

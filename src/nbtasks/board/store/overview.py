@@ -1,4 +1,7 @@
-"""What a view shows beside single tasks: the tree of subtasks, spend, pace and verdicts."""
+"""The queries behind a view: pages, searches, the tree of subtasks, spend, pace and verdicts.
+
+They are functions, not part of `Store`, so that a hook does not pay to import them.
+"""
 
 from __future__ import annotations
 
@@ -8,16 +11,62 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
 from nbtasks.board.record import Record
-from nbtasks.board.store.base import Store
-from nbtasks.board.store.database import placeholders
+from nbtasks.board.store.database import NO_LIMIT, placeholders
+from nbtasks.board.store.queries import Store
 from nbtasks.board.store.usage import NO_TASK
 from nbtasks.core.events import Event
 from nbtasks.core.task import UNFINISHED, Task
 
+
+class TaskFilter(NamedTuple):
+    """A plan of None means every plan. Each of the casefolded `words` must occur.
+
+    The word `#7` also finds the task whose id is 7.
+    """
+
+    plan: str | None
+    statuses: Sequence[str]
+    words: Sequence[str] = ()
+
+
+def _where(wanted: TaskFilter) -> tuple[str, list[str]]:
+    # The concatenation keeps the planner on the index that gives the order.
+    tests = [f"status || '' IN ({placeholders(wanted.statuses)})"]
+    values = [*wanted.statuses]
+    if wanted.plan is not None:
+        tests.append("plan = ?")
+        values.append(wanted.plan)
+    for word in wanted.words:
+        tests.append("(replace(words, ?, '') <> words OR '#' || lower(id) = ?)")
+        values += [word, word]
+    return f"WHERE {' AND '.join(tests)}", values
+
+
+def matching(
+    store: Store, wanted: TaskFilter, *, first_plan: str, offset: int, limit: int | None
+) -> list[Record]:
+    """One page of tasks, plan by plan and in order."""
+    where, values = _where(wanted)
+    order, first = ("", ()) if wanted.plan else ("plan <> ?, plan, ", (first_plan,))
+    return store._records(
+        f"{where} ORDER BY {order}position LIMIT ? OFFSET ?",
+        (*values, *first, NO_LIMIT if limit is None else limit, offset),
+    )
+
+
+def count_matching(store: Store, wanted: TaskFilter) -> int:
+    if not wanted.words:
+        counts = store.status_counts(wanted.plan)
+        return sum(n for status, n in counts.items() if status in wanted.statuses)
+    where, values = _where(wanted)
+    count: int = store._sql(f"SELECT count(*) FROM nbtasks_tasks {where}", values)[0][0]
+    return count
+
+
 IDS_PER_QUERY = 500
 
 
-class Spend(NamedTuple):
+class UsageSums(NamedTuple):
     """Sums over usage rows. Unknown figures are None, and a partial sum is only a floor."""
 
     calls: int
@@ -39,7 +88,7 @@ class TaskSummary(NamedTuple):
     waits_for: list[Task]
     stranded_behind: Task | None
     subtasks: tuple[int, int] | None
-    spend: Spend | None
+    spend: UsageSums | None
 
 
 # A cost is a floor if the meter says so, or if some of the work has no cost at all.
@@ -62,10 +111,10 @@ def _with_descendants(ids: Sequence[str]) -> str:
     )
 
 
-def _spend(store: Store, query: str, values: Sequence[str] = ()) -> dict[str, Spend]:
+def _spend(store: Store, query: str, values: Sequence[str] = ()) -> dict[str, UsageSums]:
     # PostgreSQL sums whole numbers into decimals.
     return {
-        key: Spend(int(calls), int(errors), None if n is None else int(n), cost, bool(partial))
+        key: UsageSums(int(calls), int(errors), None if n is None else int(n), cost, bool(partial))
         for key, calls, errors, n, cost, partial in store._sql(query, values)
     }
 
@@ -93,7 +142,7 @@ def summaries(store: Store, tasks: Sequence[Task]) -> list[TaskSummary]:
     ]
 
 
-def _spend_with_subtasks(store: Store, ids: Sequence[str]) -> dict[str, Spend]:
+def _spend_with_subtasks(store: Store, ids: Sequence[str]) -> dict[str, UsageSums]:
     """Deleted subtasks count, as they do for a budget."""
     own = f"SELECT task_id, task_id FROM nbtasks_usage WHERE task_id IN ({placeholders(ids)})"
     query = (
@@ -103,7 +152,7 @@ def _spend_with_subtasks(store: Store, ids: Sequence[str]) -> dict[str, Spend]:
     return _spend(store, _with_descendants(ids) + query, [*ids, *ids])
 
 
-def spend_by_plan(store: Store) -> dict[str, Spend]:
+def spend_by_plan(store: Store) -> dict[str, UsageSums]:
     """With the work outside any task under `NO_TASK`."""
     return _spend(
         store,
@@ -112,7 +161,7 @@ def spend_by_plan(store: Store) -> dict[str, Spend]:
     )
 
 
-def spend_of_session(store: Store, session_id: str) -> Spend | None:
+def spend_of_session(store: Store, session_id: str) -> UsageSums | None:
     query = f"SELECT session_id, {_SUMS} FROM nbtasks_usage WHERE session_id = ? GROUP BY 1"
     return _spend(store, query, [session_id]).get(session_id)
 

@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING
 
 from nbtasks.board.location import Location
 from nbtasks.board.locks import FolderLock
-from nbtasks.board.store.base import Store
-from nbtasks.board.store.schema import FORMAT_VERSION
+from nbtasks.board.store.database import FORMAT_VERSION
+from nbtasks.board.store.queries import Store
 from nbtasks.board.store.sqlite import SqliteStore
 from nbtasks.board.system import native
 from nbtasks.core.errors import StoreError

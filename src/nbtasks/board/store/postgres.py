@@ -1,8 +1,9 @@
-"""A team's store on a PostgreSQL server."""
+"""A team's store on a PostgreSQL server: its schema, its roles and its connection."""
 
 from __future__ import annotations
 
 import os
+import re
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -10,14 +11,58 @@ from datetime import UTC, datetime
 from typing import Any, TypeVar
 
 from nbtasks.board.location import without_password
-from nbtasks.board.store.base import Store
-from nbtasks.board.store.leases import lease_seconds
+from nbtasks.board.store.database import FORMAT_VERSION, TABLES
 from nbtasks.board.store.migrations import migrate
-from nbtasks.board.store.postgres_schema import SHARE_TABLES, WHICH_SCHEMA, split_search_path
-from nbtasks.board.store.schema import FORMAT_VERSION, TABLES
-from nbtasks.core.errors import StoreError
-from nbtasks.core.extras import missing_extra
+from nbtasks.board.store.queries import Store, lease_seconds
+from nbtasks.core.errors import StoreError, missing_extra
 from nbtasks.core.text import one_line
+
+# The search path's first schema. The default path starts with one named after the role, which
+# would give each person a board of their own. That one counts only if it has a board already, or
+# if the next has none and cannot be given one.
+WHICH_SCHEMA = """
+WITH boards AS (SELECT schemaname FROM pg_tables WHERE tablename = 'nbtasks_values')
+SELECT CASE
+    WHEN path[1] = current_user AND path[1] NOT IN (TABLE boards)
+        AND (path[2] IN (TABLE boards) OR has_schema_privilege(path[2], 'CREATE'))
+    THEN path[2] ELSE path[1] END
+FROM current_schemas(false) AS path
+"""
+
+# Whoever could have made the board may use it: each role that was granted CREATE on the schema,
+# and the members of the role that owns the schema. As its owners, those can also migrate it.
+SHARE_TABLES = """
+DO $$
+DECLARE
+    home pg_namespace;
+    made regclass;
+    teammate regrole;
+BEGIN
+    SELECT * INTO home FROM pg_namespace WHERE nspname = current_schema();
+    FOR made IN SELECT oid FROM pg_class WHERE relnamespace = home.oid AND relkind = 'r'
+        AND starts_with(relname, 'nbtasks_') AND pg_has_role(relowner, 'USAGE')
+    LOOP
+        IF pg_has_role(home.nspowner, 'USAGE') THEN
+            EXECUTE format('ALTER TABLE %s OWNER TO %s', made, home.nspowner::regrole);
+        END IF;
+        FOR teammate IN SELECT grantee FROM aclexplode(home.nspacl)
+            WHERE privilege_type = 'CREATE' AND grantee <> 0
+        LOOP
+            EXECUTE format('GRANT SELECT, INSERT, UPDATE, DELETE ON %s TO %s', made, teammate);
+        END LOOP;
+    END LOOP;
+END $$
+"""
+
+_SEARCH_PATH = re.compile(r"(?<!\S)(?:-c\s*|--)search[_-]path=((?:\\.|\S)*)")
+
+
+def split_search_path(options: str) -> tuple[str, str | None]:
+    """libpq's `options` without the search path, and that path. A backslash escapes a space."""
+    paths = _SEARCH_PATH.findall(options)
+    path = re.sub(r"\\(.)", r"\1", paths[-1]) if paths else None
+    return _SEARCH_PATH.sub("", options).strip(), path
+
 
 try:
     import psycopg

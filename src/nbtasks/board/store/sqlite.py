@@ -16,8 +16,8 @@ from datetime import UTC, datetime
 from typing import Any, TypeVar
 
 from nbtasks.board.location import MEMORY
-from nbtasks.board.store.base import Store
-from nbtasks.board.store.schema import FORMAT_VERSION, TABLES
+from nbtasks.board.store.database import FORMAT_VERSION, TABLES
+from nbtasks.board.store.queries import Store
 from nbtasks.core.errors import StoreError
 
 T = TypeVar("T")

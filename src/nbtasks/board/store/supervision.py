@@ -1,77 +1,161 @@
-"""What supervising agents leaves on a board: requests to a person, usage, and where the logs are.
+"""What supervising agents stores: requests to a person, sessions' states, and accepted checks."""
 
-Each row's fields are its table's columns, and the keys of its line in a backup. The queries
-are functions, not part of `Store`, so that a hook which needs none does not pay to import them.
-"""
+import json
+from collections.abc import Sequence
+from datetime import datetime
+from typing import Any, Literal, NamedTuple
 
-from __future__ import annotations
+from nbtasks.board.store.database import Database, placeholders, to_json
+from nbtasks.core.task import Request
 
-from typing import Literal, NamedTuple, TypeVar
-
-from nbtasks.board.store.database import Database, placeholders
-
-
-class RequestRow(NamedTuple):
-    """Something that waits for a person, or once did. Times are ISO text."""
-
-    id: int
-    kind: Literal["question", "approval", "review", "budget", "permission", "edit"]
-    task_id: str | None
-    session_id: str | None
-    # The same for the same question, or the same tool with the same arguments.
-    digest: str
-    text: str
-    # A JSON list of texts. For an edit, an object with that as "options", and the "edit" itself.
-    options: str
-    # An approval is spent when its call starts. A withdrawn request no longer needs an answer.
-    state: Literal["open", "answered", "spent", "withdrawn"]
-    asked_by: str | None
-    asked_at: str
-    answer: str | None
-    answered_by: str | None
-    answered_at: str | None
+_REQUEST_COLUMNS = ", ".join(Request._fields)
+_OPEN_EDIT = "task_id = ? AND kind = 'edit' AND state = 'open'"
 
 
-class UsageRow(NamedTuple):
-    """What one session spent on one task, and what it did last. Unknown figures are None."""
-
-    # Empty for work outside any task.
-    task_id: str
-    session_id: str
-    n_tool_calls: int
-    n_tool_errors: int
-    input_tokens: int | None
-    output_tokens: int | None
-    cache_read_tokens: int | None
-    cache_write_tokens: int | None
-    cost_usd: float | None
-    activity: str | None
-    active_at: float
-    # 1 if the figures are only a lower bound.
-    is_partial: int = 0
+def _select_requests(store: Database, clauses: str, values: Sequence[object] = ()) -> list[Request]:
+    rows = store._sql(f"SELECT {_REQUEST_COLUMNS} FROM nbtasks_requests {clauses}", values)
+    return [
+        request._replace(options=_options(row[4]), asked_at=datetime.fromisoformat(row[6]))
+        for row in rows
+        for request in [Request(*row)]
+    ]
 
 
-class LogRow(NamedTuple):
-    """A log of work on this board, and how much of it the usage counts so far."""
+def _options(stored: str) -> tuple[str, ...]:
+    decoded = json.loads(stored)
+    return tuple(decoded["options"] if isinstance(decoded, dict) else decoded)
 
-    session_id: str
-    site: str
-    path: str
+
+def get_request(store: Database, request_id: int) -> Request | None:
+    return next(iter(_select_requests(store, "WHERE id = ?", (request_id,))), None)
+
+
+def open_requests(store: Database, task_id: str | None = None) -> list[Request]:
+    """Those of one task, or else of the whole board, oldest first."""
+    if task_id is None:
+        return _select_requests(store, "WHERE state = 'open' ORDER BY id")
+    return _select_requests(store, "WHERE state = 'open' AND task_id = ? ORDER BY id", (task_id,))
+
+
+def same_request(store: Database, task_id: str | None, kind: str, digest: str) -> Request | None:
+    """An earlier request for the same thing that is open, or whose answer is still unused."""
+    of_task, values = ("IS NULL", ()) if task_id is None else ("= ?", (task_id,))
+    clauses = (
+        f"WHERE task_id {of_task} AND digest = ? AND kind = ? AND state IN ('open', 'answered')"
+    )
+    return next(iter(_select_requests(store, clauses, (*values, digest, kind))), None)
+
+
+def next_request_id(store: Database) -> int:
+    return int(store._sql("SELECT coalesce(max(id), 0) + 1 FROM nbtasks_requests")[0][0])
+
+
+def add_request(store: Database, request: Request, edit: dict[str, Any] | None = None) -> None:
+    options = {"options": request.options, "edit": edit} if edit else request.options
+    encoded = {"options": to_json(options), "asked_at": request.asked_at.isoformat()}
+    row = list((request._asdict() | encoded).values())
+    store._sql(
+        f"INSERT INTO nbtasks_requests ({_REQUEST_COLUMNS}) VALUES ({placeholders(row)})", row
+    )
+
+
+def close_request(store: Database, request: Request, at: datetime) -> None:
+    store._sql(
+        "UPDATE nbtasks_requests SET state = ?, answer = ?, answered_by = ?, answered_at = ? "
+        "WHERE id = ?",
+        (request.state, request.answer, request.answered_by, at.isoformat(), request.id),
+    )
+
+
+def open_edit(store: Database, task_id: str) -> dict[str, Any]:
+    """What `yes` to the task's open `edit` request would change. Empty if it has none."""
+    rows = store._sql(f"SELECT options FROM nbtasks_requests WHERE {_OPEN_EDIT}", (task_id,))
+    return json.loads(rows[0][0])["edit"] if rows else {}
+
+
+def withdraw_edit(store: Database, task_id: str, at: datetime) -> None:
+    query = f"UPDATE nbtasks_requests SET state = 'withdrawn', answered_at = ? WHERE {_OPEN_EDIT}"
+    store._sql(query, (at.isoformat(), task_id))
+
+
+def task_of_edit(store: Database, digest: str) -> str | None:
+    """The task of the latest `edit` request with this digest, open or not."""
+    found = _select_requests(
+        store, "WHERE kind = 'edit' AND digest = ? ORDER BY id DESC LIMIT 1", (digest,)
+    )
+    return found[0].task_id if found else None
+
+
+def use_answer(store: Database, request_id: int) -> bool:
+    """Mark an answer as used. False if someone else used it first."""
+    request = get_request(store, request_id)
+    store._sql("UPDATE nbtasks_requests SET state = 'spent' WHERE id = ?", (request_id,))
+    return request is not None and request.state == "answered"
+
+
+def forget_refusals(store: Database, task_id: str) -> None:
+    """Let a task's refused calls and budgets be asked for again."""
+    store._sql(
+        "UPDATE nbtasks_requests SET state = 'spent' WHERE task_id = ? AND state = 'answered' "
+        "AND kind <> 'question' AND answer <> 'yes'",
+        (task_id,),
+    )
+
+
+SessionState = Literal["working", "waiting", "idle", "ended"]
+
+
+class StoredSession(NamedTuple):
+    """Its activity and cost are in the usage rows of its id."""
+
+    id: str
     agent: str
-    metered_bytes: int
+    site: str
+    # The plan that mirrors its list, once it has one.
+    plan: str | None
+    # Its process, if that is known.
+    holder: str | None
+    state: SessionState
+    prompt: str | None
+    started_at: float
+    # When `state` last changed.
+    active_at: float
 
 
-Row = RequestRow | UsageRow | LogRow
-R = TypeVar("R", RequestRow, UsageRow, LogRow)
-
-_TABLES = {RequestRow: "nbtasks_requests", UsageRow: "nbtasks_usage", LogRow: "nbtasks_logs"}
+_SESSION_COLUMNS = ", ".join(StoredSession._fields)
 
 
-def all_rows(store: Database, kind: type[R]) -> list[R]:
-    query = f"SELECT {', '.join(kind._fields)} FROM {_TABLES[kind]} ORDER BY 1, 2, 3"
-    return [kind(*row) for row in store._sql(query)]
+def get_session(store: Database, session_id: str) -> StoredSession | None:
+    rows = store._sql(
+        f"SELECT {_SESSION_COLUMNS} FROM nbtasks_sessions WHERE id = ?", (session_id,)
+    )
+    return StoredSession(*rows[0]) if rows else None
 
 
-def add_row(store: Database, row: Row) -> None:
-    table, columns = _TABLES[type(row)], ", ".join(row._fields)
-    store._sql(f"INSERT INTO {table} ({columns}) VALUES ({placeholders(row)})", row)
+def put_session(store: Database, row: StoredSession) -> None:
+    changes = ", ".join(f"{name} = excluded.{name}" for name in row._fields[1:])
+    store._sql(
+        f"INSERT INTO nbtasks_sessions ({_SESSION_COLUMNS}) VALUES ({placeholders(row)}) "
+        f"ON CONFLICT (id) DO UPDATE SET {changes}",
+        row,
+    )
+
+
+def live_sessions(store: Database, limit: int = 50) -> list[StoredSession]:
+    """Those that have not ended, the latest first."""
+    clauses = "WHERE state <> 'ended' ORDER BY active_at DESC LIMIT ?"
+    rows = store._sql(f"SELECT {_SESSION_COLUMNS} FROM nbtasks_sessions {clauses}", (limit,))
+    return [StoredSession(*row) for row in rows]
+
+
+def accept_check(store: Database, task_id: str, folder: str, command: str) -> None:
+    store._sql(
+        "INSERT INTO nbtasks_accepted_checks VALUES (?, ?, ?) "
+        "ON CONFLICT (task_id, folder) DO UPDATE SET command = excluded.command",
+        (task_id, folder, command),
+    )
+
+
+def is_check_accepted(store: Database, task_id: str, folder: str, command: str) -> bool:
+    query = "SELECT command FROM nbtasks_accepted_checks WHERE task_id = ? AND folder = ?"
+    return any(accepted == command for (accepted,) in store._sql(query, (task_id, folder)))

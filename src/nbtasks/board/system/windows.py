@@ -72,7 +72,7 @@ def swap_in(new: str, target: str) -> None:
     try:
         with suppress(FileNotFoundError):
             move(target, new)
-        with suppress(FileExistsError):  # An editor saved just now. That counts as after us.
+        with suppress(FileExistsError):  # An editor saved just now, after us.
             move(staged, target, os.rename)
     finally:
         with suppress(OSError):

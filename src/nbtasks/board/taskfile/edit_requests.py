@@ -9,12 +9,11 @@ from typing import Any
 
 from nbtasks.board import invariants
 from nbtasks.board.record import Record
-from nbtasks.board.store import requests
-from nbtasks.board.store.base import Store
-from nbtasks.board.taskfile.mark import text_digest
+from nbtasks.board.store import supervision
+from nbtasks.board.store.queries import Store
+from nbtasks.board.taskfile.escape import text_digest
 from nbtasks.board.transaction import Transaction
-from nbtasks.core.request import YES, Request
-from nbtasks.core.task import Status
+from nbtasks.core.task import YES, Request, Status
 
 # New values of a task's fields, and `add_notes`, `remove_notes` and `order`. `problem` says why
 # something else in the entry cannot be applied at all. `if_pasted` is the edit that was open when
@@ -27,21 +26,23 @@ _FIELDS = ("subject", "description", "owner", "plan", "blocked_by", "parent")
 def ask(tx: Transaction, task_id: str | None, edit: Edit, title: str = "") -> None:
     """Make this the task's open edit. `title` is that of an entry that may be the task's."""
     # Compared as JSON, in which a tuple is a list.
-    if json.loads(json.dumps(edit)) == (requests.open_edit(tx.store, task_id) if task_id else {}):
+    if json.loads(json.dumps(edit)) == (
+        supervision.open_edit(tx.store, task_id) if task_id else {}
+    ):
         return
     if task_id:  # The new request gets a new id, so that a late `yes` applies nothing unseen.
-        requests.withdraw_edit(tx.store, task_id, tx.now)
+        supervision.withdraw_edit(tx.store, task_id, tx.now)
     if edit:
         options = (YES, "no") if edit.keys() - {"problem"} else ()
         text = "\n".join(_sentence(name, edit[name]) for name in edit if name != "if_pasted")
-        number, digest = requests.next_id(tx.store), title and text_digest(title)
-        request = Request(number, "edit", task_id, text, options, tx.asker.actor, tx.now)
-        requests.add(tx.store, request._replace(digest=digest), edit)
+        number, digest = supervision.next_request_id(tx.store), title and text_digest(title)
+        request = Request(number, "edit", task_id, text, options, tx.author.actor, tx.now)
+        supervision.add_request(tx.store, request._replace(digest=digest), edit)
 
 
 def task_asked_about(store: Store, title: str) -> str | None:
     """The task for which an entry with this title was taken, in any request so far."""
-    return requests.task_of_edit(store, text_digest(title))
+    return supervision.task_of_edit(store, text_digest(title))
 
 
 def _sentence(name: str, value: Any) -> str:

@@ -1,10 +1,13 @@
-"""Task text in Markdown: it stays on its line, stays text, and reads back the same."""
+"""Task text as Markdown that stays text and reads back the same, and our hidden comments."""
 
 from __future__ import annotations
 
 import re
+import zlib
 from functools import lru_cache
+from typing import NamedTuple
 
+from nbtasks.board.record import Record
 from nbtasks.core.secrets import MASK, excerpt, mask_secrets
 from nbtasks.core.text import inert
 
@@ -85,3 +88,64 @@ def _unformatted(text: str) -> str:
     if "<" in text:
         text = re.sub(r"<([^\s<>@:]+[@:][^\s<>]+)>", r"\1", text)
     return text.replace("_", "*").rstrip(" .,;:!。，；：！") or text
+
+
+MARK_PATTERN = r"\s*<!--\s*nbtasks v(\d{1,4})(?: (\w+)\.(\d{1,18})\.(\d{1,18}) (\w+))?.*?-->"
+FORMAT_VERSION = 2
+# markdownlint would end no heading with a full stop, and would put brackets round an address.
+NO_LINT = "<!-- markdownlint-disable-file -->"
+
+
+class FileMark(NamedTuple):
+    board: str
+    seq: int
+    next_id: int
+    digest: str
+    version: int = FORMAT_VERSION
+
+    def __str__(self) -> str:
+        return f"{self.of_board}{self.seq}.{self.next_id} {self.digest} -->"
+
+    @property
+    def of_board(self) -> str:
+        """How each mark of this board begins."""
+        return f"<!-- nbtasks v{self.version} {self.board}."
+
+    @property
+    def line(self) -> str:
+        return f"{self}{NO_LINT * (self.version > 1)}"
+
+
+def checksum(data: bytes) -> str:
+    # This tells versions apart; nothing relies on it against forgery. hashlib is slow to import.
+    return f"{zlib.crc32(data):08x}{zlib.adler32(data):08x}"
+
+
+def text_digest(body: str) -> str:
+    return checksum(body.encode())[:8]
+
+
+def read_mark(found: re.Match[str] | None) -> FileMark | None:
+    if not found or not found[2]:
+        return None
+    return FileMark(found[2], int(found[3]), int(found[4]), found[5], int(found[1]))
+
+
+# The field that shows it.
+RENAMED = "Renamed"
+# The bytes of a subject that every entry shows.
+SHOWN_SUBJECT = 100
+
+
+def subject_digest(subject: str) -> str:
+    return text_digest(cut(subject, SHOWN_SUBJECT))
+
+
+def inherited_name(record: Record) -> str | None:
+    """Of a task that was renamed before it came here. Only the digest is known."""
+    return next((value for label, value in record.extras if label == RENAMED), None)
+
+
+def first_name(record: Record) -> str | None:
+    former = record.former_subjects
+    return inherited_name(record) or (subject_digest(former[0]) if former else None)

@@ -1,4 +1,4 @@
-"""Merge one saved version of the file: apply the edits that are certain, and ask about the rest.
+"""Merge a version that was saved from outside: apply what is certain, and ask about the rest.
 
 An edit is a difference from the save before, or else from the rendering that its author opened.
 So it counts once, however often it is saved, checked out or pulled.
@@ -6,20 +6,26 @@ So it counts once, however often it is saved, checked out or pulled.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import pairwise
 
 from nbtasks.board.lookup import quoted
 from nbtasks.board.record import Record
-from nbtasks.board.store import requests
-from nbtasks.board.taskfile import edit_requests
+from nbtasks.board.store import supervision
+from nbtasks.board.taskfile import disk, edit_requests
 from nbtasks.board.taskfile.document import Document, Entry
-from nbtasks.board.taskfile.escape import CUT
-from nbtasks.board.taskfile.merge_base import Ancestry
-from nbtasks.board.taskfile.merge_entry import EntryMerge
-from nbtasks.board.taskfile.merge_match import Matcher
-from nbtasks.board.taskfile.merge_new_entry import create
-from nbtasks.board.taskfile.state import Paragraph, TypedText
+from nbtasks.board.taskfile.escape import CUT, FORMAT_VERSION, checksum
+from nbtasks.board.taskfile.merge_entry import EntryMerge, create
+from nbtasks.board.taskfile.merge_match import (
+    UNMERGED,
+    Ancestry,
+    Matcher,
+    cut_short,
+    known_texts,
+    trace,
+)
+from nbtasks.board.taskfile.parse import decode, has_conflict_markers, is_our_layout, parse
+from nbtasks.board.taskfile.state import OTHER_LAYOUT, FileState, Paragraph, TypedText
 from nbtasks.board.transaction import Transaction
 from nbtasks.core.errors import InvalidInput, Refused
 from nbtasks.core.task import UNFINISHED, Status
@@ -83,7 +89,7 @@ class Merge:
     def _edit(self, task_id: str) -> edit_requests.Edit:
         """What is asked about the task. Its open request goes on only from the same editor."""
         if task_id not in self.edits:
-            edit = requests.open_edit(self.tx.store, task_id) if self.ancestry.saves else {}
+            edit = supervision.open_edit(self.tx.store, task_id) if self.ancestry.saves else {}
             edit = edit.get("if_pasted", edit)
             self.edits[task_id] = {name: v for name, v in edit.items() if name != "problem"}
         return self.edits[task_id]
@@ -197,3 +203,87 @@ class Merge:
         # Drop the beginnings that an autosave caught.
         whole = "\0".join(text for _, text in new)
         return (*(typed for typed in waiting if typed.text not in whole), *new)
+
+
+MAX_FILE_LINES = 200_000
+
+
+def merge_version(
+    tx: Transaction,
+    site: str,
+    path: str,
+    state: FileState,
+    raw: bytes,
+    warn: Callable[[str], None],
+    *,
+    is_displaced: bool,
+) -> FileState:
+    """The site's state afterwards. A displaced version is one that our own write replaced."""
+
+    def refuse(reason: str, text: str = "", *, is_foreign: bool = False) -> FileState:
+        if not is_displaced:
+            return state._replace(blocked=reason, is_foreign=is_foreign)
+        if not text:
+            return state
+        _keep(tx, site, UNMERGED, text)  # It cannot stay on disk, so it goes to the daily notes.
+        return state._replace(sayings=(*state.sayings, TypedText(text, text)))
+
+    if not is_displaced:
+        state = state._replace(blocked=None, is_foreign=False)
+    if isinstance(raw, disk.Unreadable):
+        return refuse(f"cannot be read: {raw.decode()}")
+    try:
+        text = decode(raw)
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        reason = f"is not UTF-8 or UTF-16 text (line {line}); save it as UTF-8"
+        return refuse(reason, decode(raw, "backslashreplace"))
+    if not text.strip():
+        return state
+    if text.count("\n") > MAX_FILE_LINES:
+        return refuse(f"cannot be read: it is over the limit of {MAX_FILE_LINES:,} lines")
+    document = parse(text)
+    mark = str(document.mark or "")
+    known = [] if mark else known_texts(tx.store, site)
+    if any(whole != text and whole.startswith(text) for whole in known):
+        return state  # Half a save, with nothing new in it.
+    if has_conflict_markers(text):
+        return refuse("has git conflict markers; resolve them", text)
+    if document.format_version > FORMAT_VERSION:
+        return refuse(f"has format version {document.format_version}; upgrade nbtasks", text)
+    if not is_our_layout(document, was_ours=bool(state.written)):
+        return refuse(OTHER_LAYOUT, text, is_foreign=True)
+    partial = cut_short(text, known)
+    document, ancestry = partial or (document, trace(tx.store, tx.head.board, document, text))
+    is_first = not state.written and not state.outside
+    was_blank = tx.head.seq == 0
+    if document.mark:
+        tx.head.next_id = max(tx.head.next_id, min(document.mark.next_id, 10**9))
+    merge = Merge(tx, document, ancestry)
+    merge.run(is_adoption=is_first)
+    if is_first or not merge.matcher.is_ours:
+        state = state._replace(language=document.language or state.language)
+    if is_first and was_blank:  # Tasks that arrive finished have their daily notes already.
+        state = state._replace(noted=tx.head.seq)
+        if document.hidden:
+            lack = (
+                f"The board started from {path}, which had no room for {document.hidden:,} of its "
+                "unfinished tasks. To get them back, restore a backup or the .nbtasks folder."
+            )
+            edit_requests.ask(tx, None, {"problem": lack})
+            warn(lack)
+    if not mark and not state.written:
+        state = state._replace(adopt=checksum(raw))
+    if ancestry.is_repeat:
+        # It is stored again, so that the next save is compared with it.
+        return state._replace(outside=_keep(tx, site, mark, text)) if ancestry.saves else state
+    if not ancestry.is_unedited and (mark or not is_first):
+        state = state._replace(sayings=merge.typed_text(state.sayings))
+    return state._replace(
+        loose=merge.loose_text(state.loose),
+        outside=_keep(tx, site, UNMERGED if partial else mark, text),
+    )
+
+
+def _keep(tx: Transaction, site: str, mark: str, text: str) -> int:
+    return tx.store.add_outside_version(site, tx.now.isoformat(), mark, text)

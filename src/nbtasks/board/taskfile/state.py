@@ -1,11 +1,31 @@
-"""What the store remembers about one site's task file, between writes.
+"""What the store remembers about one folder's task file between writes, and the labels we write.
 
 A site is one project folder on one machine. A board on a server has many.
 """
 
 from typing import NamedTuple
 
-from nbtasks.board.store.base import Store
+from nbtasks.board.store.queries import Store
+from nbtasks.core.task import Status
+
+DEFAULT_LANGUAGE = "zh"
+NOTHING = {"zh": "（无）", "en": "(none)"}
+LABELS = {
+    "zh": {
+        Status.PENDING: "⏳ 待办",
+        Status.IN_PROGRESS: "🔄 进行中",
+        Status.PAUSED: "⏸️ 暂停",
+        Status.COMPLETED: "✅ 完成",
+        Status.FAILED: "❌ 失败",
+    },
+    "en": {
+        Status.PENDING: "⏳ pending",
+        Status.IN_PROGRESS: "🔄 in progress",
+        Status.PAUSED: "⏸️ paused",
+        Status.COMPLETED: "✅ completed",
+        Status.FAILED: "❌ failed",
+    },
+}
 
 OTHER_LAYOUT = "is in another layout"
 

@@ -5,14 +5,19 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from nbtasks.board.location import Location
-from nbtasks.board.store.base import Store
+from nbtasks.board.store.queries import Store
 from nbtasks.board.system import native
-from nbtasks.board.taskfile import daily_notes, disk
-from nbtasks.board.taskfile.escape import escape
-from nbtasks.board.taskfile.labels import DEFAULT_LANGUAGE, LABELS
-from nbtasks.board.taskfile.mark import NO_LINT, checksum
-from nbtasks.board.taskfile.render import Rendering, render
-from nbtasks.board.taskfile.state import DailyNote, FileState, load_state, save_state
+from nbtasks.board.taskfile import disk
+from nbtasks.board.taskfile.escape import NO_LINT, checksum, escape
+from nbtasks.board.taskfile.render import Rendering, append, finished_task, kept_text, render
+from nbtasks.board.taskfile.state import (
+    DEFAULT_LANGUAGE,
+    LABELS,
+    DailyNote,
+    FileState,
+    load_state,
+    save_state,
+)
 from nbtasks.board.transaction import Transaction
 from nbtasks.core.secrets import mask_secrets
 from nbtasks.core.task import FINISHED
@@ -20,7 +25,7 @@ from nbtasks.core.task import FINISHED
 Warn = Callable[[str], None]
 
 
-class Draft(NamedTuple):
+class FileDraft(NamedTuple):
     """What to put on disk once the transaction has committed."""
 
     path: str
@@ -75,7 +80,7 @@ class TaskFile:
         if is_known and not displaced:
             return
         # The parser and the merge are slow to import, and most calls need neither.
-        from nbtasks.board.taskfile.outside_edits import merge_version
+        from nbtasks.board.taskfile.merge import merge_version
 
         if displaced and not is_new and checksum(displaced) not in state.seen:
             state = merge_version(tx, self.site, path, state, displaced, warn, is_displaced=True)
@@ -93,7 +98,7 @@ class TaskFile:
             disk.remove(self._leftover)
             self._leftover = None
 
-    def draft(self, tx: Transaction, language: str | None, warn: Warn) -> Draft | None:
+    def draft(self, tx: Transaction, language: str | None, warn: Warn) -> FileDraft | None:
         tx.flush()
         store, (path, raw) = tx.store, self._last_read
         before = load_state(store, self.site)
@@ -119,7 +124,7 @@ class TaskFile:
         if text in (raw, None) and not state.outbox:
             return None
         save_original = state.adopt == checksum(raw)
-        return Draft(path, None if text == raw else text, raw, state.outbox, save_original)
+        return FileDraft(path, None if text == raw else text, raw, state.outbox, save_original)
 
     def _render(
         self, tx: Transaction, state: FileState, language: str, raw: bytes
@@ -138,12 +143,12 @@ class TaskFile:
             tx.store.put_rendering(self.site, state.written, rendering.mark, rendering.text)
         return text, state
 
-    def publish(self, draft: Draft) -> bool:
+    def publish(self, draft: FileDraft) -> bool:
         """Write the notes, then the file. False if an outside edit got there first."""
         os.makedirs(self.folder, exist_ok=True)
         for day in dict.fromkeys(note.day for note in draft.notes):
             path = os.path.join(self.folder, f"{os.path.basename(day)}.md")
-            daily_notes.append(path, [note for note in draft.notes if note.day == day])
+            append(path, [note for note in draft.notes if note.day == day])
         if draft.text is None:
             return True
         if draft.save_original:
@@ -164,7 +169,7 @@ def _finished_since(tx: Transaction, seq: int, language: str) -> tuple[DailyNote
         if event.kind == "status" and event.data["status"] in FINISHED:
             record = tx.store.get(event.task_id)
             if record and record.day:
-                text = daily_notes.finished_task(tx.store, record, event, language)
+                text = finished_task(tx.store, record, event, language)
                 notes.append(DailyNote(record.day, f"nbtasks {tx.head.board}.{event.seq}", text))
     return tuple(notes)
 
@@ -181,7 +186,7 @@ def _left_out(tx: Transaction, state: FileState, rendering: Rendering) -> tuple[
         ]
     if not missing:
         return ()
-    kept = daily_notes.kept_text(missing)
+    kept = kept_text(missing)
     stamp = f"nbtasks {tx.head.board}.{checksum(kept.encode())[:8]}"
     return (DailyNote(tx.now.astimezone().date().isoformat(), stamp, kept),)
 

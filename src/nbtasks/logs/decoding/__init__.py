@@ -1,1 +1,1 @@
-"""From the bytes of one file to its rows. Pure, so any executor can run it."""
+"""What all formats are built from: base classes, the recorder of rows, and ways to open a file."""

@@ -1,4 +1,4 @@
-"""Give any saved form of a file as lines of UTF-8: gzip, zstd, UTF-16 and UTF-32."""
+"""Open any saved form of a log: gzip, zstd, UTF-16, UTF-32, or a SQLite database in use."""
 
 from __future__ import annotations
 
@@ -7,11 +7,15 @@ import io
 import json
 import os
 import re
+import sqlite3
 import zlib
 from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
 from typing import IO, Any
 
 from nbtasks.logs import limits
+from nbtasks.logs.rows import Problem
 
 BUFFER_BYTES = 1 << 18
 _GZIP_MAGIC, _ZSTD_MAGIC = b"\x1f\x8b", b"\x28\xb5\x2f\xfd"
@@ -131,3 +135,34 @@ def _decompressed(stream: io.BufferedReader, failures: list[str]) -> io.Buffered
         return data
 
     return piped(pull, failures)
+
+
+DATABASE_SUFFIXES = (".db", ".sqlite")
+_SQLITE_MAGIC = b"SQLite format 3\0"
+
+
+@contextmanager
+def open_database(path: str) -> Iterator[sqlite3.Connection]:
+    """A read-only view, steady even while the agent writes. Raises `sqlite3.Error`."""
+    real = Path(path).resolve()
+    # Even to read, SQLite would leave a -wal and a -shm file beside a database that is at rest.
+    mode = "mode=ro" if os.path.exists(f"{real}-wal") else "immutable=1"
+    with closing(sqlite3.connect(f"{real.as_uri()}?{mode}", uri=True)) as database:
+        database.text_factory = lambda text: text.decode("utf-8", "replace")
+        database.execute("BEGIN")
+        yield database
+
+
+def has_tables(path: str, head: bytes, *tables: str) -> bool:
+    if not head.startswith(_SQLITE_MAGIC):
+        return False
+    try:
+        with open_database(path) as database:
+            names = database.execute("SELECT name FROM sqlite_master WHERE type = 'table'")
+            return {name for (name,) in names} >= set(tables)
+    except sqlite3.Error:
+        return False
+
+
+def database_problem(error: Exception) -> Problem:
+    return Problem(None, f"The database cannot be read to its end: {error}.", "unreadable")

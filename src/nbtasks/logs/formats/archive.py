@@ -1,17 +1,22 @@
-"""The rows kept in a Parquet archive, from which its frames can be made again."""
+"""What a Parquet archive keeps: its rows, and its masked text as gzipped JSON Lines."""
 
 from __future__ import annotations
 
+import gzip
+import hashlib
 import json
 import os
-from collections.abc import Collection
+import zlib
+from collections.abc import Collection, Iterable, Iterator
+from pathlib import Path
 
 import msgspec
 
 from nbtasks.core.errors import InvalidInput
+from nbtasks.core.secrets import mask_data
 from nbtasks.core.text import storable
-from nbtasks.logs.decoding.claude_messages import CLAUDE_TOOLS
-from nbtasks.logs.decoding.format import BinaryFormat
+from nbtasks.logs.decoding.format import BinaryFormat, Text
+from nbtasks.logs.formats.claude.messages import CLAUDE_TOOLS
 from nbtasks.logs.rows import Decoded, Origin, Part, Problem, pack, unpack
 
 VERSION = 2
@@ -109,3 +114,51 @@ def _too_new(version: int) -> str:
         f"This archive has version {version}, and this nbtasks reads up to version {VERSION}. "
         "Upgrade nbtasks."
     )
+
+
+TEXT_FOLDER = "_text"
+
+
+def text_file_for(archive: Path, log: str) -> Path:
+    return archive / TEXT_FOLDER / f"{hashlib.sha256(log.encode()).hexdigest()[:32]}.jsonl.gz"
+
+
+def read_kept_text(path: Path) -> Iterator[Text]:
+    try:
+        with gzip.open(path) as file:
+            yield from map(msgspec.json.Decoder(Text).decode, file)
+    except (EOFError, zlib.error, msgspec.MsgspecError) as error:
+        raise OSError(f"{path} is damaged") from error
+
+
+def append_text(path: Path, texts: Iterable[Text]) -> None:
+    path.parent.mkdir(exist_ok=True)
+    with gzip.open(path, "ab", compresslevel=3) as file:
+        file.writelines(msgspec.json.encode(text) + b"\n" for text in texts)
+
+
+def publish_text(work: Path, archive: Path) -> None:
+    """Move newly written text in. What a log has lost since an earlier export stays."""
+    for new in (work / TEXT_FOLDER).glob("*"):
+        old = archive / TEXT_FOLDER / new.name
+        if old.exists():
+            held = {(text.kind, text.id) for text in read_kept_text(new)}
+            append_text(
+                new, (t for t in read_kept_text(old) if t.id and (t.kind, t.id) not in held)
+            )
+        old.parent.mkdir(exist_ok=True)
+        new.replace(old)
+
+
+def mask_rows(session: Part) -> None:
+    """Mask the words that rows hold, which every archive has."""
+    session.title = mask_data(session.title)
+    for prompt in session.prompts:
+        prompt.text = mask_data(prompt.text)
+    for call in session.calls:
+        for name in ("summary", "given", "result", "files", "failed_tests"):
+            setattr(call, name, mask_data(getattr(call, name)))
+    for mark in session.marks:
+        mark.data = mask_data(mark.data)
+    for note in session.notes:
+        note.detail = mask_data(note.detail)

@@ -14,14 +14,15 @@ from typing import Any, NamedTuple
 
 from nbtasks.core.errors import InvalidInput
 from nbtasks.core.tool_values import Fields, as_id, as_list, as_object, first_text, result_text
-from nbtasks.logs.decoding import claude_messages, codex_calls, steps
-from nbtasks.logs.decoding.any_agent import ANY_TOOLS
-from nbtasks.logs.decoding.format import Match
-from nbtasks.logs.decoding.recorder import Draft
-from nbtasks.logs.decoding.steps import Fact, FactFormat, FactState
+from nbtasks.logs.decoding import format
+from nbtasks.logs.decoding.format import Fact, FactFormat, FactState, Match
+from nbtasks.logs.decoding.recorder import PartDraft
 from nbtasks.logs.decoding.values import count, dollars, seconds
-from nbtasks.logs.formats.codex import own_requests
-from nbtasks.logs.rows import Outcome, Reply
+from nbtasks.logs.formats import ANY_TOOLS
+from nbtasks.logs.formats.claude import messages
+from nbtasks.logs.formats.codex import calls
+from nbtasks.logs.formats.codex.rollout import own_requests
+from nbtasks.logs.rows import Outcome, ReplyRow
 
 # The format has no field for cache writes, errors or exit codes. These are what Harbor's
 # converters write in `extra` and in the text of a result.
@@ -52,9 +53,9 @@ class _Commands:
     """A Codex command can outlast its call. Its exit code then comes in a later `write_stdin`."""
 
     def __init__(self) -> None:
-        self.running: dict[str, steps.Returned] = {}
+        self.running: dict[str, format.Returned] = {}
 
-    def ended(self, result: steps.Returned, call: Fields) -> Iterator[steps.Returned]:
+    def ended(self, result: format.Returned, call: Fields) -> Iterator[format.Returned]:
         tool = call.get("function_name")
         if tool == "exec_command" and (found := _RUNNING.search(result.text[:500])):
             if earlier := self.running.get(found[1]):
@@ -103,13 +104,13 @@ class Trajectory(FactFormat[FactState]):
         part.branch = part.branch or _first(extra.get("git_branches"))
         if (launcher := _run(extra.get("parent_session_id"))) != part.session:
             part.launcher = launcher
-        replies: list[Reply] = []
+        replies: list[ReplyRow] = []
         for agent, fact, for_an_hour in _walk(record, part.session, None):
             self.add_facts(draft, [fact], agent)
-            if isinstance(fact, steps.Replied):
+            if isinstance(fact, format.Replied):
                 replies.append(reply := draft.replies[fact.id])
                 reply.cache_write_1h = min(for_an_hour, reply.cache_write)
-            elif isinstance(fact, steps.Returned) and fact.subagent:
+            elif isinstance(fact, format.Returned) and fact.subagent:
                 call = draft.calls[fact.id]
                 call.kind, call.link = call.kind or "agent", fact.subagent
         elsewhere = list(_other_files(record))
@@ -207,22 +208,22 @@ def _walk(trajectory: Fields, session: str, owner: str | None) -> Iterator[_Agen
         references = _references(results)
         is_summary = source == "system" and bool(references) and "summarization" in text
         if source == "user" and not agent and not follows_summary:
-            if claude_messages.is_interrupt([text]) or text.startswith("<turn_aborted>"):
-                yield _AgentFact(agent, steps.Happened(name, time, "interrupt"))
+            if messages.is_interrupt([text]) or text.startswith("<turn_aborted>"):
+                yield _AgentFact(agent, format.Happened(name, time, "interrupt"))
             yield _AgentFact(
-                agent, steps.Asked(name, time, own_requests([text]) if is_codex else [text])
+                agent, format.Asked(name, time, own_requests([text]) if is_codex else [text])
             )
         elif source == "agent":
             yield from _reply(agent, name, time, step, client)
-            yield _AgentFact(agent, steps.Said(name, time, text))
+            yield _AgentFact(agent, format.Answered(name, time, text))
         if is_summary or as_object(extra.get("context_management")).get("type") == "compaction":
-            yield _AgentFact(agent, steps.Happened(f"{name}-compaction", time, "compaction"))
+            yield _AgentFact(agent, format.Happened(f"{name}-compaction", time, "compaction"))
         follows_summary = is_summary  # The summary is handed on in the user's name.
         names = [f"{as_id(c.get('tool_call_id')) or n}@{name}" for n, c in enumerate(calls)]
         for call_id, call in zip(names, calls, strict=True):
             tool = first_text(call, "function_name") or "unknown"
             yield _AgentFact(
-                agent, steps.Called(call_id, time, tool, as_object(call.get("arguments")))
+                agent, format.Called(call_id, time, tool, as_object(call.get("arguments")))
             )
         for reference in references:
             if (inner := as_id(reference.get("trajectory_id")) or "") in waiting:
@@ -254,10 +255,10 @@ def _reply(
         model = first_text(step, "model_name") or first_text(client, "model_name")
         model = model or ("unknown" if cost else None)  # A cost is kept by model.
         hourly = count(as_object(extra.get("cache_creation")).get("ephemeral_1h_input_tokens"))
-        yield _AgentFact(agent, steps.Replied(name, time, time, model, tokens, cost), hourly)
+        yield _AgentFact(agent, format.Replied(name, time, time, model, tokens, cost), hourly)
 
 
-def _tokens(metrics: Fields, prefix: str, client: Fields) -> steps.Tokens:
+def _tokens(metrics: Fields, prefix: str, client: Fields) -> format.Tokens:
     extra = as_object(metrics.get("extra"))
     fresh, output, read = (
         count(metrics.get(f"{prefix}{kind}_tokens")) for kind in ("prompt", "completion", "cached")
@@ -286,7 +287,7 @@ def _pair(calls: list[Fields], results: list[Fields]) -> list[list[Fields]]:
 
 def _returned(
     name: str, results: list[Fields], of_step: Fields, client: str | None
-) -> steps.Returned:
+) -> format.Returned:
     text = "\n".join(result_text(result.get("content")) for result in results)
     extra = of_step | as_object(results[-1].get("extra"))
     is_error = extra.get("is_error") is True or extra.get("tool_result_is_error") is True
@@ -295,26 +296,28 @@ def _returned(
     subagent = None
     if client == "claude-code":  # Harbor repeats its output, and it calls any code but 0 an error.
         text = _ADDED.split(text, maxsplit=1)[0]
-        outcome, code = claude_messages.error_ending(text) if is_error else (outcome, 0)
+        outcome, code = messages.error_ending(text) if is_error else (outcome, 0)
         details = as_object(as_object(extra.get("tool_result_metadata")).get("tool_use_result"))
         subagent = as_id(details.get("agentId"))
     else:
         code = _exit_code(text, extra)
         if client == "codex" and code is None:
-            outcome = codex_calls.stated_outcome(text) or outcome
-    return steps.Returned(name, None, outcome, text, code, subagent=subagent)
+            outcome = calls.stated_outcome(text) or outcome
+    return format.Returned(name, None, outcome, text, code, subagent=subagent)
 
 
 def _exit_code(text: str, extra: Fields) -> int | None:
     holders = (extra, as_object(extra.get("tool_metadata")), fields := as_object(text))
     for holder in (*holders, as_object(fields.get("metadata"))):
-        if (code := steps.exit_code(holder.get("exit_code", holder.get("returncode")))) is not None:
+        if (
+            code := format.exit_code(holder.get("exit_code", holder.get("returncode")))
+        ) is not None:
             return code
     found = _EXIT_CODE.search(text)
-    return steps.exit_code(found[1]) if found else None
+    return format.exit_code(found[1]) if found else None
 
 
-def _add_totals(draft: Draft[FactState], trajectory: Fields, replies: list[Reply]) -> None:
+def _add_totals(draft: PartDraft[FactState], trajectory: Fields, replies: list[ReplyRow]) -> None:
     """One more row for what the totals have beyond the steps, and the bill for them all."""
     part, client = draft.part, as_object(trajectory.get("agent"))
     totals = as_object(trajectory.get("final_metrics"))
@@ -332,7 +335,7 @@ def _add_totals(draft: Draft[FactState], trajectory: Fields, replies: list[Reply
     if covers_steps and context + output and name not in draft.replies:
         times = (seconds(step.get("timestamp")) for step in reversed(_own_steps(trajectory)))
         time = next(filter(None, times), None)
-        rest = Reply(name, None, draft.recorder.tick(None), time, time, model, output=output)
+        rest = ReplyRow(name, None, draft.recorder.tick(None), time, time, model, output=output)
         rest.cache_read = min(max(read - sum(r.cache_read for r in replies), 0), context)
         context -= rest.cache_read
         rest.cache_write = min(max(written - sum(r.cache_write for r in replies), 0), context)

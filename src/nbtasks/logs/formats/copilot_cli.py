@@ -1,22 +1,23 @@
-"""The events that GitHub Copilot CLI keeps of a session."""
+"""GitHub Copilot CLI's sessions: their events, and the todo list in `session.db`."""
 
 from __future__ import annotations
 
 import os
 import re
+import sqlite3
 from collections.abc import Collection, Iterator
 from operator import add, ge
 from typing import ClassVar
 
 from msgspec import field
 
+from nbtasks.core.text import storable
 from nbtasks.core.tool_values import Fields, as_id, as_object, first_text
-from nbtasks.logs.decoding import steps
-from nbtasks.logs.decoding.format import Match
-from nbtasks.logs.decoding.recorder import Draft
-from nbtasks.logs.decoding.steps import Fact, FactFormat, FactState
-from nbtasks.logs.decoding.values import count, seconds
-from nbtasks.logs.rows import Outcome, Reply, ToolKind
+from nbtasks.logs.decoding import format, opening
+from nbtasks.logs.decoding.format import BinaryFormat, Fact, FactFormat, FactState, Match
+from nbtasks.logs.decoding.recorder import PartDraft
+from nbtasks.logs.decoding.values import count, kept, seconds
+from nbtasks.logs.rows import TASK_FILES, Decoded, MarkRow, Outcome, Part, ReplyRow, ToolKind, pack
 
 _EVENT = re.compile(
     r"abort|(?:assistant|hook|permission|session|skill|subagent|system|tool|user)\.\w+"
@@ -32,7 +33,7 @@ _ADDED = re.compile(r"\n\n<(?:current_datetime|reminder)>")
 _EXIT_CODE = re.compile(r"with exit code (-?\d{1,9})>\s*\Z")
 
 
-class _State(FactState):
+class _CopilotState(FactState):
     model: str | None = None
     has_usage_records: bool = False
     # The places of the session's start and of its latest shutdown.
@@ -41,9 +42,9 @@ class _State(FactState):
     questions: dict[str, float | None] = field(default_factory=dict)  # When each was put.
 
 
-class CopilotEvents(FactFormat[_State]):
+class CopilotEvents(FactFormat[_CopilotState]):
     name, agent = "copilot-cli", "copilot-cli"
-    state_type = _State
+    state_type = _CopilotState
     record_keys = (("type", "data", "parentId"),)
     hidden_folders = (".copilot",)
     tools: ClassVar[dict[str, ToolKind]] = {
@@ -86,21 +87,21 @@ class CopilotEvents(FactFormat[_State]):
             is_own = data.get("source") in (None, "user") and not _agent(record)
             if is_own and not data.get("isAutopilotContinuation"):
                 typed = text if "transformedContent" in data else _ADDED.split(text, maxsplit=1)[0]
-                yield steps.Asked(name, time, [typed], data.get("delivery") == "steering")
+                yield format.Asked(name, time, [typed], data.get("delivery") == "steering")
         elif kind == "assistant.message" and text:
-            yield steps.Said(name, time, text)
+            yield format.Answered(name, time, text)
         elif kind == "tool.execution_start" and call:
             given = data.get("arguments")
             given = as_object(given) or ({"input": given} if isinstance(given, str) else {})
-            yield steps.Called(call, time, first_text(data, "toolName") or "unknown", given)
+            yield format.Called(call, time, first_text(data, "toolName") or "unknown", given)
         elif kind == "tool.execution_complete" and call:
             yield _result(call, time, data)
         elif kind == "abort":
-            yield steps.Happened(name, time, "interrupt")
+            yield format.Happened(name, time, "interrupt")
         elif kind == "session.error":
-            yield steps.Happened(name, time, "api_error", first_text(data, "message"))
+            yield format.Happened(name, time, "api_error", first_text(data, "message"))
         elif kind == "session.compaction_complete" and data.get("success") is not False:
-            yield steps.Happened(name, time, "compaction", first_text(data, "trigger"))
+            yield format.Happened(name, time, "compaction", first_text(data, "trigger"))
 
     def read(self, record: Fields) -> None:
         kind, data, agent = record["type"], record["data"], _agent(record)
@@ -125,7 +126,9 @@ def _agent(record: Fields) -> str | None:
     return as_id(record.get("agentId")) or as_id(record["data"].get("parentToolCallId"))
 
 
-def _read_setting(draft: Draft[_State], kind: str, data: Fields, time: float | None) -> None:
+def _read_setting(
+    draft: PartDraft[_CopilotState], kind: str, data: Fields, time: float | None
+) -> None:
     part, state = draft.part, draft.state
     state.model = first_text(data, "newModel", "selectedModel") or state.model
     if kind == "session.start":
@@ -136,39 +139,39 @@ def _read_setting(draft: Draft[_State], kind: str, data: Fields, time: float | N
         part.title = first_text(data, "title")
 
 
-def _result(call: str, time: float | None, data: Fields) -> steps.Returned:
+def _result(call: str, time: float | None, data: Fields) -> format.Returned:
     result, error = as_object(data.get("result")), as_object(data.get("error"))
     text = first_text(result, "content") or first_text(error, "message") or ""
     failure = _OUTCOMES.get(first_text(error, "code"), "failed")
-    code = steps.exit_code(as_object(data.get("shellExecution")).get("exitCode"))
+    code = format.exit_code(as_object(data.get("shellExecution")).get("exitCode"))
     if code is None and (found := _EXIT_CODE.search(text[-100:])):
         code = int(found[1])
     shown = first_text(result, "detailedContent") or ""
     is_one_diff = shown.lstrip().startswith("diff --git") and shown.count("\ndiff --git") <= 1
     outcome = "ok" if data.get("success") is True else failure
-    return steps.Returned(call, time, outcome, text, code, shown if is_one_diff else None)
+    return format.Returned(call, time, outcome, text, code, shown if is_one_diff else None)
 
 
-def _tokens(usage: Fields) -> steps.Tokens:
+def _tokens(usage: Fields) -> format.Tokens:
     read, written = count(usage.get("cacheReadTokens")), count(usage.get("cacheWriteTokens"))
     fresh = max(count(usage.get("inputTokens")) - read - written, 0)
     return fresh, count(usage.get("outputTokens")), read, written
 
 
-def _usage(state: _State, record: Fields, time: float | None) -> Iterator[Fact]:
+def _usage(state: _CopilotState, record: Fields, time: float | None) -> Iterator[Fact]:
     """Newer versions record each request. Older ones give a reply only its output tokens."""
     kind, data, name = record["type"], record["data"], as_id(record.get("id")) or ""
     if kind == "session.usage_record":
         state.has_usage_records, usage = True, as_object(data.get("usage"))
-        yield steps.Replied(name, time, time, first_text(usage, "model"), _tokens(usage))
+        yield format.Replied(name, time, time, first_text(usage, "model"), _tokens(usage))
     elif kind == "assistant.message" and "outputTokens" in data and not state.has_usage_records:
         model = first_text(data, "model") or (None if _agent(record) else state.model)
-        yield steps.Replied(name, time, time, model, _tokens(data), is_partial=True)
+        yield format.Replied(name, time, time, model, _tokens(data), is_partial=True)
     elif kind == "tool.execution_complete" and not _agent(record):
         state.model = first_text(data, "model") or state.model
 
 
-def _add_remainders(draft: Draft[_State], record: Fields) -> None:
+def _add_remainders(draft: PartDraft[_CopilotState], record: Fields) -> None:
     """A row for what the totals at a shutdown have beyond the replies."""
     part, state, at = draft.part, draft.state, draft.recorder.tick(None)
     metrics = as_object(record["data"].get("modelMetrics"))
@@ -188,7 +191,7 @@ def _add_remainders(draft: Draft[_State], record: Fields) -> None:
             counted = _sum(run, model)
         if any(rest := [max(a - b, 0) for a, b in zip(total, counted, strict=True)]):
             place = at if is_one_prompt else state.opened_at
-            row = Reply(f"rest-{record['id']}-{model}", None, place, time, time, model)
+            row = ReplyRow(f"rest-{record['id']}-{model}", None, place, time, time, model)
             row.input, row.output, row.cache_read, row.cache_write = rest
             row.is_rest, row.branch = True, part.branch
             draft.add_reply(row)
@@ -196,10 +199,50 @@ def _add_remainders(draft: Draft[_State], record: Fields) -> None:
     state.closed_at = at
 
 
-def _sum(replies: list[Reply], model: str) -> list[int]:
+def _sum(replies: list[ReplyRow], model: str) -> list[int]:
     total = [0, 0, 0, 0]
     for reply in replies:
         if reply.model == model:
             tokens = (reply.input, reply.output, reply.cache_read, reply.cache_write)
             total = list(map(add, total, tokens))
     return total
+
+
+_STATUSES = {"done": "completed", "in_progress": "in_progress"}
+_TODOS = "SELECT id, title, description, status FROM todos ORDER BY rowid"
+_BLOCKERS = "SELECT todo_id, depends_on FROM todo_deps"
+
+
+class CopilotTodos(BinaryFormat):
+    """The list in a session's `session.db`: its last state, with no history."""
+
+    name, agent, source = "copilot-todos", "copilot-cli", TASK_FILES
+
+    @staticmethod
+    def recognise(path: str, head: bytes) -> bool:
+        return opening.has_tables(path, head, "todos", "todo_deps")
+
+    @staticmethod
+    def decode(path: str) -> Decoded:
+        name = storable(path)
+        try:
+            with opening.open_database(path) as store:
+                # SQLite would fill up a page that was cut, and read wrong values from it.
+                if os.path.getsize(path) % store.execute("PRAGMA page_size").fetchone()[0]:
+                    raise sqlite3.DatabaseError("the file is cut short")
+                todos, edges = store.execute(_TODOS).fetchall(), store.execute(_BLOCKERS).fetchall()
+        except sqlite3.Error as error:
+            return Decoded(name, pack([]), [], [opening.database_problem(error)], is_log=True)
+        blockers: dict[object, list[object]] = {}
+        for blocked, blocker in edges:
+            blockers.setdefault(blocked, []).append(blocker)
+        tasks = [
+            {"id": key, "subject": title, "description": description}
+            | {"status": _STATUSES.get(status, "pending"), "blockedBy": blockers.get(key, [])}
+            for key, title, description, status in todos
+        ]
+        session = os.path.basename(os.path.dirname(os.path.abspath(name)))
+        part = Part(session, TASK_FILES, name, marks=[MarkRow("", "files", 0.0, None, kept(tasks))])
+        part.format, part.agent = CopilotTodos.name, CopilotTodos.agent
+        parts = [part] if tasks else []
+        return Decoded(name, pack(parts), [], [], is_log=True, has_work=bool(tasks))

@@ -10,9 +10,8 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 from nbtasks.core.tool_values import Fields, as_id, as_list, as_object, first_text
-from nbtasks.logs.decoding import steps
-from nbtasks.logs.decoding.format import Match
-from nbtasks.logs.decoding.steps import Fact, FactFormat, FactState
+from nbtasks.logs.decoding import format
+from nbtasks.logs.decoding.format import Fact, FactFormat, FactState, Match
 from nbtasks.logs.decoding.values import count, seconds
 from nbtasks.logs.rows import Outcome, ToolKind
 
@@ -89,17 +88,17 @@ class GeminiChat(FactFormat[FactState]):
             if kind == "gemini":
                 yield from _model_facts(name, time, message, "".join(words))
             elif kind == "user" and words and words[0].lstrip().startswith("<state_snapshot>"):
-                yield steps.Happened(name, time, "compaction")
+                yield format.Happened(name, time, "compaction")
             elif kind == "user":
                 # What was typed, before the files that it mentions were put in.
                 words = _words(message.get("displayContent")) or words
                 if words := [text for text in words if not text.lstrip().startswith(_CONTEXT)]:
                     typed = "".join(words).partition("\n--- Content from referenced files ---")[0]
-                    yield steps.Asked(name, time, [typed])
+                    yield format.Asked(name, time, [typed])
             elif kind == "error" and "[API Error" in "".join(words):  # Others are the client's.
-                yield steps.Happened(name, time, "api_error", "".join(words))
+                yield format.Happened(name, time, "api_error", "".join(words))
             elif kind == "info" and words == ["Request cancelled."]:
-                yield steps.Happened(name, time, "interrupt")
+                yield format.Happened(name, time, "interrupt")
 
     def read(self, record: Fields) -> None:
         draft = self.own_draft(as_id(record.get("sessionId")))
@@ -138,20 +137,20 @@ def _model_facts(name: str, time: float | None, message: Fields, words: str) -> 
         fresh = max(given - cached, 0) + count(usage.get("tool"))
         output = count(usage.get("output")) + count(usage.get("thoughts"))
         tokens = (fresh, output, cached, 0)
-        yield steps.Replied(name, time, time, model, tokens, is_partial=not usage)
+        yield format.Replied(name, time, time, model, tokens, is_partial=not usage)
     if words:
-        yield steps.Said(name, time, words)
+        yield format.Answered(name, time, words)
     made = [(as_id(c.get("id")), c) for c in map(as_object, as_list(message.get("toolCalls")))]
     for key, call in made:
         if key:
             tool = first_text(call, "name") or "unknown"
-            yield steps.Called(key, time, tool, as_object(call.get("args")))
+            yield format.Called(key, time, tool, as_object(call.get("args")))
     for key, call in made:
         if key and (outcome := _OUTCOMES.get(first_text(call, "status"))):
             yield _result(key, call, outcome)
 
 
-def _result(name: str, call: Fields, outcome: Outcome) -> steps.Returned:
+def _result(name: str, call: Fields, outcome: Outcome) -> format.Returned:
     answers = [as_object(as_object(p).get("functionResponse")) for p in as_list(call.get("result"))]
     # A resumed session gives each call the answers of all the calls of its reply.
     own = next((answer for answer in answers if answer.get("id") in (name, None)), {})
@@ -163,7 +162,7 @@ def _result(name: str, call: Fields, outcome: Outcome) -> steps.Returned:
     # Newer versions name only a code that is not 0.
     codes = _EXIT_CODE.findall(text[-300:])
     has_ended = outcome == "ok" and not as_object(call.get("args")).get("is_background")
-    return steps.Returned(
+    return format.Returned(
         name,
         seconds(call.get("timestamp")),
         outcome,

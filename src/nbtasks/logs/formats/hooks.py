@@ -1,26 +1,30 @@
-"""Logs of Claude Code's hook input: bare, in a logger's envelope, or written by `nbtasks hook`."""
+"""Logs of hook input: bare, in a logger's envelope, from `nbtasks hook`, or as Abbado's events."""
 
 from __future__ import annotations
 
 import json
 import os
+import re
 import zlib
 from collections.abc import Collection, Iterator
 from typing import Any
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from nbtasks.core.errors import InvalidInput
 from nbtasks.core.tool_values import Fields, as_id, as_list, as_object, first_text, result_text
-from nbtasks.logs.decoding import calls, prompt_text
-from nbtasks.logs.decoding.claude_messages import CLAUDE_TOOLS, read_error
-from nbtasks.logs.decoding.claude_text import CLAUDE_BOILERPLATE, change_texts
-from nbtasks.logs.decoding.format import JsonFormat, Match
-from nbtasks.logs.decoding.recorder import Draft
-from nbtasks.logs.decoding.text import Text
+from nbtasks.logs.decoding import recorder
+from nbtasks.logs.decoding.format import JsonFormat, Match, Text
+from nbtasks.logs.decoding.recorder import PartDraft
 from nbtasks.logs.decoding.values import scrubbed, seconds
-from nbtasks.logs.formats.codex import CODEX_TOOLS
-from nbtasks.logs.rows import HOOKS, UNNUMBERED, Call
+from nbtasks.logs.formats.claude.messages import (
+    CLAUDE_BOILERPLATE,
+    CLAUDE_TOOLS,
+    change_texts,
+    read_error,
+)
+from nbtasks.logs.formats.codex.rollout import CODEX_TOOLS
+from nbtasks.logs.rows import ABBADO, HOOKS, UNNUMBERED, CallRow
 
 HOOK_LOG_VERSION = 1
 
@@ -40,7 +44,7 @@ class HookState(Struct):
     logs_batches_only: bool = False
 
 
-HookDraft = Draft[HookState]
+HookDraft = PartDraft[HookState]
 
 
 class Hooks(JsonFormat[HookState]):
@@ -89,11 +93,11 @@ class Hooks(JsonFormat[HookState]):
         if payload.get("is_interrupt"):
             draft.add_note("interrupt", None, at, time, None, agent)
         if event == "PreToolUse":
-            start(draft, payload, at, time)
+            start_call(draft, payload, at, time)
         elif event in ("PostToolUse", "PostToolUseFailure"):
-            finish(draft, payload, at, time, is_error=event != "PostToolUse")
+            finish_call(draft, payload, at, time, is_error=event != "PostToolUse")
         elif event == "PermissionDenied":
-            finish(draft, payload, at, time, is_error=True).outcome = "refused"
+            finish_call(draft, payload, at, time, is_error=True).outcome = "refused"
         elif event == "PostToolBatch":
             _read_batch(draft, payload, at, time)
         elif event == "PreCompact":
@@ -108,7 +112,7 @@ class Hooks(JsonFormat[HookState]):
 
 def payload_texts(payload: Fields, time: float | None) -> Iterator[Text]:
     if asked := first_text(payload, "prompt"):
-        yield Text("user", prompt_text.asked([asked]), first_text(payload, "prompt_id"), time)
+        yield Text("user", recorder.prompt_text([asked]), first_text(payload, "prompt_id"), time)
     if said := first_text(payload, "last_assistant_message"):
         yield Text("assistant", said, None, time)
     for call in (payload, *map(as_object, as_list(payload.get("tool_calls")))):
@@ -135,15 +139,15 @@ def time_of(*records: Fields) -> float | None:
     return next(filter(None, times), None)
 
 
-def start(draft: HookDraft, payload: Fields, at: float, time: float | None) -> Call:
+def start_call(draft: HookDraft, payload: Fields, at: float, time: float | None) -> CallRow:
     call_id = _call_id(payload, draft.state.starts)
     # Asynchronous hooks can log the result first.
     return draft.calls.get(call_id) or _add_call(draft, call_id, payload, at, time)
 
 
-def finish(
+def finish_call(
     draft: HookDraft, payload: Fields, at: float, time: float | None, *, is_error: bool
-) -> Call:
+) -> CallRow:
     draft.part.has_results = True
     call_id = _call_id(payload, draft.state.finishes)
     call = draft.calls.get(call_id)
@@ -169,7 +173,7 @@ def finish(
         call.job = ""
     elif call.kind == "shell":
         call.exit_code = _exit_code(call, details)
-    if calls.result_matters(call):
+    if recorder.result_matters(call):
         text = result_text(result) or first_text(payload, "error") or ""
         draft.conclude(call, result, text)
     if call.kind == "agent":
@@ -177,7 +181,7 @@ def finish(
     return call
 
 
-def _exit_code(call: Call, result: Fields) -> int | None:
+def _exit_code(call: CallRow, result: Fields) -> int | None:
     for code in (result.get("exit_code"), result.get("exitCode")):
         if type(code) is int and abs(code) < 1 << 32:
             call.outcome = "failed" if code and call.outcome == "ok" else call.outcome
@@ -233,8 +237,8 @@ def _call_id(payload: Fields, seen: dict[str, int]) -> str:
     return f"{UNNUMBERED}{key}-{seen[key]}"
 
 
-def _unanswered(draft: HookDraft, payload: Fields, result: Any) -> Call | None:
-    tool = _tool(payload) or calls.guess_task_tool(result)
+def _unanswered(draft: HookDraft, payload: Fields, result: Any) -> CallRow | None:
+    tool = _tool(payload) or recorder.guess_task_tool(result)
     recent = draft.part.calls[-_OPEN_CALLS:]
     waiting = [call for call in recent if call.end_at is None and tool in (None, call.tool)]
     subject = as_object(as_object(result).get("task")).get("subject")
@@ -245,14 +249,14 @@ def _unanswered(draft: HookDraft, payload: Fields, result: Any) -> Call | None:
 
 def _add_call(
     draft: HookDraft, call_id: str, payload: Fields, at: float, time: float | None
-) -> Call:
+) -> CallRow:
     state, tool = draft.state, _tool(payload) or "unknown"
     agent = first_text(payload, "agent_id") or None
     if agent or "prompt_id" in payload:
         state.marks_agents = True
     elif state.inside and not state.marks_agents and draft.tools.get(tool) != "agent":
         agent = state.inside[-1]
-    call = draft.add_call(Call(call_id, agent, tool, None, at, at, time))
+    call = draft.add_call(CallRow(call_id, agent, tool, None, at, at, time))
     draft.describe(call, as_object(payload.get("tool_input")))
     return call
 
@@ -266,7 +270,7 @@ def _read_batch(draft: HookDraft, payload: Fields, at: float, time: float | None
             refused = result_text(item.get("tool_response")).startswith("<tool_use_error>")
             if not logs_each_call and not refused:
                 draft.state.logs_batches_only = True
-            finish(draft, {**payload, **item}, at, time, is_error=refused or logs_each_call)
+            finish_call(draft, {**payload, **item}, at, time, is_error=refused or logs_each_call)
 
 
 def _enter_subagent(draft: HookDraft, payload: Fields) -> None:
@@ -279,7 +283,7 @@ def _enter_subagent(draft: HookDraft, payload: Fields) -> None:
             return
 
 
-def _leave_subagent(draft: HookDraft, launch: Call) -> None:
+def _leave_subagent(draft: HookDraft, launch: CallRow) -> None:
     if inside := draft.state.inside:
         inside.remove(launch.link if launch.link in inside else inside[-1])
     elif not draft.state.marks_agents and not launch.is_error and launch.job is None:
@@ -288,3 +292,81 @@ def _leave_subagent(draft: HookDraft, launch: Call) -> None:
                 break
             if call.agent is None and call.kind != "agent":
                 call.agent = launch.link = launch.link or launch.id
+
+
+_REFUSAL = re.compile(r"not found|error|fail|denied|hook feedback", re.I)
+
+
+class _AbbadoState(HookState):
+    statuses: dict[str, Any] = field(
+        default_factory=dict
+    )  # What each unanswered create asked for, by call id.
+
+
+class Abbado(JsonFormat[_AbbadoState]):
+    """Stored events: hook input under the types `agent.tool_call` and `agent.tool_result`."""
+
+    name, agent, source = "abbado", None, ABBADO
+    tools, state_type = Hooks.tools, _AbbadoState
+    record_keys = (("run_id",), ("session_id",), ("payload",))
+    boilerplate = Hooks.boilerplate
+
+    @staticmethod
+    def recognise(record: Fields) -> Match:
+        is_of_run = "run_id" in record and any("." in kind for kind in _types(record))
+        return Match.SURE if is_of_run or _agent_event(record) else Match.NO
+
+    @staticmethod
+    def texts(record: Fields) -> Iterator[Text]:
+        payload = _abbado_payload(record)
+        return payload_texts(payload, time_of(record, payload))
+
+    def read(self, record: Fields) -> None:
+        kind, payload = _agent_event(record), _abbado_payload(record)
+        names = (record.get("run_id"), payload.get("run_id"), record.get("session_id"))
+        session = as_id(payload.get("session_id"))
+        draft = self.draft(next(filter(None, map(as_id, names)), session))
+        part, time = draft.part, time_of(record, payload)
+        at = self.recorder.tick(time)
+        if "hook_event_name" in payload:
+            part.agent = Hooks.agent
+        part.cwd = part.cwd or first_text(payload, "cwd")
+        if session and session != part.session:
+            part.client_session = session
+        if kind == "agent.tool_call":
+            call = start_call(draft, payload, at, time)
+            call.trusted = call.tool in ("TaskUpdate", "TodoWrite", "update_plan")
+            if call.tool == "TaskCreate" and call.given and "status" in call.given:
+                draft.state.statuses[call.id] = call.given["status"]
+        elif kind == "agent.tool_result":
+            failed = bool(payload.get("is_error") or payload.get("error"))
+            failed = failed or payload.get("hook_event_name") == "PostToolUseFailure"
+            _reinterpret(draft.state, finish_call(draft, payload, at, time, is_error=failed))
+        elif text := first_text(payload, "prompt"):
+            draft.add_user_text(None, at, time, [text])
+
+
+def _abbado_payload(record: Fields) -> Fields:
+    payload = dict(record)
+    for key in ("data", "payload"):
+        inner = record.get(key)
+        payload.update(scrubbed(as_object(inner)) if isinstance(inner, str) else as_object(inner))
+    return payload
+
+
+def _types(record: Fields) -> list[str]:
+    return [kind for key in ("type", "event_type") if isinstance(kind := record.get(key), str)]
+
+
+def _agent_event(record: Fields) -> str | None:
+    return next((kind for kind in _types(record) if kind.startswith("agent.")), None)
+
+
+def _reinterpret(state: _AbbadoState, call: CallRow) -> None:
+    """Abbado keeps a status given to a create, and only a refusal undoes an update."""
+    if call.tool == "TaskCreate" and call.given is not None:
+        asked = state.statuses.pop(call.id, None)
+        call.given["first_status"] = call.given.get("status", asked)
+    text = call.result if isinstance(call.result, str) else ""
+    if call.trusted and text and not text.startswith("Updated task") and not _REFUSAL.search(text):
+        call.result = None

@@ -10,13 +10,72 @@ from typing import ClassVar
 
 from nbtasks.core.tool_values import Fields, as_id, as_list, as_object, first_text, result_text
 from nbtasks.logs import limits
-from nbtasks.logs.decoding import database, openclaw_text, steps
-from nbtasks.logs.decoding.format import BinaryFormat, Match
+from nbtasks.logs.decoding import format, opening
+from nbtasks.logs.decoding.format import BinaryFormat, Fact, FactFormat, FactState, Match, Text
 from nbtasks.logs.decoding.recorder import Recorder
-from nbtasks.logs.decoding.steps import Fact, FactFormat, FactState
-from nbtasks.logs.decoding.text import Text
 from nbtasks.logs.decoding.values import count, dollars, loaded, seconds
 from nbtasks.logs.rows import Decoded, Outcome, Problem, ToolKind
+
+# The gateway's own requests to the agent. Only newer versions mark them with a provenance.
+_NOTICES = (
+    "[OpenClaw heartbeat poll]",
+    "Read HEARTBEAT.md",
+    "A new session was started via",
+    "Pre-compaction memory flush",
+    "<<<BEGIN_OPENCLAW_INTERNAL_CONTEXT>>>",
+    "OpenClaw runtime context",
+    "An async command you ran earlier",
+    "An async command the user already approved",
+    "A scheduled reminder has been triggered",
+    'A subagent task "',
+    'A background task "',
+    "[System] ",
+    "[System Message]",
+)
+_RETRY = "\n\nThe previous attempt did not produce a user-visible answer."  # After the prompt.
+_TIME = r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d"
+_STAMP = rf"\[[A-Za-z]+ [^\n]{{0,200}}?{_TIME}[^\]\n]*\]"
+_PARAGRAPH = r".*?(?=\n\n|\Z)"
+# The channel, sender and time; facts about the chat; and notes on attachments and the last run.
+_FACTS = (
+    rf"(?:\s*+(?:{_STAMP}"
+    r"|[^\n]{0,200}(?:\(untrusted[^\n]{0,200}\):|⟦openclaw:ctx⟧:?)\n"
+    rf"(?:```json\n.*?\n```|{_PARAGRAPH})"
+    r"|\[media attached[^\n]*\]|To send an image back,[^\n]*"
+    r"|Note: The previous agent run was aborted[^\n]*"
+    r"|\[(?:Image|Audio|Video)\]\s+User text:))*"
+)
+# What happened since the last turn. An event's text can have paragraphs of its own.
+_EVENTS = (
+    rf"\s*System(?: \(untrusted\))?: \[{_TIME}"
+    rf"(?:.*?(?=\n\n(?:{'|'.join(map(re.escape, _NOTICES))}|{_STAMP}))|{_PARAGRAPH})"
+)
+_BEFORE = re.compile(rf"{_FACTS}(?:{_EVENTS}{_FACTS})?\s*", re.S)
+_AFTER = re.compile(
+    r"^(?:\[message_id: [^\]\n]*\]|Untrusted context \(metadata.*|Context: ⟦openclaw:ctx⟧)$", re.M
+)
+_QUEUE = "[Queued messages while agent was busy]"
+_QUEUED = re.compile(r"\n\n---\nQueued #\d+[^\n]*\n")
+_JOB = re.compile(r"\[Subagent Context\].*?\[Subagent Task\]:?\s*|(?=\[cron:)", re.S)
+
+
+def typed_prompts(message: Fields) -> list[str]:
+    """The person's messages in one of the gateway's, or the task of a subagent or a timed job."""
+    words = _own_words(result_text(message.get("content")))
+    if job := _JOB.match(words):
+        return [words[job.end() :]]
+    is_routed = as_object(message.get("provenance")).get("kind") not in (None, "external_user")
+    if is_routed or words.startswith(_NOTICES) or _RETRY in words:
+        return []
+    is_queue = words.startswith(_QUEUE)
+    queued = map(_own_words, _QUEUED.split(words)[1:]) if is_queue else [words]
+    return [_AFTER.split(one, maxsplit=1)[0].rstrip() for one in queued]
+
+
+def _own_words(text: str) -> str:
+    before = _BEFORE.match(text)
+    return text[before.end() if before else 0 :]
+
 
 _ENTRIES = (
     "message",
@@ -90,9 +149,9 @@ class OpenClawTranscript(FactFormat[FactState]):
         message = as_object(record.get("message"))
         role, text = message.get("role"), result_text(message.get("content"))
         if record.get("type") == "compaction":
-            yield steps.Happened(name, time, "compaction")
+            yield format.Happened(name, time, "compaction")
         elif role == "user":
-            yield steps.Asked(name, time, openclaw_text.typed(message))
+            yield format.Asked(name, time, typed_prompts(message))
         elif role == "assistant" and message.get("provider") not in _GATEWAYS:
             yield from _assistant_facts(name, time, message, text)
         elif role == "toolResult" and (call := as_id(message.get("toolCallId"))):
@@ -108,7 +167,7 @@ class OpenClawTranscript(FactFormat[FactState]):
             part.title = first_text(record, "name")
         call, tool = as_id(message.get("toolCallId")), first_text(message, "toolName")
         if call and tool and call not in draft.calls:  # A call to an unknown tool is not kept.
-            self.add_facts(draft, [steps.Called(call, time, tool, {})])
+            self.add_facts(draft, [format.Called(call, time, tool, {})])
         self.add_facts(draft, self.facts(record))
 
 
@@ -117,7 +176,7 @@ class OpenClawDatabase(BinaryFormat):
 
     @staticmethod
     def recognise(path: str, head: bytes) -> bool:
-        return database.has_tables(path, head, "transcript_events")
+        return opening.has_tables(path, head, "transcript_events")
 
     @staticmethod
     def decode(path: str) -> Decoded:
@@ -146,22 +205,22 @@ def _assistant_facts(name: str, time: float | None, message: Fields, text: str) 
     if any(tokens) or stop != "error":
         began, model = seconds(message.get("timestamp")) or time, first_text(message, "model")
         cost = dollars(as_object(usage.get("cost")).get("total"))
-        yield steps.Replied(name, began, time, model, tokens, cost, not any(tokens))
+        yield format.Replied(name, began, time, model, tokens, cost, not any(tokens))
     if text:
-        yield steps.Said(name, time, text)
+        yield format.Answered(name, time, text)
     for block in map(as_object, as_list(message.get("content"))):
         if block.get("type") == "toolCall" and (call := as_id(block.get("id"))):
             tool, given = first_text(block, "name"), as_object(block.get("arguments"))
             if tool == "tool_call" and (inner := first_text(given, "id")):  # Found by a search.
                 tool, given = inner.rpartition(":")[2], as_object(given.get("args"))
-            yield steps.Called(call, time, tool or "unknown", given)
+            yield format.Called(call, time, tool or "unknown", given)
     if stop == "aborted":
-        yield steps.Happened(name, time, "interrupt")
+        yield format.Happened(name, time, "interrupt")
     elif stop == "error":
-        yield steps.Happened(name, time, "api_error", first_text(message, "errorMessage"))
+        yield format.Happened(name, time, "api_error", first_text(message, "errorMessage"))
 
 
-def _result(call: str, time: float | None, message: Fields, text: str) -> steps.Returned:
+def _result(call: str, time: float | None, message: Fields, text: str) -> format.Returned:
     details = as_object(message.get("details"))
     if message.get("toolName") == "tool_call" and (inner := as_object(details.get("result"))):
         details, text = as_object(inner.get("details")), result_text(inner)
@@ -174,16 +233,16 @@ def _result(call: str, time: float | None, message: Fields, text: str) -> steps.
         outcome = "refused"
     elif outcome == "failed" and error.startswith(("Skipped due to queued", "[openclaw] missing")):
         outcome = "cancelled"
-    code = steps.exit_code(details.get("exitCode"))
+    code = format.exit_code(details.get("exitCode"))
     if code is None and outcome == "failed" and (found := _EXIT_CODE.search(text[-100:])):
         code = int(found[1])
-    return steps.Returned(call, time, outcome, text, code, first_text(details, "patch"))
+    return format.Returned(call, time, outcome, text, code, first_text(details, "patch"))
 
 
 def _entries(path: str, problems: list[Problem]) -> Iterator[tuple[str, int, Fields]]:
     """The session, row number and value of each entry."""
     try:
-        with database.reading(path) as store:
+        with opening.open_database(path) as store:
             store.row_factory = sqlite3.Row
             query = "SELECT rowid AS number, * FROM transcript_events ORDER BY session_id, seq"
             for row in map(dict, store.execute(query)):
@@ -193,7 +252,7 @@ def _entries(path: str, problems: list[Problem]) -> Iterator[tuple[str, int, Fie
                 elif OpenClawTranscript.recognise(entry):
                     yield str(row["session_id"]), row["number"], entry
     except sqlite3.Error as error:
-        problems.append(database.unreadable(error))
+        problems.append(opening.database_problem(error))
 
 
 def _payload(row: Fields) -> bytes:

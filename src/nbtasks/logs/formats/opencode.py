@@ -9,11 +9,9 @@ from pathlib import Path
 from typing import ClassVar
 
 from nbtasks.core.tool_values import Fields, as_id, as_list, as_object, first_text
-from nbtasks.logs.decoding import database, steps
-from nbtasks.logs.decoding.format import BinaryFormat, Match
+from nbtasks.logs.decoding import format, opening
+from nbtasks.logs.decoding.format import BinaryFormat, Fact, FactFormat, FactState, Match, Text
 from nbtasks.logs.decoding.recorder import Recorder
-from nbtasks.logs.decoding.steps import Fact, FactFormat, FactState
-from nbtasks.logs.decoding.text import Text
 from nbtasks.logs.decoding.values import count, dollars, loaded, seconds
 from nbtasks.logs.rows import Decoded, Outcome, Problem, ToolKind
 
@@ -101,7 +99,7 @@ class OpenCodeStore(BinaryFormat):
 
     @staticmethod
     def recognise(path: str, head: bytes) -> bool:
-        return _is_session_file(path) or database.has_tables(
+        return _is_session_file(path) or opening.has_tables(
             path, head, "session", "message", "part"
         )
 
@@ -133,10 +131,12 @@ def _words(parts: list[Fields]) -> list[str]:
 def _user_facts(name: str, time: float | None, parts: list[Fields]) -> Iterator[Fact]:
     for part in parts:
         if part.get("type") == "compaction":
-            yield steps.Happened(name, time, "compaction", "auto" if part.get("auto") else "manual")
+            yield format.Happened(
+                name, time, "compaction", "auto" if part.get("auto") else "manual"
+            )
     commands = [first_text(p, "prompt") or "" for p in parts if p.get("type") == "subtask"]
     if words := _words(parts) or commands:
-        yield steps.Asked(name, time, words)
+        yield format.Asked(name, time, words)
 
 
 def _assistant_facts(
@@ -158,26 +158,26 @@ def _assistant_facts(
             starts = (_time(as_object(p.get("state")) or p, "start") for p in request)
             began = next(filter(None, starts), time) if place else time
             cost = dollars(usage.get("cost"))
-            yield steps.Replied(reply, began, ended, model, tokens, cost, is_cut)
+            yield format.Replied(reply, began, ended, model, tokens, cost, is_cut)
         if (words := _words(request)) and info.get("summary") is not True:
             said = next(filter(None, (_time(part, "end") for part in request)), time)
-            yield steps.Said(reply, said, "\n".join(words))
+            yield format.Answered(reply, said, "\n".join(words))
         for part in request:
             if part.get("type") == "tool":
                 yield from _call_facts(part, time)
     if error := as_object(info.get("error")):
         if error.get("name") == "MessageAbortedError":
-            yield steps.Happened(name, ended or time, "interrupt")
+            yield format.Happened(name, ended or time, "interrupt")
         else:
             reason = first_text(as_object(error.get("data")), "message")
-            yield steps.Happened(name, ended or time, "api_error", reason)
+            yield format.Happened(name, ended or time, "api_error", reason)
 
 
 def _finish(parts: list[Fields]) -> Fields:
     return next((part for part in parts if part.get("type") == "step-finish"), {})
 
 
-def _tokens(usage: Fields, model: str) -> steps.Tokens:
+def _tokens(usage: Fields, model: str) -> format.Tokens:
     cache = as_object(usage.get("cache"))
     fresh, output = count(usage.get("input")), count(usage.get("output"))
     read, written = count(cache.get("read")), count(cache.get("write"))
@@ -194,7 +194,7 @@ def _call_facts(part: Fields, time: float | None) -> Iterator[Fact]:
     if not name:
         return
     tool, details = first_text(part, "tool") or "unknown", as_object(state.get("metadata"))
-    yield steps.Called(name, _time(state, "start") or time, tool, as_object(state.get("input")))
+    yield format.Called(name, _time(state, "start") or time, tool, as_object(state.get("input")))
     if state.get("status") not in ("completed", "error"):
         return
     text = first_text(state, "error", "output") or ""
@@ -205,12 +205,12 @@ def _call_facts(part: Fields, time: float | None) -> Iterator[Fact]:
         tool == "bash" and "User aborted the command" in text[-200:]
     ):
         outcome = "cancelled"
-    yield steps.Returned(
+    yield format.Returned(
         name,
         _time(state, "end"),
         outcome,
         text,
-        steps.exit_code(details.get("exit")),
+        format.exit_code(details.get("exit")),
         first_text(details, "diff") if tool == "edit" else None,
         as_id(details.get("sessionId")),
     )
@@ -248,7 +248,7 @@ def _stored_sessions(path: str, problems: list[Problem]) -> Iterator[Fields]:
             ]
             yield session({"id": own.stem} | parsed(own.read_bytes(), own.name), messages)
             return
-        with database.reading(path) as store:
+        with opening.open_database(path) as store:
             for name, *header, created in store.execute(_SESSIONS).fetchall():
                 parts: dict[str, list[Fields]] = {}
                 for part, message, data in store.execute(_PARTS, [name]):
@@ -260,7 +260,7 @@ def _stored_sessions(path: str, problems: list[Problem]) -> Iterator[Fields]:
                 info = dict(zip(("parentID", "directory", "title", "version"), header, strict=True))
                 yield session(info | {"id": name, "time": {"created": created}}, messages)
     except sqlite3.Error as error:
-        problems.append(database.unreadable(error))
+        problems.append(opening.database_problem(error))
 
 
 _SESSIONS = """

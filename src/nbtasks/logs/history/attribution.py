@@ -9,14 +9,13 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from nbtasks.logs.history.ledger import LoggedTask, T, ValueOverTime
-from nbtasks.logs.history.replay import Replay
-from nbtasks.logs.rows import Call, Part, Prompt
+from nbtasks.logs.history.replay import LoggedTask, Replay, T, ValueOverTime
+from nbtasks.logs.rows import CallRow, Part, PromptRow
 
 _DEEPEST_SUBAGENT = 20
 
 
-class Shares(NamedTuple):
+class RowOwners(NamedTuple):
     """For each row: its task, its prompt's place in the session (-1 for none), and its phase."""
 
     logged_tasks: list[LoggedTask | None]
@@ -27,8 +26,8 @@ class Shares(NamedTuple):
 class Turn(NamedTuple):
     """A prompt under which the agent made calls, and then answered without being cut short."""
 
-    prompt: Prompt
-    calls: list[Call]
+    prompt: PromptRow
+    calls: list[CallRow]
     answered: float
 
 
@@ -68,7 +67,7 @@ class Attribution:
             if turn.calls and turn.calls[-1].at < turn.answered and place not in cut_short
         ]
 
-    def absent_subagents(self) -> list[Call]:
+    def absent_subagents(self) -> list[CallRow]:
         """The calls whose subagent ran, and left no reply in this session."""
         if not self._launches:
             return []
@@ -77,7 +76,7 @@ class Attribution:
         seen = {call.id for agent, call in launched if agent in present}
         return [call for _, call in launched if call.is_error is False and call.id not in seen]
 
-    def _share(self, places: list[float], agents: list[str | None]) -> Shares:
+    def _share(self, places: list[float], agents: list[str | None]) -> RowOwners:
         phase, order = self._replay.phase, np.array(places)
         prompts = (np.searchsorted(self._prompts, order, "right") - 1).tolist()
         logged_tasks: list[LoggedTask | None] = [None] * len(places)
@@ -91,7 +90,7 @@ class Attribution:
         phases = _before(phase, order)
         for row in compress(range(len(logged_tasks)), logged_tasks):
             phases[row] = "in_task"
-        return Shares(logged_tasks, prompts, phases)
+        return RowOwners(logged_tasks, prompts, phases)
 
     def owner(self, agent: str | None, at: float) -> tuple[LoggedTask | None, int]:
         """The task and the prompt's place for what an agent did at this point."""
@@ -115,10 +114,10 @@ def _before(timeline: ValueOverTime[T], places: NDArray[np.float64]) -> list[T]:
     return list(map(timeline.values.__getitem__, np.searchsorted(timeline.places, places).tolist()))
 
 
-def launches(session: Part) -> dict[str, list[Call]]:
+def launches(session: Part) -> dict[str, list[CallRow]]:
     """The calls that launched each subagent."""
     calls = [call for call in session.calls if call.kind == "agent"]
-    found: dict[str, list[Call]] = {}
+    found: dict[str, list[CallRow]] = {}
     if not calls:
         return found
     for call in calls:

@@ -9,7 +9,7 @@ from math import inf
 from operator import attrgetter
 from typing import Any
 
-from nbtasks.logs.history.traces import assembled
+from nbtasks.logs.formats.otlp.traces import assembled
 from nbtasks.logs.prices import RATES
 from nbtasks.logs.rows import (
     ABBADO,
@@ -20,12 +20,12 @@ from nbtasks.logs.rows import (
     TICK,
     UNNUMBERED,
     UNTIMED,
-    Call,
-    Mark,
-    Note,
+    CallRow,
+    MarkRow,
+    NoteRow,
     Part,
-    Prompt,
-    Reply,
+    PromptRow,
+    ReplyRow,
 )
 
 # Ids this long are random. Shorter ones may be counters, and need an equal time to be the same.
@@ -45,7 +45,7 @@ _FIRST_KNOWN = (
     "launcher",
 )
 
-Row = Call | Reply | Prompt | Mark | Note
+Row = CallRow | ReplyRow | PromptRow | MarkRow | NoteRow
 
 
 def merge_sessions(files: Iterable[list[Part]]) -> tuple[list[Part], list[Part]]:
@@ -156,14 +156,20 @@ def _precedence(name: str, part: Part) -> tuple[int, ...]:
     )
 
 
-def _absorb(session: Part, part: Part, calls: dict[str, Call], replies: dict[str, Reply]) -> None:
+def _absorb(
+    session: Part, part: Part, calls: dict[str, CallRow], replies: dict[str, ReplyRow]
+) -> None:
     if part.source >= HOOKS and session.source < HOOKS and session.calls:
         part.calls = [call for call in part.calls if not call.id.startswith(UNNUMBERED)]
     if _is_untimed(part) or _is_untimed(session):
         _move(part, _aligned(session, part, calls))
     if part.source == STREAM:
         _name_agents(part, calls)
-    placed: list[Call | Reply | Prompt | Note] = [*part.calls, *part.replies, *part.prompts]
+    placed: list[CallRow | ReplyRow | PromptRow | NoteRow] = [
+        *part.calls,
+        *part.replies,
+        *part.prompts,
+    ]
     placed += part.notes
     for row in placed if part.path != session.path else ():
         row.path = row.path or part.path
@@ -219,7 +225,7 @@ def _prompt_source(part: Part) -> int:
     return part.source if part.origin.prompt_source is None else part.origin.prompt_source
 
 
-def _complete(known: Call, other: Call, source: int) -> None:
+def _complete(known: CallRow, other: CallRow, source: int) -> None:
     if not known.tool:
         known.tool, known.summary, known.given = other.tool, other.summary, other.given
         known.reply_at, known.at, known.time = other.reply_at, other.at, other.time
@@ -244,7 +250,7 @@ def _complete(known: Call, other: Call, source: int) -> None:
     known.time, known.link = known.time or other.time, known.link or other.link
 
 
-def _keep_largest(reply: Reply, other: Reply) -> None:
+def _keep_largest(reply: ReplyRow, other: ReplyRow) -> None:
     if _TOKENS(reply) != _TOKENS(other):
         if other.output > reply.output:
             reply.is_partial = other.is_partial
@@ -255,7 +261,7 @@ def _keep_largest(reply: Reply, other: Reply) -> None:
     reply.is_regional |= other.is_regional
 
 
-def _aligned(session: Part, part: Part, calls: dict[str, Call]) -> Callable[[float], float]:
+def _aligned(session: Part, part: Part, calls: dict[str, CallRow]) -> Callable[[float], float]:
     """Map a part's order onto the session's, by the calls that both have."""
     pairs = []
     for call in part.calls:
@@ -291,10 +297,10 @@ def _move(part: Part, convert: Callable[[float], float]) -> None:
         call.end_at = call.end_at and convert(call.end_at)
 
 
-def _name_agents(part: Part, known: dict[str, Call]) -> None:
+def _name_agents(part: Part, known: dict[str, CallRow]) -> None:
     """A stream knows a subagent by the call that launched it. That call's result has its id."""
     names = {call.id: call.link for call in (*part.calls, *known.values()) if call.link}
-    rows: list[Call | Reply | Note] = [*part.calls, *part.replies, *part.notes]
+    rows: list[CallRow | ReplyRow | NoteRow] = [*part.calls, *part.replies, *part.notes]
     for row in rows if names else ():
         row.agent = names.get(row.agent or "", row.agent)
 
@@ -313,7 +319,7 @@ def _drop_copies(sessions: list[Part]) -> None:
     """An unmarked fork repeats its parent's rows. They stay with the older session."""
     if len(sessions) < 2:
         return
-    replies: dict[str, Reply] = {}
+    replies: dict[str, ReplyRow] = {}
     by_kind: list[dict[str, Row]] = [{}, {}, {}, {}]  # Two kinds of row may share an id.
     ranked = sorted(
         sessions, key=lambda s: (s.opened or 0, s.replies[-1].at if s.replies else 0, s.session)
@@ -344,7 +350,7 @@ def _is_copy(row: Row, known: Row | None, is_fork: bool = False) -> bool:
     if len(row.id) >= _UNIQUE_ID_LENGTH or row.time == known.time:
         return True
     # Codex stamps what a fork inherits with the fork's time, so a call is known by what it did.
-    is_call = isinstance(row, Call) and isinstance(known, Call)
+    is_call = isinstance(row, CallRow) and isinstance(known, CallRow)
     return is_fork and is_call and _ACTION(row) == _ACTION(known)
 
 
@@ -359,7 +365,7 @@ def _settle(session: Part) -> bool:
         done = [bisect_right(work, prompt.at) for prompt in prompts] + [len(work)]
         prompts = [p for n, p in enumerate(prompts) if not p.is_command or done[n + 1] > done[n]]
     session.prompts = prompts
-    first: dict[str, Note] = {}
+    first: dict[str, NoteRow] = {}
     session.notes = [note for note in session.notes if first.setdefault(note.id, note) is note]
     # Hooks, streams and warm-up agents also name sessions that never began.
     is_real = session.source == ABBADO or session.began or session.origin.is_archived

@@ -1,22 +1,220 @@
-"""Replay the task calls of the sessions that share a list, in the order of their results."""
+"""Replay a list's task calls: every change to a task, and which task each agent was on."""
 
 from __future__ import annotations
 
+from bisect import bisect_left, bisect_right
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
+from math import inf
+from typing import Generic, NamedTuple, TypeVar
 
 from msgspec.structs import replace
 
 from nbtasks.core import tool_values
 from nbtasks.core.events import Event, apply
-from nbtasks.core.plan_calls import PlanList, plan_tool
-from nbtasks.core.task import UNFINISHED, Status
-from nbtasks.core.task_list import TASK_TOOLS, TODO_TOOLS, TaskList, number
-from nbtasks.logs.decoding.calls import guess_task_tool
-from nbtasks.logs.history import board_ids
-from nbtasks.logs.history.focus import Focus
-from nbtasks.logs.history.ledger import Change, Ledger, LoggedTask, ValueOverTime
-from nbtasks.logs.history.sharing import folder_name
-from nbtasks.logs.rows import HOOKS, Call, Mark, Part
+from nbtasks.core.task import FINISHED, UNFINISHED, Status, Task
+from nbtasks.core.task_list import TASK_TOOLS, TODO_TOOLS, PlanList, TaskList, number, plan_tool
+from nbtasks.logs.decoding.recorder import guess_task_tool
+from nbtasks.logs.history.shared_lists import folder_name
+from nbtasks.logs.rows import HOOKS, CallRow, MarkRow, Part
+
+T = TypeVar("T")
+
+
+class ValueOverTime(Generic[T]):
+    """A value that changes along the order of a log."""
+
+    def __init__(self, first: T) -> None:
+        self.places: list[float] = []
+        self.values = [first]
+
+    def set(self, at: float, value: T) -> None:
+        if value is not self.values[-1]:
+            self.places.append(at)
+            self.values.append(value)
+
+    def before(self, at: float) -> T:
+        return self.values[bisect_left(self.places, at)]
+
+
+class Change(NamedTuple):
+    logged: LoggedTask
+    session: str
+    event: Event
+    previous: Status | None
+    task: Task  # After the change.
+    call_id: str | None
+    at: float
+    time: float | None
+
+
+@dataclass(eq=False, slots=True)
+class LoggedTask:
+    """One task through its life. Its id can differ from the client's, which may be used again."""
+
+    ledger: Ledger
+    id: str
+    changes: list[Change] = field(default_factory=list)
+    was_created_here: bool = False
+    is_retired: bool = False
+    board_id: str | None = None
+
+    @property
+    def task(self) -> Task:
+        return self.changes[-1].task
+
+    @property
+    def session(self) -> str:
+        return self.changes[0].session
+
+    @property
+    def is_listed(self) -> bool:
+        if self.task.status != Status.COMPLETED:
+            return True
+        return not (
+            self.is_retired or self.ledger.is_over or self.task.id in self.ledger.list.unlisted
+        )
+
+    @property
+    def was_worked_on(self) -> bool:
+        """Whether it was ever started or finished."""
+        return any(
+            c.task.status == Status.IN_PROGRESS or c.task.status in FINISHED for c in self.changes
+        )
+
+    def value(self) -> Task:
+        return self.task._replace(id=self.id, plan=self.ledger.name)
+
+
+@dataclass(eq=False, slots=True)
+class Ledger:
+    """One task list. `agent` is set for a subagent's own; `is_over` once its ids have restarted."""
+
+    list: TaskList
+    kind: str
+    owner: str
+    agent: str | None = None
+    name: str = ""
+    is_over: bool = False
+    current: dict[str, LoggedTask] = field(default_factory=dict)
+    retired: dict[str, LoggedTask] = field(default_factory=dict)
+    users: set[str] = field(default_factory=set)
+
+    def logged_tasks(self) -> tuple[LoggedTask, ...]:
+        """In order of creation, which ids tell better than the results of racing calls."""
+        logged_tasks = (*self.retired.values(), *self.current.values())
+        if all(number(logged.task.id) for logged in logged_tasks):
+            return tuple(sorted(logged_tasks, key=lambda logged: number(logged.task.id)))
+        return logged_tasks
+
+
+Worker = tuple[str, str | None]  # A session, and a subagent or None.
+
+
+@dataclass(eq=False, slots=True)
+class WorkInterval:
+    """From when a worker put a task in progress, until it left that status or was abandoned."""
+
+    worker: Worker
+    logged: LoggedTask
+    at: float
+    time: float | None
+    end_at: float = inf
+    end_time: float | None = inf
+
+
+class Focus:
+    """Which task each agent was on. A replay calls `settle` once it has reported the whole log."""
+
+    def __init__(self) -> None:
+        self.intervals: list[WorkInterval] = []
+        self.running: dict[LoggedTask, dict[Worker, WorkInterval]] = {}
+        self._touched: dict[tuple[str, LoggedTask], float] = {}
+
+    def take(self, worker: Worker, logged: LoggedTask, at: float, time: float | None) -> None:
+        running = self.running.setdefault(logged, {})
+        if earlier := running.get(worker):
+            earlier.end_at, earlier.end_time = at, time
+        running[worker] = WorkInterval(worker, logged, at, time)
+        self.intervals.append(running[worker])
+        self.touch(worker[0], logged, at)
+
+    def touch(self, session: str, logged: LoggedTask, at: float) -> None:
+        """Record that the session's agent used the task at this point."""
+        self._touched[session, logged] = max(at, self._touched.get((session, logged), at))
+
+    def release(self, logged: LoggedTask, at: float, time: float | None) -> None:
+        for interval in self.running.pop(logged, {}).values():
+            interval.end_at, interval.end_time = at, time
+
+    def settle(self, sessions: list[Part]) -> dict[Worker, ValueOverTime[LoggedTask | None]]:
+        """Each worker's task: the one that it took last, of those that it still had."""
+        by_worker: dict[Worker, list[WorkInterval]] = {}
+        for interval in self.intervals:
+            by_worker.setdefault(interval.worker, []).append(interval)
+        for session in sessions:
+            # A subagent gets no prompts, and can work on in the background through them.
+            self._forget(session, by_worker.get((session.session, None), []))
+        return {worker: _latest(intervals) for worker, intervals in by_worker.items()}
+
+    def _forget(self, session: Part, intervals: list[WorkInterval]) -> None:
+        """An interval ends at the first prompt after the agent last touched it."""
+        prompts = (
+            [prompt for prompt in session.prompts if not prompt.is_mid_turn] if intervals else []
+        )
+        for interval in intervals:
+            touched = self._touched[session.session, interval.logged]
+            place = bisect_right(prompts, touched, key=lambda prompt: prompt.at)
+            if place < len(prompts) and prompts[place].at < interval.end_at:
+                interval.end_at, interval.end_time = prompts[place].at, prompts[place].time
+
+
+def _latest(intervals: list[WorkInterval]) -> ValueOverTime[LoggedTask | None]:
+    focus: ValueOverTime[LoggedTask | None] = ValueOverTime(None)
+    waiting, taken = intervals[::-1], []
+    for at in sorted(
+        {at for interval in intervals for at in (interval.at, interval.end_at)} - {inf}
+    ):
+        while waiting and waiting[-1].at <= at:
+            taken.append(waiting.pop())
+        while taken and taken[-1].end_at <= at:
+            taken.pop()
+        focus.set(at, taken[-1].logged if taken else None)
+    return focus
+
+
+def use_board_ids(ledgers: list[Ledger], marks: list[MarkRow]) -> None:
+    """Give a mirrored session's tasks the ids that they have on the board.
+
+    Each mark has a call's id, and the client's id, subject and board id of the tasks it changed.
+    A task that the board never saw gets an id that none of the board's can be taken for.
+    """
+    by_call = {mark.data["call"]: mark.data["tasks"] for mark in marks}
+    for ledger in [ledger for ledger in ledgers if ledger.kind != "plan"]:
+        tasks, used = ledger.logged_tasks(), set()
+        for logged in reversed(tasks):
+            logged.board_id = _board_id(logged, by_call)
+            name = logged.board_id or f"unmirrored-{logged.id}"
+            logged.id = f"{name}~{logged.id}" if name in used else name
+            used.add(name)
+        ids = {logged.task.id: logged.id for logged in tasks}
+        for logged in tasks:
+            blockers = tuple(ids.get(other, other) for other in logged.task.blocked_by)
+            task = logged.task._replace(blocked_by=blockers)
+            logged.changes[-1] = logged.changes[-1]._replace(task=task)
+
+
+def _board_id(logged: LoggedTask, by_call: dict[str, list[list[str]]]) -> str | None:
+    """Todos have no ids of their own, so the two sides may have numbered them differently."""
+    for change in reversed(logged.changes):
+        rows = by_call.get(change.call_id or "", [])
+        if logged.ledger.kind == "todos":
+            rows = [row for row in rows if row[1] == change.task.subject]
+        same = [row for row in rows if row[0] == change.task.id]
+        if found := same or (rows if logged.ledger.kind == "todos" else []):
+            return found[0][2]
+    return None
+
 
 _KINDS = ("tasks", "todos", "plan")
 
@@ -36,24 +234,24 @@ class Replay:
         self._unfinished = 0
         rows = [row for session in sessions for row in _task_rows(session)]
         delegated: dict[str, LoggedTask] = {}
-        mirrored: list[Mark] = []
+        mirrored: list[MarkRow] = []
         charged: dict[tuple[str, str], float] = {}
         for at, session, row in sorted(rows, key=lambda row: row[0]):
-            if isinstance(row, Mark) and row.kind == "task":
+            if isinstance(row, MarkRow) and row.kind == "task":
                 self._follow_board(session, row)
-            elif isinstance(row, Mark) and row.kind == "delegated":
+            elif isinstance(row, MarkRow) and row.kind == "delegated":
                 delegated[session] = self._delegate(session, row)
-            elif isinstance(row, Mark) and row.kind == "mirrored":
+            elif isinstance(row, MarkRow) and row.kind == "mirrored":
                 mirrored.append(row)
-            elif isinstance(row, Mark) and row.kind == "charged":
+            elif isinstance(row, MarkRow) and row.kind == "charged":
                 charged[session, row.data] = at
-            elif isinstance(row, Mark):
+            elif isinstance(row, MarkRow):
                 self._observe(session, row)
             else:
                 self._call(session, row, at)
         self._name_lists()
         if mirrored:
-            board_ids.rename(self.ledgers, mirrored)
+            use_board_ids(self.ledgers, mirrored)
         for interval in self._focus.intervals if charged else ():
             session = interval.worker[0]
             if last := charged.get((session, interval.logged.board_id or "")):
@@ -63,7 +261,7 @@ class Replay:
             focus = self.focus[session, None]
             focus.values = [task or logged for task in focus.values]
 
-    def _delegate(self, session: str, mark: Mark) -> LoggedTask:
+    def _delegate(self, session: str, mark: MarkRow) -> LoggedTask:
         """The task that the session was started for. It owns all work that no other task does."""
         ledger, task_id = self._ledger("plan", session, None), mark.data["id"]
         events = ledger.list.begin(_moment(mark.time), "main", "log")
@@ -76,7 +274,7 @@ class Replay:
         logged.board_id, logged.was_created_here = task_id, True
         return logged
 
-    def _call(self, session: str, call: Call, at: float) -> None:
+    def _call(self, session: str, call: CallRow, at: float) -> None:
         tool = call.tool or guess_task_tool(call.result) or ""
         given, result = call.given or {}, call.result
         time = call.time if at == call.at else call.end_time
@@ -112,7 +310,7 @@ class Replay:
             ledger.list.record_plan_call(name, given, result)
             self._note(ledger, session, call, events, at, time)
 
-    def _follow_board(self, session: str, mark: Mark) -> None:
+    def _follow_board(self, session: str, mark: MarkRow) -> None:
         """A supervised agent's log says what became of each task, under the board's own id."""
         ledger, task_id, fields = self._tasks(session), mark.data["id"], mark.data["fields"]
         events = ledger.list.begin(_moment(mark.time), "main", "log")
@@ -127,7 +325,7 @@ class Replay:
         if not mark.data["held"] and (session, None) in self._focus.running.get(logged, ()):
             self._focus.release(logged, mark.at, mark.time)
 
-    def _observe(self, session: str, mark: Mark) -> None:
+    def _observe(self, session: str, mark: MarkRow) -> None:
         ledger, shown = self._tasks(session), mark.data
         if mark.kind == "files":
             own = self._ledger("tasks", self._scope, None)
@@ -175,7 +373,7 @@ class Replay:
         self,
         ledger: Ledger,
         session: str,
-        call: Call | None,
+        call: CallRow | None,
         events: list[Event],
         at: float,
         time: float | None,
@@ -226,7 +424,7 @@ class Replay:
 class _Newer:
     """The tasks that changed while a call ran, of which its snapshot may be out of date."""
 
-    def __init__(self, ledger: Ledger, call: Call) -> None:
+    def __init__(self, ledger: Ledger, call: CallRow) -> None:
         self._logged_tasks, self._since = ledger.current, call.reply_at
 
     def __contains__(self, task_id: object) -> bool:
@@ -234,9 +432,9 @@ class _Newer:
         return logged is not None and logged.changes[-1].at > self._since
 
 
-def _task_rows(session: Part) -> list[tuple[float, str, Call | Mark]]:
+def _task_rows(session: Part) -> list[tuple[float, str, CallRow | MarkRow]]:
     name = session.session
-    rows: list[tuple[float, str, Call | Mark]] = []
+    rows: list[tuple[float, str, CallRow | MarkRow]] = []
     agents = None
     calls_only = session.source == HOOKS and not session.has_results
     for call in [c for c in session.calls if c.given is not None or c.result is not None]:
@@ -258,7 +456,7 @@ def _task_rows(session: Part) -> list[tuple[float, str, Call | Mark]]:
     return rows
 
 
-def _reported_calls(launch: Call) -> list[Call]:
+def _reported_calls(launch: CallRow) -> list[CallRow]:
     """A subagent's task calls as its parent repeats them, for when its own file is not read."""
     reported = map(tool_values.as_object, tool_values.as_list(launch.result))
     return [
@@ -275,7 +473,7 @@ def _reported_calls(launch: Call) -> list[Call]:
     ]
 
 
-def _status_on_create(call: Call) -> tool_values.Fields:
+def _status_on_create(call: CallRow) -> tool_values.Fields:
     """The client ignores a status on a create. Abbado keeps it."""
     status = (call.given or {}).get("first_status")
     return {"status": status} if status in tool_values.CLIENT_STATUSES else {}

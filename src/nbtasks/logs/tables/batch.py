@@ -1,35 +1,164 @@
-"""The rows of some whole groups and who owns each, from which every table is made.
+"""The rows of some whole groups as arrays, with the owner and the cost of each.
 
 Totals are sums over the same rows, so the parts add up.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from itertools import compress
+from operator import attrgetter
 from typing import Any, TypeVar
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from nbtasks.frames.arrow import POOL
 from nbtasks.frames.schema import TOKENS
-from nbtasks.logs.history.attribution import Attribution, Shares
-from nbtasks.logs.history.history import History
-from nbtasks.logs.history.ledger import Ledger, LoggedTask
-from nbtasks.logs.prices import RATES, Prices
-from nbtasks.logs.rows import Call, Part, Prompt, Reply
-from nbtasks.logs.tables.columns import (
-    SESSION_PLACE,
-    Columns,
-    Places,
-    field,
-    flatten,
-    floats,
-    take,
-    texts,
-)
-from nbtasks.logs.tables.prices import price_replies
+from nbtasks.logs import prices as price_list
+from nbtasks.logs.history.attribution import Attribution, RowOwners
+from nbtasks.logs.history.replay import Ledger, LoggedTask
+from nbtasks.logs.history.session_groups import History
+from nbtasks.logs.prices import RATES, Prices, Tariff
+from nbtasks.logs.rows import Bill, CallRow, Part, PromptRow, ReplyRow
+
+Columns = dict[str, Any]
+Floats = NDArray[np.float64]
+Places = NDArray[np.int64]
+# Every table has this column too: the place of the session under which each row is listed.
+SESSION_PLACE = "session_place"
+
+
+def flatten(lists: Iterable[Iterable[Any]]) -> list[Any]:
+    flat: list[Any] = []
+    for items in lists:
+        flat += items
+    return flat
+
+
+def field(rows: Sequence[Any], name: str) -> list[Any]:
+    return list(map(attrgetter(name), rows))
+
+
+def floats(rows: Sequence[Any], name: str) -> Floats:
+    return np.array(field(rows, name), np.float64)
+
+
+def texts(values: Sequence[str | None]) -> pa.Array:
+    return pa.array(values, pa.large_string())
+
+
+def take(values: pa.Array, places: Places) -> pa.Array:
+    return pc.take(values, pa.array(places, mask=places < 0), memory_pool=POOL)
+
+
+def times(seconds: Floats) -> pa.Array:
+    """Microseconds, which the schema then types as a time or a duration."""
+    missing = np.isnan(seconds)
+    return pa.array(np.rint(np.where(missing, 0, seconds) * 1e6).astype(np.int64), mask=missing)
+
+
+_OUTPUT, _WRITE, _WRITE_1H = map(RATES.index, ("output", "cache_write", "cache_write_1h"))
+
+
+def price_replies(
+    sessions: list[Part], times: Floats, tokens: NDArray[np.int64], prices: Prices
+) -> tuple[Floats, list[str | None]]:
+    """Dollars for each reply by the kinds in `RATES` and for searches, and whose rates those are.
+
+    A cost is NaN where a needed rate is unknown. The rates are `given`, `list` or `client`.
+    They are looked up once for each model and period, and then applied by column.
+    """
+    replies = flatten(session.replies for session in sessions)
+    owners = np.repeat(np.arange(len(sessions)), [len(session.replies) for session in sessions])
+    counts = _by_rate(tokens)
+    context = counts.sum(axis=1) - counts[:, _OUTPUT]
+    context[np.array(field(replies, "is_rest"), bool)] = 0  # A sum of requests is no long context.
+    is_fast = np.array(field(replies, "is_fast"), bool)
+    factors = np.where(field(replies, "is_regional"), price_list.REGIONAL_FACTOR, 1.0)
+    rates, sources = np.full(counts.shape, np.nan), np.full(len(replies), None, object)
+    models = field(replies, "model")
+    codes = {model: code for code, model in enumerate(dict.fromkeys(models))}
+    coded = np.fromiter(map(codes.__getitem__, models), np.int64, len(models))
+    for model, code in codes.items():
+        if not model:
+            continue
+        rows = np.flatnonzero(coded == code)
+        factors[rows[is_fast[rows]]] *= price_list.fast_factor(model)
+        given = price_list.given_tariff(model, prices)
+        if len(given) < len(RATES) and price_list.is_listed(model):
+            rates[rows], sources[rows] = _list_rates(model, times[rows], context[rows]), "list"
+        elif len(given) < len(RATES):
+            for own in np.split(rows, np.flatnonzero(np.diff(owners[rows])) + 1):
+                if bill := sessions[owners[own[0]]].bills.get(model):
+                    rates[own] = _client_rates(model, bill, counts[own], context[own], factors[own])
+                    sources[own] = "client"
+        for kind, rate in given.items():
+            rates[rows, RATES.index(kind)], sources[rows] = rate.levels[0], "given"
+    # A kind with no tokens needs no price, but a model with no price at all has no cost.
+    is_priced = ~np.isnan(rates).all(axis=1, keepdims=True)
+    costs = np.where((counts == 0) & is_priced, 0.0, counts * rates * factors[:, None] / 1e6)
+    fees = np.array(field(replies, "searches"), np.float64) * price_list.SEARCH_FEE
+    sources[np.isnan(costs).any(axis=1)] = None
+    return np.column_stack([costs, fees]), sources.tolist()
+
+
+def _by_rate(tokens: NDArray[np.int64]) -> Floats:
+    """Logs count one-hour cache writes among all cache writes."""
+    counts = tokens.astype(np.float64)
+    counts[:, _WRITE] -= counts[:, _WRITE_1H]
+    return counts
+
+
+def _list_rates(model: str, times: Floats, context: Floats) -> Floats:
+    length = price_list.price_period(model)
+    periods, place = np.unique(
+        np.nan_to_num(times, nan=price_list.LATEST) // length, return_inverse=True
+    )
+    found = [tuple(price_list.tariff(model, period * length, {}).items()) for period in periods]
+    rates = np.empty((len(times), len(RATES)))
+    for tariff in set(found):
+        chosen = np.array([other == tariff for other in found])[place]
+        rates[chosen] = _rates(dict(tariff), context[chosen])
+    return rates
+
+
+def _client_rates(
+    model: str, bill: Bill, counts: Floats, context: Floats, factors: Floats
+) -> Floats:
+    """A bill has one sum for all kinds, so the family's rates are scaled until they give that sum.
+
+    The bill's tokens are taken to be as fast, regional and long in context as the replies' are.
+    """
+    family = price_list.family_tariff(model)
+    rates, plain = _rates(family, context), _rates(family, np.zeros(1))[0]
+    plain_cost = (counts * plain).sum()
+    premium = (counts * rates * factors[:, None]).sum() / plain_cost if plain_cost else 1.0
+    billed = np.array([[getattr(bill, kind) or 0 for kind in RATES]])
+    if bill.cache_write_1h is None and (writes := counts[:, [_WRITE, _WRITE_1H]].sum()):
+        billed[0, _WRITE_1H] = bill.cache_write * counts[:, _WRITE_1H].sum() / writes
+    expected = (_by_rate(billed) * plain).sum() * premium / 1e6
+    cost = bill.cost - bill.searches * price_list.SEARCH_FEE
+    scaled: Floats = rates * (cost / expected if expected > 0 and cost > 0 else np.nan)
+    return scaled
+
+
+def _rates(tariff: Tariff, context: Floats) -> Floats:
+    rates = np.full((len(context), len(RATES)), np.nan)
+    for kind, (levels, thresholds) in tariff.items():
+        rates[:, RATES.index(kind)] = np.array(levels)[np.searchsorted(thresholds, context)]
+    return rates
+
+
+def reply_costs(sessions: list[Part], prices: Prices) -> dict[int, float]:
+    """What each reply of these sessions cost, by its `id()`. NaN where it has no price."""
+    replies = flatten(session.replies for session in sessions)
+    tokens = np.array([field(replies, kind) for kind in RATES], np.int64).T
+    costs, _ = price_replies(sessions, floats(replies, "time"), tokens, prices)
+    return dict(zip(map(id, replies), costs.sum(axis=1).tolist(), strict=True))
+
 
 T = TypeVar("T")
 
@@ -37,7 +166,9 @@ T = TypeVar("T")
 class Owners:
     """For each call or reply: the place of its session, prompt and task in the batch, or -1."""
 
-    def __init__(self, shares: list[Shares], first_prompts: Places, places: dict[Any, int]) -> None:
+    def __init__(
+        self, shares: list[RowOwners], first_prompts: Places, places: dict[Any, int]
+    ) -> None:
         self.session = np.repeat(np.arange(len(shares)), [len(share.phases) for share in shares])
         own = np.array(flatten(share.prompts for share in shares), np.int64)
         self.prompt = np.where(own < 0, -1, own + first_prompts[self.session])
@@ -46,12 +177,12 @@ class Owners:
         self.phases = flatten(share.phases for share in shares)
 
 
-class Batch:
+class RowBatch:
     """Arrow is slow on a few rows, so many groups are built at once. No column may mix them."""
 
     def __init__(self, history: History, sessions: list[Part], prices: Prices) -> None:
         self.history, self.sessions, self.prices = history, sessions, prices
-        self._shared: dict[Callable[[Batch], Any], Any] = {}
+        self._shared: dict[Callable[[RowBatch], Any], Any] = {}
         self.attributions = {s.session: Attribution(s, history.replay(s)) for s in sessions}
         shares = self.attributions.values()
         lists: dict[Ledger, int] = {}  # A shared list goes with the first session that had it.
@@ -59,9 +190,9 @@ class Batch:
             for ledger in history.ledgers(session):
                 lists.setdefault(ledger, place)
         self.tasks: list[LoggedTask] = flatten(ledger.logged_tasks() for ledger in lists)
-        self.prompts: list[Prompt] = flatten(session.prompts for session in sessions)
-        self.replies: list[Reply] = flatten(session.replies for session in sessions)
-        self.calls: list[Call] = flatten(share.calls for share in shares)
+        self.prompts: list[PromptRow] = flatten(session.prompts for session in sessions)
+        self.replies: list[ReplyRow] = flatten(session.replies for session in sessions)
+        self.calls: list[CallRow] = flatten(share.calls for share in shares)
         places: dict[Any, int] = {task: place for place, task in enumerate(self.tasks)}
         places[None] = -1
         self.task_places = places
@@ -100,14 +231,14 @@ class Batch:
         self.partial_calls = self._absent_subagents()
         self._edits = [n for n, call in enumerate(self.calls) if call.files and not call.is_error]
 
-    def shared(self, compute: Callable[[Batch], T]) -> T:
+    def shared(self, compute: Callable[[RowBatch], T]) -> T:
         """`compute(batch)`, worked out once however many tables need it."""
         if compute not in self._shared:
             self._shared[compute] = compute(self)
         found: T = self._shared[compute]
         return found
 
-    def keys(self, rows: list[Call] | list[Reply], owners: Owners) -> Columns:
+    def keys(self, rows: list[CallRow] | list[ReplyRow], owners: Owners) -> Columns:
         """The columns that say whose each call or reply is."""
         return {
             SESSION_PLACE: owners.session,

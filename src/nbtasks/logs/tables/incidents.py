@@ -15,10 +15,9 @@ from typing import NamedTuple
 import numpy as np
 
 from nbtasks.core.text import one_line
-from nbtasks.logs.decoding.claude_messages import RUN_OF
-from nbtasks.logs.rows import Call, Note, Part, Reply
-from nbtasks.logs.tables.batch import Batch
-from nbtasks.logs.tables.columns import SESSION_PLACE, Columns, field, floats, times
+from nbtasks.logs.formats.claude.messages import RUN_OF
+from nbtasks.logs.rows import CallRow, NoteRow, Part, ReplyRow
+from nbtasks.logs.tables.batch import SESSION_PLACE, Columns, RowBatch, field, floats, times
 
 _REBUILT_TOKENS = 20_000
 _LOOP_FAILURES = 3
@@ -31,10 +30,10 @@ class _Incident(NamedTuple):
     at: float
     time: float | None
     call_id: str | None = None
-    spent: Sequence[Reply] = ()
+    spent: Sequence[ReplyRow] = ()
 
 
-def columns(batch: Batch) -> Columns:
+def incident_columns(batch: RowBatch) -> Columns:
     costs = dict(zip(map(id, batch.replies), batch.cost.tolist(), strict=True))
     rows: list[tuple[int, _Incident, float]] = []
     for place, session in enumerate(batch.sessions):
@@ -81,7 +80,9 @@ def _incidents(session: Part) -> Iterator[_Incident]:
     yield from _retry_loops(session, replies)
 
 
-def _at_call(kind: str, detail: str | None, call: Call, spent: Sequence[Reply] = ()) -> _Incident:
+def _at_call(
+    kind: str, detail: str | None, call: CallRow, spent: Sequence[ReplyRow] = ()
+) -> _Incident:
     return _Incident(kind, detail, call.agent, call.reply_at, call.time, call.id, spent)
 
 
@@ -97,7 +98,7 @@ def _next_words(session: Part, at: float) -> str | None:
     return prompts[place].text
 
 
-def _stopped(session: Part, interrupt: Note) -> str | None:
+def _stopped(session: Part, interrupt: NoteRow) -> str | None:
     """The call of the latest reply that the interrupt cut off."""
     calls, replies = session.calls, session.replies
     began = max((r.at for r in replies if r.at < interrupt.at and not r.agent), default=0.0)
@@ -105,7 +106,7 @@ def _stopped(session: Part, interrupt: Note) -> str | None:
     return next((call.id for call in latest if call.outcome in ("cancelled", "refused")), None)
 
 
-def _rebuilds(replies: list[Reply]) -> Iterator[_Incident]:
+def _rebuilds(replies: list[ReplyRow]) -> Iterator[_Incident]:
     """Replies that wrote to the cache a context that the reply before had already sent."""
     for before, reply in pairwise([reply for reply in replies if reply.agent is None]):
         if reply.cache_write <= _REBUILT_TOKENS:
@@ -120,13 +121,13 @@ def _rebuilds(replies: list[Reply]) -> Iterator[_Incident]:
             yield _Incident("cache_rebuild", detail, None, reply.at, reply.time, None, [reply])
 
 
-def _retry_loops(session: Part, replies: list[Reply]) -> Iterator[_Incident]:
+def _retry_loops(session: Part, replies: list[ReplyRow]) -> Iterator[_Incident]:
     """The same call failed in reply after reply, with no edit and no prompt in between."""
     failures = Counter([c.summary for c in session.calls if c.outcome == "failed"])
     suspects = {summary for summary, count in failures.items() if count >= _LOOP_FAILURES}
     prompts = [prompt.at for prompt in session.prompts]
     edits: dict[str | None, int] = {}
-    open_runs: dict[tuple[object, ...], dict[float, Call]] = {}
+    open_runs: dict[tuple[object, ...], dict[float, CallRow]] = {}
     runs = []
     for call in [c for c in session.calls if c.files or c.summary in suspects] if suspects else ():
         since = (bisect_right(prompts, call.at), edits.get(call.agent, 0))

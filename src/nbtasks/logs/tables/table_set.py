@@ -1,8 +1,12 @@
-"""The finished tables of some groups, which can be stored, sent, and put together with others."""
+"""Build the tables of some groups, and store, send and combine them.
+
+To add a frame, or columns to several frames, write functions like those in `columns.py`, list
+them here, and describe the columns in `frames/schema.py`.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import IO
 
 import numpy as np
@@ -10,19 +14,76 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from msgspec import Struct, msgpack
 
+from nbtasks.core.gc_pause import gc_paused
 from nbtasks.frames.arrow import POOL, build_table
-from nbtasks.frames.schema import LOG_FRAMES, PROBLEMS
-from nbtasks.logs.history.gc_pause import gc_paused
-from nbtasks.logs.history.history import History, Selection
+from nbtasks.frames.schema import ALL_LOG_FRAMES, LOG_FRAMES, PROBLEMS, Column, Schema
+from nbtasks.logs.history.merge import is_version_1
+from nbtasks.logs.history.session_groups import History, Selection
 from nbtasks.logs.prices import Prices
-from nbtasks.logs.tables.batch import Batch
-from nbtasks.logs.tables.builders import BUILDERS, build
-from nbtasks.logs.tables.columns import SESSION_PLACE, Places
+from nbtasks.logs.tables import columns, incidents
+from nbtasks.logs.tables.batch import SESSION_PLACE, Columns, Places, RowBatch
+
+# `tasks` is `all_tasks` without the deleted ones, and `problems` needs no history.
+BUILDERS: dict[str, list[Callable[[RowBatch], Columns]]] = {
+    "sessions": [columns.session_columns],
+    "prompts": [columns.prompt_columns],
+    "events": [columns.event_columns],
+    "tool_calls": [columns.tool_call_columns],
+    "usage": [columns.usage_columns],
+    "all_tasks": [columns.task_columns, columns.task_finding_columns, columns.task_result_columns],
+    "findings": [columns.finding_columns],
+    "work": [columns.work_columns],
+    "incidents": [incidents.incident_columns],
+}
+# Columns that a table has and its frame does not.
+INTERNAL_COLUMNS: dict[str, Schema] = {
+    "usage": (
+        Column("cost_without_cache_reads", "float", "Shown beside the whole cost"),
+        Column("is_floor", "bool", "Whether a sum with this reply leaves out some spend"),
+    ),
+    **dict.fromkeys(
+        ("sessions", "prompts", "all_tasks"),
+        (Column("known_cost", "float", "The cost of the replies that have a price"),),
+    ),
+}
+INTERNAL_COLUMNS["all_tasks"] += (
+    Column("result_path", "text", "The log in which the agent said what it did"),
+    Column("result_id", "text", "The id of those words"),
+    Column("result_line", "int", "Their line"),
+    Column("result_offset", "int", "The byte at which that line begins"),
+    Column("result_time", "float", "Their time in seconds"),
+)
+# The columns after these are missing for a session that release 1.0 archived.
+_LAST_IN_VERSION_1 = {
+    "sessions": "path",
+    "prompts": "cost_usd",
+    "all_tasks": "result",
+    "tool_calls": "is_error",
+    "usage": "cost_usd",
+}
+_PLACE = Column(SESSION_PLACE, "int", "Orders the rows")
+
+
+def _build(name: str, batch: RowBatch) -> pa.Table:
+    columns: Columns = {}
+    for builder in BUILDERS[name]:
+        columns |= builder(batch)
+    schema = ALL_LOG_FRAMES[name][1]
+    table = build_table((*schema, *INTERNAL_COLUMNS.get(name, ()), _PLACE), columns)
+    is_old = np.array(list(map(is_version_1, batch.sessions)), bool)
+    if name in _LAST_IN_VERSION_1 and is_old.any():
+        rows = pa.array(is_old[columns[SESSION_PLACE]])
+        for place in range(table.column_names.index(_LAST_IN_VERSION_1[name]) + 1, len(schema)):
+            table = table.set_column(
+                place, table.field(place), pc.if_else(rows, None, table[place])
+            )
+    return table
+
 
 _MOST_RUNS = 8
 
 
-class Contents(Struct, array_like=True):
+class Coverage(Struct, array_like=True):
     """The keys of the groups that are covered, and each session's id, start and group."""
 
     groups: list[bytes]
@@ -30,7 +91,7 @@ class Contents(Struct, array_like=True):
 
 
 class TableSet:
-    def __init__(self, contents: Contents, tables: dict[str, pa.Table]) -> None:
+    def __init__(self, contents: Coverage, tables: dict[str, pa.Table]) -> None:
         self.contents, self._tables = contents, tables
 
     @classmethod
@@ -40,8 +101,8 @@ class TableSet:
         sessions = [
             (*item, key) for key, chosen in groups.items() for item in chosen.starts.items()
         ]
-        batch = Batch(history, [history[name] for name, _, _ in sessions], prices)
-        return cls(Contents(list(groups), sessions), {n: build(n, batch) for n in BUILDERS})
+        batch = RowBatch(history, [history[name] for name, _, _ in sessions], prices)
+        return cls(Coverage(list(groups), sessions), {n: _build(n, batch) for n in BUILDERS})
 
     @classmethod
     def combine(
@@ -71,13 +132,13 @@ class TableSet:
             rows = np.argsort(places, kind="stable")[np.count_nonzero(places < 0) :]
             table = _take(pa.concat_tables(parts).drop_columns(SESSION_PLACE), rows)
             tables[name] = table.append_column(SESSION_PLACE, pa.array(places[rows]))
-        return cls(Contents([key for key in holders if key in groups], sessions), tables)
+        return cls(Coverage([key for key in holders if key in groups], sessions), tables)
 
     @classmethod
     def read(cls, stored: bytes | memoryview) -> TableSet:
         source = pa.BufferReader(stored)
         tables = {name: pa.ipc.open_stream(source).read_all() for name in BUILDERS}
-        return cls(msgpack.decode(source.read(), type=Contents), tables)
+        return cls(msgpack.decode(source.read(), type=Coverage), tables)
 
     def write(self, file: IO[bytes]) -> None:
         for table in self._tables.values():

@@ -7,9 +7,8 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import ArrayLike
 
-from nbtasks.logs.history.ledger import LoggedTask
-from nbtasks.logs.tables.batch import Batch
-from nbtasks.logs.tables.columns import Floats, Places, field
+from nbtasks.logs.history.replay import LoggedTask
+from nbtasks.logs.tables.batch import Floats, Places, RowBatch, field
 
 # A wait for permission leaves no record when the answer is yes. It shows only as silence.
 LONGEST_SILENCE = 30 * 60
@@ -21,7 +20,7 @@ class WorkClock:
     The gap between two logged times counts as a wait if a person ended it, or if it is too long.
     """
 
-    def __init__(self, batch: Batch) -> None:
+    def __init__(self, batch: RowBatch) -> None:
         self._batch = batch
         calls, replies = batch.of_calls, batch.of_replies
         by_person = np.array([c.kind == "ask" or c.outcome == "refused" for c in batch.calls], bool)

@@ -13,12 +13,10 @@ import pyarrow as pa
 
 from nbtasks.core.text import one_line
 from nbtasks.frames.schema import HITS
-from nbtasks.logs.decoding.text import Text
-from nbtasks.logs.rows import Call
-from nbtasks.logs.text.calls import strings_in
-from nbtasks.logs.text.reader import TextReader
-from nbtasks.logs.text.scan import count_lines
-from nbtasks.logs.text.sessions import Owner, Session, Values, said
+from nbtasks.logs.decoding.format import Text
+from nbtasks.logs.rows import CallRow
+from nbtasks.logs.text.frames import strings_in
+from nbtasks.logs.text.reader import Owner, SessionRows, TextReader, Values, count_lines, said
 
 # Characters that no writer of JSON escapes. Some escape `/`, `<`, `&`, `'`, `+` and the like.
 _PLAIN = re.compile(r"[a-z0-9 _.,:;!?#$%*@^|~(){}\[\]-]+")
@@ -90,16 +88,16 @@ def search(reader: TextReader, text: str) -> pa.Table:
     return reader.table(HITS, partial(_hits, Needle(text)))
 
 
-def _hits(needle: Needle, reader: TextReader, sessions: list[Session]) -> Iterator[Values]:
+def _hits(needle: Needle, reader: TextReader, sessions: list[SessionRows]) -> Iterator[Values]:
     hits: dict[tuple[int, str], Values] = {}
 
     def add(owner: Owner, text: Text) -> None:
         if (id(owner.row), text.kind) not in hits and (excerpt := _match(needle, owner, text)):
             hit = owner.session.keys_of(owner.row)
             hit |= {"where": text.kind, "excerpt": excerpt, "path": owner.path, "line": text.line}
-            if isinstance(owner.row, Call) and text.kind == "output":
+            if isinstance(owner.row, CallRow) and text.kind == "output":
                 hit["timestamp"] = owner.row.end_time
-            hit["order"] += (isinstance(owner.row, Call), owner.row.at, text.kind)
+            hit["order"] += (isinstance(owner.row, CallRow), owner.row.at, text.kind)
             hits[id(owner.row), text.kind] = hit
 
     for session in sessions:
@@ -116,7 +114,7 @@ def _match(needle: Needle, owner: Owner, text: Text) -> str | None:
     row = owner.row
     if text.kind == "input":
         return next(filter(None, map(needle.excerpt, strings_in(text.value))), None)
-    if not isinstance(row, Call):
+    if not isinstance(row, CallRow):
         return needle.excerpt(text.value)
     # The result of an edit or of a change to the list only repeats the input, in stock words.
     repeats_input = row.outcome == "ok" and row.kind in ("edit", "patch", "task_list")

@@ -1,1 +1,0 @@
-"""Mirror Claude Code sessions onto a board, and set the client up to report them."""

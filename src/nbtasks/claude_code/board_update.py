@@ -1,0 +1,256 @@
+"""One transaction of a hook: find the client, mirror what is logged, and work out the answer."""
+
+from __future__ import annotations
+
+import os
+import sys
+import warnings
+from collections.abc import Callable
+from typing import TypeVar
+
+from nbtasks.board.access import Access
+from nbtasks.board.engine import Engine
+from nbtasks.board.history import Verdict
+from nbtasks.board.location import QUIET_FOLDER, Location
+from nbtasks.board.roles import default_actor
+from nbtasks.board.store.queries import Store
+from nbtasks.board.system import native
+from nbtasks.board.transaction import Transaction
+from nbtasks.claude_code import notifications, steering, transcripts
+from nbtasks.claude_code.hook_log import HookLog, append_private, sessions_behind
+from nbtasks.claude_code.mirror import Mirror, open_tasks
+from nbtasks.claude_code.payloads import AFTER_A_TOOL, LIST_TOOLS, TURN_ENDS, Payload
+from nbtasks.claude_code.session import (
+    HookSession,
+    end_killed_sessions,
+    is_in_state,
+    set_state,
+    track_state,
+)
+from nbtasks.claude_code.session_folder import QUIET, UNGUARDED, SessionFolder
+from nbtasks.claude_code.steering import HookAnswer
+from nbtasks.core.events import Role
+
+
+def find_client() -> str | None:
+    """The process that ran this hook, in the form of a task's `holder`. None if unsure."""
+    named = os.environ.get("CLAUDE_PID", "")
+    pid = int(named) if named.isascii() and named.isdigit() else None
+    if sys.platform == "linux":
+        pid = _among_ancestors(pid)
+    start = native.process_start(pid) if pid else None
+    return f"{native.machine()}|{pid}|{start}" if start else None
+
+
+def _among_ancestors(named: int | None) -> int | None:
+    # Not every client sets CLAUDE_PID, and it may be inherited from another client.
+    pid = os.getppid()
+    for _ in ("the shell", "the client"):
+        try:
+            with open(f"/proc/{pid}/stat", "rb", buffering=0) as file:
+                head, _, fields = file.read(1024).decode(errors="replace").rpartition(")")
+        except OSError:
+            break
+        if pid == named or head.endswith("(claude"):
+            return pid
+        pid = int(fields.split()[1])
+    return None
+
+
+T = TypeVar("T")
+
+
+def access_at(location: Location) -> Access:
+    return Access(Engine.at(location), "main", default_actor(Role.MIRROR), via="hook")
+
+
+def write_without_file(access: Access, change: Callable[[Transaction], T]) -> T | None:
+    """Commit a change and leave the task file alone, as a session with no tasks must."""
+
+    def commit(store: Store) -> T:
+        tx = Transaction(store, access.author)
+        result = change(tx)
+        tx.flush()
+        return result
+
+    return access.engine.maintain(commit)
+
+
+class BoardUpdate:
+    """If `run` asks for a check or the meter, set `verdicts` or `is_metered` and run again."""
+
+    def __init__(self, payload: Payload, location: Location, *, keep_going: bool) -> None:
+        self.access = access_at(location)
+        self.verdicts: dict[str, Verdict] = {}
+        self.is_metered = False
+        # Whether there is a transcript, and a board to show it on.
+        self.can_follow = False
+        self._payload, self._location, self._keep_going = payload, location, keep_going
+        self._folder = SessionFolder(payload.session_id)
+        self.client = find_client()
+
+    def run(self, errors: list[str]) -> HookAnswer:
+        payload, location, access = self._payload, self._location, self.access
+        behind = [other for other in sessions_behind(location) if other != payload.session_id]
+        logs = {name: HookLog(location, name) for name in (*behind, payload.session_id)}
+        # Before the file is merged, so that the events from the model's edit can be told apart.
+        last_event = access.engine.maintain(_last_event) if payload.may_edit_task_file else None
+        found: list[str] = []
+        sessions: list[HookSession] = []
+
+        def update(tx: Transaction) -> HookAnswer:
+            found[:], sessions[:] = [], []
+            if tx.saves:
+                tx.flush()  # So that the plans just merged from the task file can be found.
+            for name, log in logs.items():
+                session = HookSession(tx, name)
+                sessions.append(session)
+                if name != payload.session_id:
+                    found.extend(Mirror(tx, session, None).catch_up(log))
+                    session.save()
+            session.bind(os.environ.get("NBTASKS_TASK"), os.environ.get("NBTASKS_JOB"))
+            found.extend(Mirror(tx, session, self.client).catch_up(log))
+            if payload.may_edit_task_file:
+                notifications.follow_own_edit(tx, session, payload.event, last_event or 0)
+            self._track_session(tx, session)
+            answer = self._answer(tx, session)
+            self._set_markers(tx, session)
+            session.save()
+            return answer
+
+        with warnings.catch_warnings(record=True) as warned:
+            if behind or logs[payload.session_id].exists() or os.environ.get("NBTASKS_TASK"):
+                for log in logs.values():
+                    log.clear_flag()
+                try:
+                    answer = access.write(update)
+                except BaseException:
+                    for log in logs.values():
+                        log.flag_as_behind()
+                    raise
+            else:
+                answer = self._update_without_tasks(update) or HookAnswer()
+        for session in sessions:
+            transcripts.log_for(location, session)
+        self.can_follow = any(
+            s.transcript and (self.client or os.path.exists(s.transcript)) for s in sessions[-1:]
+        )
+        errors += [*found, *(str(warning.message) for warning in warned)]
+        return answer
+
+    def _track_session(self, tx: Transaction, session: HookSession) -> None:
+        payload, file = self._payload, self.access.engine.file
+        site = file.site if file else ""
+        if payload.event in TURN_ENDS and is_in_state(tx, session, "ended"):
+            return  # Hooks run side by side, and one that arrives late does not resume the session.
+        if payload.event == "SessionStart":
+            end_killed_sessions(tx)
+            session.renew_lease(self.client)
+        elif payload.event != "SessionEnd":
+            session.mark_active(self.client, None)
+        if payload.is_typed_prompt and not session.task_id:
+            steering.ignore_pauses(tx, session)
+        transcripts.register(tx, session, payload.fields.get("transcript_path"), site)
+        track_state(tx, session, payload, site, self.client)
+
+    def _answer(self, tx: Transaction, session: HookSession) -> HookAnswer:
+        payload = self._payload
+        if payload.event == "Stop":
+            may_go_on = self._keep_going and not payload.fields.get("background_tasks")
+            if may_go_on and not session.task_id and not steering.find_stop(tx, session):
+                if offer := notifications.next_task(tx, session):
+                    set_state(tx, session, "working")
+                return HookAnswer(block_reason=offer)
+        elif payload.event == "PreToolUse":
+            return self._before_a_tool(tx, session)
+        elif payload.event in AFTER_A_TOOL and steering.is_budgeted(tx, session):
+            if session.transcript and not self.is_metered:
+                steering.charge_this_turn(tx, session)
+                return HookAnswer(needs_meter=True)
+            if (stop := steering.find_stop(tx, session)) and not stop.is_pause:
+                return self._end_turn(tx, session, stop)
+        return HookAnswer(self._news(tx, session) if payload.reaches_the_model else "")
+
+    def _before_a_tool(self, tx: Transaction, session: HookSession) -> HookAnswer:
+        payload = self._payload
+        stop = steering.find_stop(tx, session)
+        # Out of budget, it may still complete the task or set it back to pending.
+        if stop and (stop.is_pause or payload.tool not in LIST_TOOLS):
+            reason = f"{stop.reason}\n{self._news(tx, session)}".rstrip()
+            return self._end_turn(tx, session, stop)._replace(block_reason=reason)
+        if not payload.changes_a_status:
+            return HookAnswer()
+        changes = Mirror(tx, session, self.client).preview(payload.fields, payload.list_id)
+        call_id = str(payload.fields.get("tool_use_id") or "")
+        return steering.judge_call(tx, session, changes, call_id, self.verdicts)
+
+    def _end_turn(self, tx: Transaction, session: HookSession, stop: steering.Stop) -> HookAnswer:
+        if session.job:
+            from nbtasks.board.jobs.watch import mark_stopped
+
+            mark_stopped(tx, session.job, stop.reason)
+        if not self._payload.agent_id:  # No `Stop` follows.
+            set_state(tx, session, "idle")
+        return HookAnswer(stop_reason=stop.reason)
+
+    def _news(self, tx: Transaction, session: HookSession) -> str:
+        if self._payload.agent_id:
+            return ""
+        is_starting = self._payload.event == "SessionStart"
+        return notifications.message(tx, session, self.access.engine, is_starting)
+
+    def _set_markers(self, tx: Transaction, session: HookSession) -> None:
+        """Mark which calls may skip the board. Inside the transaction, so no change is missed."""
+        folder, location = self._folder, self._location
+        markers = {
+            name: location.state(QUIET_FOLDER, f"{folder.name}.{name}")
+            for name in (QUIET, UNGUARDED)
+        }
+        was_unguarded = os.path.exists(markers[UNGUARDED]) and not session.took_a_task
+        is_quiet = not (
+            location.url  # Another machine cannot remove a marker.
+            or not is_in_state(tx, session, "working")  # Its next call must update that.
+            or notifications.has_news(tx, session)
+            or steering.is_budgeted(tx, session)
+            or steering.find_stop(tx, session)
+        )
+        is_unguarded = is_quiet and (
+            was_unguarded
+            or not any(steering.is_guarded(tx, session, r) for r in open_tasks(tx, session))
+        )
+        for name, applies in ((QUIET, is_quiet), (UNGUARDED, is_unguarded)):
+            if applies and not (folder.has(name) and os.path.exists(markers[name])):
+                location.make_state_folder()
+                append_private(markers[name], b"")
+                folder.link(name, markers[name])
+            elif not applies:
+                folder.unlink(name)
+                if os.path.exists(markers[name]):
+                    os.remove(markers[name])
+
+    def _update_without_tasks(
+        self, update: Callable[[Transaction], HookAnswer]
+    ) -> HookAnswer | None:
+        """With no tasks, a session leaves the task file alone and an unused project untouched."""
+        access = self.access
+        if not access.read(lambda store: store.has_plans()) and not _is_connected(self._location):
+            self._folder.link(QUIET, self._folder.path)  # With no board, there is no news.
+            return None
+        if not access.engine.maintain(_last_event, create=True):
+            access.read(lambda store: None)  # The store is new: this merges the file into it.
+        return write_without_file(access, update)
+
+
+def _last_event(store: Store) -> int:
+    return store.head().seq
+
+
+def _is_connected(location: Location) -> bool:
+    """Whether the hooks were installed for this very project, or it has a board."""
+    try:
+        with open(os.path.join(location.folder or "", ".claude", "settings.local.json"), "rb") as f:
+            if b"nbtasks hook" in f.read():
+                return True
+    except OSError:
+        pass
+    return bool(location.url) or os.path.exists(location.state("board.sqlite3"))

@@ -1,0 +1,299 @@
+"""The process that follows one session's transcript, and puts its activity and cost on the board.
+
+Reading a transcript takes too long for a hook, and most tool calls start no hook of ours at all.
+It also reads the board, which is how a person's edit of the task file is noticed in time.
+"""
+
+from __future__ import annotations
+
+import os
+import sys
+import time
+from typing import TYPE_CHECKING, NamedTuple
+
+from nbtasks.board import attempts, spending
+from nbtasks.board.location import Location, locate
+from nbtasks.board.roles import CLAUDE_CODE
+from nbtasks.board.store import supervision, usage
+from nbtasks.board.store.queries import Store
+from nbtasks.board.store.usage import NO_TASK, LogRow, Totals
+from nbtasks.board.transaction import Transaction
+from nbtasks.claude_code import hook_log, steering, transcripts
+from nbtasks.claude_code.board_update import access_at, write_without_file
+from nbtasks.claude_code.session import SILENT_SECONDS, HookSession, close_dialogs, set_state
+from nbtasks.claude_code.session_folder import QUIET, UNGUARDED, SessionFolder
+from nbtasks.core.errors import StoreError, WithoutPandas
+from nbtasks.core.task import Status
+from nbtasks.core.text import one_line
+
+if TYPE_CHECKING:
+    from nbtasks.logs.reading.snapshot import SourceSnapshot
+    from nbtasks.logs.rows import CallRow, Part
+    from nbtasks.logs.tables.batch import RowBatch
+
+_TOKENS = ("input_tokens", "output_tokens", "cache_read_tokens", "cache_write_tokens")
+
+
+class TranscriptTotals(NamedTuple):
+    # By the board's id, with `NO_TASK` for the rest.
+    totals: dict[str, Totals]
+    calls: list[CallRow]
+    # The model of the latest reply, if it has no price.
+    unpriced_model: str | None
+    # When a person interrupted the turn, if nothing has happened since.
+    interrupted_at: float | None = None
+
+
+class TranscriptUsage:
+    def __init__(self, session_id: str) -> None:
+        self._session_id = session_id
+        self._snapshot: SourceSnapshot | None = None
+
+    def read(self, paths: list[str]) -> TranscriptTotals | None:
+        """None if the logs have not changed. Only their new bytes are decoded."""
+        # Imported late, so that a second follower of the session exits without loading them.
+        from nbtasks.logs.options import make_options
+        from nbtasks.logs.prices import configured_prices
+        from nbtasks.logs.reading.snapshot import take_snapshot
+        from nbtasks.logs.reading.sources import Sources
+        from nbtasks.logs.tables.batch import RowBatch
+
+        earlier, sources = self._snapshot, Sources(tuple(paths))
+        if earlier and earlier.sources == sources:
+            snapshot = earlier.refreshed()
+        else:
+            snapshot = take_snapshot(sources, make_options(), wants_tables=False)
+        self._snapshot = snapshot
+        group = snapshot.group_of.get(self._session_id)
+        if snapshot is earlier or group is None:
+            return None
+        history = snapshot.history(group, keep=False)
+        if self._session_id not in history:
+            return None
+        return _usage(RowBatch(history, [history[self._session_id]], configured_prices()))
+
+
+def _usage(batch: RowBatch) -> TranscriptTotals:
+    import numpy as np
+
+    board_ids = [task.board_id or NO_TASK for task in batch.tasks] + [NO_TASK]
+    ids, places = np.unique(board_ids, return_inverse=True)
+    calls, replies = places[batch.of_calls.task], places[batch.of_replies.task]
+    has_usage = np.bincount(replies, minlength=len(ids)) > 0
+    columns = batch.totals(calls, replies, has_usage)
+    sums = {name: values.tolist() for name, values in columns.items()}
+    totals = {}
+    for place in np.union1d(calls, replies).tolist():
+        cost = sums["known_cost"][place]
+        totals[str(ids[place])] = Totals(
+            int(sums["n_tool_calls"][place]),
+            int(sums["n_tool_errors"][place]),
+            cost_usd=None if np.isnan(cost) else cost,
+            is_partial=int(sums["is_partial"][place]),
+            **{name: sums[name][place] for name in _TOKENS},
+        )
+    is_unpriced = len(batch.cost) and np.isnan(batch.cost[-1])
+    model = batch.models[-1] if is_unpriced else None
+    return TranscriptTotals(totals, batch.calls, model, _interrupted_at(batch.sessions[0]))
+
+
+def _interrupted_at(session: Part) -> float | None:
+    last = max((rows[-1].at for rows in (session.prompts, session.replies) if rows), default=0.0)
+    notes = (note for note in session.notes if note.kind == "interrupt" and not note.agent)
+    return next((note.time for note in notes if note.at > last), None)
+
+
+_POLL_SECONDS = 0.1
+_IDLE_POLL_SECONDS = 0.4
+# A client writes its own cost record as it exits, after the session has ended.
+_LINGER_SECONDS = 2.0
+_OUTAGE_SECONDS = 60
+
+
+class Follower:
+    def __init__(self, location: Location, session_id: str, client: str | None) -> None:
+        self._access = access_at(location)._replace(quiet=True)
+        self._id, self._reader = session_id, TranscriptUsage(session_id)
+        self._client = client
+        self._usage = TranscriptTotals({}, [], None)
+        self._revision = -1
+        self.changed_at = time.time()
+
+    def catch_up(self) -> supervision.StoredSession | None:
+        """Bring the board in line with the transcript. None if the board has no such session."""
+        access, location = self._access, self._access.engine.location
+
+        def look(store: Store) -> tuple[supervision.StoredSession | None, list[LogRow], int]:
+            return (
+                supervision.get_session(store, self._id),
+                usage.logs(store, self._id),
+                store.head().revision,
+            )
+
+        row, logs, revision = access.read(look)
+        if row is None:
+            return None
+        paths = [os.path.join(location.folder or "", log.path) for log in logs]
+        for log in logs:
+            subagents = os.path.join(log.path.removesuffix(".jsonl"), "subagents")
+            is_transcript = log.agent == CLAUDE_CODE and log.path.endswith(f"{self._id}.jsonl")
+            if is_transcript and subagents not in paths and os.path.isdir(subagents):
+                spending.add_log(access.engine, self._id, subagents, CLAUDE_CODE)
+                paths.append(subagents)
+        if found := self._reader.read(sorted(filter(os.path.exists, paths))):
+            self._usage, self.changed_at, self._revision = found, time.time(), -1
+        if revision != self._revision:
+            if write_without_file(access, self._record):
+                transcripts.log_for(location, access.write(self._update_requests))
+            self._revision = revision
+        return row
+
+    def _record(self, tx: Transaction) -> bool:
+        """Store the totals. Returns whether a request may have to be opened or closed."""
+        store = tx.store
+        session, row = HookSession(tx, self._id), supervision.get_session(store, self._id)
+        if row and row.state == "working" and (self._usage.interrupted_at or 0) > row.active_at:
+            set_state(tx, session, "idle")  # No `Stop` follows an interrupt.
+            SessionFolder(self._id).unlink(QUIET, UNGUARDED)
+            row = supervision.get_session(store, self._id)
+        current = next((record.task.id for record in reversed(session.current_tasks())), NO_TASK)
+        activity = self._activity() if row and row.state == "working" else ""
+        if row and row.state == "idle" and current and not session.job:
+            activity = "Idle"
+        stored = usage.totals_of_session(store, self._id)
+        for task_id in {*stored, *self._usage.totals, *[current] * bool(activity)}:
+            totals = self._usage.totals.get(task_id, Totals())
+            totals = totals._replace(activity=activity if task_id == current else "")
+            if task_id not in stored or stored[task_id]._replace(active_at=0.0) != totals:
+                # The latest row says what the session is doing.
+                at = tx.now.timestamp() + (task_id == current) / 1000
+                usage.put_usage(store, task_id, self._id, totals._replace(active_at=at))
+                tx.saves += 1
+        if self._usage.totals:
+            session.unpriced_model = self._usage.unpriced_model
+        session.save()
+        return bool(session.dialogs) or steering.is_budgeted(tx, session)
+
+    def _activity(self) -> str:
+        running = (c for c in reversed(self._usage.calls) if c.end_at is None and not c.outcome)
+        call = next(running, None)
+        if call is None:
+            return "Thinking"
+        return one_line(f"{call.tool}: {call.summary}" if call.summary else call.tool, 200)
+
+    def _update_requests(self, tx: Transaction) -> HookSession:
+        """Close dialogs whose calls have ended, since no hook reports a refused permission."""
+        session = HookSession(tx, self._id)
+        for dialog in session.dialogs:
+            calls = [
+                call
+                for call in self._usage.calls
+                if call.tool == dialog.tool and (call.end_time or dialog.since) >= dialog.since
+            ]
+            if calls and all(call.outcome for call in calls):
+                close_dialogs(tx, session, [dialog])
+                if not session.dialogs:
+                    set_state(
+                        tx, session, "working" if calls[-1].outcome in ("ok", "failed") else "idle"
+                    )
+        steering.find_stop(tx, session)
+        session.save()
+        return session
+
+    def end_if_client_is_gone(self, row: supervision.StoredSession) -> None:
+        client = self._client
+
+        def end(tx: Transaction) -> None:
+            session, now = HookSession(tx, self._id), supervision.get_session(tx.store, self._id)
+            if now and now.holder == row.holder:  # Otherwise another client has resumed it.
+                set_state(tx, session, "ended")
+                session.save()
+
+        if client:
+            is_gone = not self._access.read(lambda store: attempts.is_alive(store, client))
+        else:
+            is_gone = time.time() - max(self.changed_at, row.active_at) > SILENT_SECONDS
+        if is_gone or self._access.read(lambda store: _has_run_ended(store, self._session(store))):
+            write_without_file(self._access, end)
+
+    def log_outcome(self) -> bool:
+        """Log how a delegated run left its task. False while its check has yet to decide that."""
+
+        def outcome(store: Store) -> HookSession | None:
+            session = self._session(store)
+            if session.job and (record := store.get(session.task_id or "")):
+                if not _has_run_ended(store, session):
+                    return None
+                # Under review, or taken by the next run already: keep what the run logged.
+                if record.task.status != Status.IN_PROGRESS:
+                    session.log_own_task(record.task, record.task.status)
+            return session
+
+        if session := self._access.read(outcome):
+            transcripts.log_for(self._access.engine.location, session)
+        return session is not None
+
+    def _session(self, store: Store) -> HookSession:
+        return HookSession(Transaction(store, self._access.author), self._id)
+
+
+def _has_run_ended(store: Store, session: HookSession) -> bool:
+    """Whether it is a delegated session whose job is over, with its check."""
+    record = store.get(session.task_id or "") if session.job else None
+    return record is not None and not any(
+        job.session == session.job and job.state == "running" for job in record.task.jobs
+    )
+
+
+def follow(location: Location, session_id: str, client: str | None) -> None:
+    """Until the session ends, another client resumes it, or the board is removed."""
+    folder = SessionFolder(session_id)
+    if not os.path.isdir(folder.path) or transcripts.try_lock(folder, client) is None:
+        return
+    follower, reached_at = Follower(location, session_id, client), time.time()
+    is_outcome_logged = False
+    while os.path.isdir(location.state()) and os.path.isdir(folder.path):
+        wanted, began = folder.files_ending(transcripts.WANTED), time.process_time()
+        try:
+            row = follower.catch_up()
+            if row is None or client not in (None, row.holder):
+                return
+            if row.state != "ended":
+                follower.end_if_client_is_gone(row)
+            elif not is_outcome_logged:
+                is_outcome_logged = follower.log_outcome()
+        except StoreError:  # The hooks report it, and start another follower when it is back.
+            if time.time() - reached_at > _OUTAGE_SECONDS:
+                return
+            time.sleep(1)
+            continue
+        reached_at = time.time()
+        folder.unlink(*map(os.path.basename, wanted))
+        if (
+            row.state == "ended"
+            and is_outcome_logged
+            and reached_at - row.active_at > _LINGER_SECONDS
+        ):
+            folder.remove()
+            return
+        is_idle = (
+            row.state in ("idle", "ended") and reached_at - follower.changed_at > _LINGER_SECONDS
+        )
+        # A long transcript is read less often, so that following it leaves the processor free.
+        rest = min(0.5, time.process_time() - began)
+        time.sleep(max(_IDLE_POLL_SECONDS if is_idle else _POLL_SECONDS, rest))
+
+
+def main(project: str, session_id: str, client: str) -> None:
+    sys.meta_path.insert(0, WithoutPandas())
+    try:
+        follow(locate(None, start=project), session_id, client or None)
+    except Exception as error:
+        if os.path.isdir(project):
+            hook_log.report_errors(
+                [f"Following the transcript: {type(error).__name__}: {error}"], project
+            )
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

@@ -1,0 +1,194 @@
+"""`nbtasks hook`: log one payload from stdin, bring the board up to date, and never fail.
+
+The client waits for this process at every matching tool call, so each step imports only what it
+needs, and most calls are dismissed before they are even parsed.
+"""
+
+from __future__ import annotations
+
+import gc
+import os
+import sys
+
+from nbtasks.claude_code.payloads import (
+    ALL_TOOLS,
+    KEEP_GOING,
+    KEEP_TASK_TOOLS,
+    Payload,
+    can_be_dismissed,
+    session_named,
+)
+from nbtasks.claude_code.session_folder import QUIET, UNGUARDED, SessionFolder
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
+    from nbtasks.board.location import Location
+    from nbtasks.claude_code.steering import HookAnswer
+
+
+DEADLINE_SECONDS = 4.0
+
+
+def handle(
+    payload: Payload, errors: list[str], *, all_tools: bool, keep_going: bool = False
+) -> str | None:
+    """The JSON for the client, if there is anything to say. Adds to `errors`."""
+    folder = SessionFolder(payload.session_id)
+    needs_the_board = (
+        payload.needs_the_board
+        or (payload.tool is not None and folder.may_have_news())
+        or (payload.changes_a_status and not folder.has(UNGUARDED))
+    )
+    opens_a_log = all_tools or payload.opens_a_log
+    if not (opens_a_log or needs_the_board or payload.continues_a_log):
+        return None
+    from nbtasks.claude_code.hook_log import HookLog
+
+    location = _find_board(payload)
+    log = HookLog(location, payload.session_id)
+    log.append_set_aside(folder, payload.list_id)
+    if opens_a_log or (payload.continues_a_log and log.exists()):
+        log.append(payload.fields, payload.list_id)
+    if not needs_the_board:
+        return None
+    from nbtasks.claude_code import notifications
+    from nbtasks.claude_code.steering import HookAnswer
+
+    try:
+        answer = _ask_the_board(payload, location, errors, keep_going=keep_going)
+    except Exception as error:
+        errors.append(f"{payload.tool or payload.event}: {type(error).__name__}: {error}")
+        log.flag_as_behind()
+        folder.unlink(QUIET, UNGUARDED)
+        is_starting = payload.event == "SessionStart"
+        answer = HookAnswer(notifications.brief_from_file(location) if is_starting else "")
+    return answer.as_json(payload.event)
+
+
+def _ask_the_board(
+    payload: Payload, location: Location, errors: list[str], *, keep_going: bool
+) -> HookAnswer:
+    """A check and the meter are waited for between transactions, outside the deadline."""
+    from nbtasks.claude_code import transcripts
+    from nbtasks.claude_code.board_update import BoardUpdate
+
+    folder = SessionFolder(payload.session_id)
+    try:
+        folder.make()
+    except OSError as error:
+        errors.append(f"Pauses and notes reach only task calls, without {folder.path}: {error}")
+    update = BoardUpdate(payload, location, keep_going=keep_going)
+    while True:
+        answer = _within_deadline(lambda: update.run(errors))
+        is_followed = update.can_follow and os.path.isdir(folder.path)
+        if is_followed:
+            try:
+                transcripts.start_follower(location, payload.session_id, update.client)
+            except OSError as error:  # The answer must still be given.
+                errors.append(f"The transcript cannot be followed: {error}")
+        elif payload.event == "SessionEnd":
+            folder.remove()
+        if answer.needs_meter:
+            update.is_metered = True
+            if is_followed and not transcripts.wait_for_meter(payload.session_id):
+                errors.append("The transcript was not read in time, so a budget may stop it late.")
+        elif answer.checks_due:
+            import signal
+
+            from nbtasks.board import checks
+
+            # On a timeout the client sends us SIGTERM, and the check must end too.
+            before = signal.signal(signal.SIGTERM, signal.default_int_handler)
+            for task_id in answer.checks_due:
+                update.verdicts[task_id] = checks.run(update.access, task_id, None)
+            signal.signal(signal.SIGTERM, before)
+        else:
+            return answer
+
+
+def _find_board(payload: Payload) -> Location:
+    from nbtasks.board.location import locate
+
+    location = locate(None, start=payload.cwd)
+    opened_in = os.environ.get("CLAUDE_PROJECT_DIR")
+    if location.folder and opened_in and opened_in != payload.cwd:
+        first = locate(None, start=opened_in)
+        location = first if _keeps_first_board(first, location, payload.session_id) else location
+    if location.folder is None:
+        raise ValueError("NBTASKS_BOARD is ':memory:', which would end with this process.")
+    if not os.path.isdir(location.folder) and not os.environ.get("NBTASKS_BOARD"):
+        raise ValueError(f"The session's folder {location.folder} does not exist.")
+    return location
+
+
+def _keeps_first_board(first: Location, current: Location, session_id: str) -> bool:
+    """The model's `cd` must not split its list over two boards, or start one in a subfolder."""
+    from nbtasks.claude_code.hook_log import HookLog
+
+    folder = current.folder or ""
+    signs = (os.path.join(folder, sign) for sign in (".git", ".nbtasks", "memory"))
+    is_subfolder = folder.startswith(f"{first.folder}{os.sep}")
+    return HookLog(first, session_id).exists() or (
+        is_subfolder and not any(map(os.path.exists, signs))
+    )
+
+
+def _within_deadline(work: Callable[[], HookAnswer]) -> HookAnswer:
+    """Run it in a daemon thread with a deadline, since waiting for the board's lock has none."""
+    import threading
+
+    outcome: list[HookAnswer | BaseException] = []
+
+    def run() -> None:
+        try:
+            outcome.append(work())
+        except BaseException as error:
+            outcome.append(error)
+
+    thread = threading.Thread(target=run, daemon=True)
+    thread.start()
+    thread.join(DEADLINE_SECONDS)
+    if not outcome:
+        raise TimeoutError(
+            f"The board stayed locked or out of reach for {DEADLINE_SECONDS:g} seconds. "
+            "A later hook will catch up from the log."
+        )
+    if isinstance(outcome[0], BaseException):
+        raise outcome[0]
+    return outcome[0]
+
+
+_FLAGS = (ALL_TOOLS, KEEP_GOING, KEEP_TASK_TOOLS)
+
+
+def main(argv: list[str]) -> int:
+    """Always 0: any other exit code would show an error in the session, or block the call."""
+    errors = [f"Unknown argument {word!r} was ignored." for word in argv if word not in _FLAGS]
+    folder = None
+    was_collecting = gc.isenabled()
+    gc.disable()  # Collecting during imports costs milliseconds and frees nothing.
+    try:
+        if sys.stdin.isatty():
+            print("Claude Code runs this command. See `nbtasks install --help`.", file=sys.stderr)
+            return 0
+        raw = sys.stdin.buffer.read()
+        is_ours = not can_be_dismissed(raw) or SessionFolder(session_named(raw)).may_have_news()
+        if errors or ALL_TOOLS in argv or is_ours:
+            payload = Payload(raw)
+            folder = payload.cwd
+            options = {"all_tools": ALL_TOOLS in argv, "keep_going": KEEP_GOING in argv}
+            if answer := handle(payload, errors, **options):
+                os.write(1, answer.encode())  # Unbuffered: a failed flush at exit sets the code.
+    except BaseException as error:
+        errors.append(f"{type(error).__name__}: {error}")
+    finally:
+        gc.freeze()  # Or the first collection, at exit, would walk all that was imported.
+        if was_collecting:
+            gc.enable()
+    if errors:
+        from nbtasks.claude_code.hook_log import report_errors
+
+        report_errors(errors, folder)
+    return 0

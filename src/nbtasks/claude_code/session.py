@@ -1,0 +1,337 @@
+"""What the board remembers of a session between its hooks: its plans, tasks, state and dialogs."""
+
+import json
+from datetime import datetime
+from typing import NamedTuple
+
+from nbtasks.board import attempts, history, limits
+from nbtasks.board.record import MIRROR_TOKEN, Record
+from nbtasks.board.roles import CLAUDE_CODE
+from nbtasks.board.store import supervision
+from nbtasks.board.store.queries import Plan
+from nbtasks.board.transaction import Transaction
+from nbtasks.claude_code.hook_log import LogPosition
+from nbtasks.claude_code.payloads import AFTER_A_TOOL, TURN_ENDS, Payload
+from nbtasks.claude_code.session_folder import plain_name
+from nbtasks.core.task import UNFINISHED, Status, Task
+from nbtasks.core.text import one_line, storable
+from nbtasks.core.tool_values import Fields, as_list, as_object, first_text
+
+MAIN_PLAN = "main"
+
+PLAN_PREFIX = "claude-"
+# A session whose process we cannot see, and that sent no `SessionEnd`, is over after this long.
+SILENT_SECONDS = 3600
+_UUID_LENGTH = 36
+
+
+class PlanState(NamedTuple):
+    # The session, subagent or shared list that the plan is named after.
+    owner: str | None
+    # Its sessions that have not ended, each with its client's process if that is known.
+    sessions: dict[str, str | None]
+    # The last event that one of its sessions was told of.
+    told: int | None
+
+
+def load_plan_state(tx: Transaction, plan: str) -> PlanState:
+    stored = tx.store.value(f"claude-plan:{plan}")
+    return PlanState(**stored) if stored else PlanState(None, {}, None)
+
+
+def save_plan_state(tx: Transaction, plan: str, state: PlanState) -> None:
+    if state != load_plan_state(tx, plan):
+        tx.remember(f"claude-plan:{plan}", state._asdict())
+
+
+def plan_name_for(tx: Transaction, owner: str, agent_id: str = "") -> str:
+    """Short, since the task file repeats it on every line."""
+    is_uuid = len(owner) == _UUID_LENGTH and owner.count("-") == 4
+    stem = PLAN_PREFIX + plain_name(owner[:8] if is_uuid else owner, 40)
+    if agent_id:
+        stem, owner = f"{stem}-{plain_name(agent_id[:8], 20)}", f"{owner}/{agent_id}"
+    name, number = stem, 1
+    while (state := load_plan_state(tx, name)).owner not in (None, owner):
+        number += 1
+        name = f"{stem}-{number}"
+    save_plan_state(tx, name, state._replace(owner=owner))
+    return name
+
+
+def abandoned_plan(tx: Transaction, name: str) -> Plan | None:
+    """The plan, if it mirrors a session and has unfinished tasks but no session any more."""
+    for plan in tx.store.plans(name) if name.startswith(PLAN_PREFIX) else ():
+        if any(plan.counts[status] for status in UNFINISHED) and not _has_session(tx, plan):
+            return plan
+    return None
+
+
+def _has_session(tx: Transaction, plan: Plan) -> bool:
+    is_recent = tx.now.timestamp() - plan.active_at < SILENT_SECONDS
+    return any(
+        attempts.is_alive(tx.store, client) if client else is_recent
+        for client in load_plan_state(tx, plan.name).sessions.values()
+    )
+
+
+# With a lease, the engine watches the client's process as it does every holder. Only a hook renews
+# it, and its length only bounds the wait on machines that cannot see the process.
+_LEASE_SECONDS = 24 * 3600
+# The attributes whose stored keys differ from their names, and those that are not stored.
+_STORED_AS = {"log_position": "mark", "open_calls": "snapshots", "ignored_pauses": "excused"}
+_NOT_STORED = ("_tx", "_saved", "id", "to_log", "took_a_task")
+
+
+class JobTask(NamedTuple):
+    """The task of a background command. `is_own` if it was made just for that command."""
+
+    task_id: str
+    is_own: bool
+
+
+class Dialog(NamedTuple):
+    """A permission dialog or a question that is open in the client's terminal."""
+
+    request_id: int
+    tool: str
+    agent_id: str
+    since: float
+
+
+class HookSession:
+    """Its attributes are stored as one JSON object. A key that is missing takes its default."""
+
+    def __init__(self, tx: Transaction, session_id: str) -> None:
+        self._tx, self.id = tx, session_id
+        stored = tx.store.value(f"claude-session:{session_id}") or {}
+        # How far its log has been mirrored, and the last event of the board that it was told of.
+        self.log_position = LogPosition(*stored.get("mark", ()))
+        self.told: int | None = stored.get("told")
+        self.client: str | None = stored.get("client")
+        self.has_ended: bool = stored.get("has_ended", False)
+        self.plans: list[str] = stored.get("plans", [])
+        # Its lists' names in the store, each with the subagent that has it to itself, if any.
+        self.lists: dict[str, str] = stored.get("lists", {})
+        # The tasks that it has in progress, oldest first, each with the agent that started it.
+        self.running: dict[str, str] = stored.get("running", {})
+        self.jobs = {job_id: JobTask(*task) for job_id, task in stored.get("jobs", {}).items()}
+        # Open calls whose result may be out of date, each with the ids changed since it began.
+        self.open_calls: dict[str, list[str]] = stored.get("snapshots", {})
+        # The board's last event when the model began to edit the task file.
+        self.editing_from: int | None = stored.get("editing_from")
+        # The one task that it was started for, by NBTASKS_TASK. Its list is that task's subtasks.
+        self.task_id: str | None = stored.get("task_id")
+        self.job: str | None = stored.get("job")
+        # People's plans from which it has taken a task.
+        self.visited: list[str] = stored.get("visited", [])
+        self.transcript: str | None = stored.get("transcript")
+        self.unpriced_model: str | None = stored.get("unpriced_model")
+        self.dialogs = [Dialog(*dialog) for dialog in stored.get("dialogs", ())]
+        # The events of the pauses that came before the person's latest prompt.
+        self.ignored_pauses: list[int] = stored.get("excused", [])
+        # The tasks whose check has passed, each with the call that is about to complete it.
+        self.passed: dict[str, str] = stored.get("passed", {})
+        # The tasks that it was offered at a `Stop`, each with the board's last event at the time.
+        self.offered: dict[str, int] = stored.get("offered", {})
+        # What its main agent has yet to be told, besides people's changes.
+        self.to_tell: list[str] = stored.get("to_tell", [])
+        # For this transaction only. `transcripts.log_for` writes `to_log` after the commit.
+        self.to_log: list[dict[str, object]] = []
+        self.took_a_task = False
+        self._saved = json.dumps(self._encoded())
+
+    def _encoded(self) -> dict[str, object]:
+        names = (name for name in vars(self) if name not in _NOT_STORED)
+        return {_STORED_AS.get(name, name): getattr(self, name) for name in names}
+
+    def save(self) -> None:
+        if json.dumps(self._encoded()) != self._saved:
+            self._tx.remember(f"claude-session:{self.id}", self._encoded())
+
+    def bind(self, task_id: str | None, job: str | None) -> None:
+        """Tie the session to the one task that it was started for, if there is one."""
+        if self.job and not job:  # A person has resumed a delegated session, and it is theirs now.
+            self.task_id = self.job = None
+        if task_id and not self.task_id and (record := self._tx.store.get(task_id)):
+            self.task_id, self.job = task_id, job
+            self._tx.set_state(record, delivery="delivered")  # By its prompt.
+            self.follow_plan(record.task.plan)
+            self.log_own_task(record.task, Status.IN_PROGRESS)
+
+    def log_own_task(self, task: Task, status: Status) -> None:
+        own = {"id": task.id, "subject": task.subject, "status": status}
+        self.to_log.append({"type": "delegated", **own})
+
+    def drop_queued_news(self) -> None:
+        """Drop the news queued for a delegated run that ended. The next run's prompt has it."""
+        record = self._tx.store.get(self.task_id) if self.job and self.task_id else None
+        if record and record.token in (None, self.job):
+            self._tx.set_state(record, delivery=None)
+
+    def follow_plan(self, plan: str) -> None:
+        self.visited = list(dict.fromkeys([*self.visited, plan]))
+
+    def join(self, plan: str) -> None:
+        if plan in self.visited:
+            return
+        self._tx.mark_mirrored(plan)
+        if plan not in self.plans:
+            self.plans.append(plan)
+            self._update_plans()
+
+    def _update_plans(self) -> None:
+        for plan in self.plans:
+            state = load_plan_state(self._tx, plan)
+            sessions = {**state.sessions, self.id: self.client}
+            if self.has_ended:
+                del sessions[self.id]
+            save_plan_state(self._tx, plan, state._replace(sessions=sessions))
+
+    def start_task(self, record: Record, agent_id: str, at: datetime | None) -> Record:
+        """Put a task in progress, held by the client's process if we know it."""
+        tx, token, client = self._tx, self.token, self.client
+        self.running.pop(record.task.id, None)
+        self.running[record.task.id] = agent_id
+        self.renew_lease(client)
+        if record.task.status == Status.PAUSED:
+            pause = history.last_status_change(tx.store, record.task)
+            if pause and pause.role in history.PEOPLE:  # It stays, and stops the next call.
+                self.ignored_pauses = [seq for seq in self.ignored_pauses if seq != pause.seq]
+                return tx.set_state(record, token=token)
+        record = tx.set_status(record, Status.IN_PROGRESS, at=at, token=token, holder=client)
+        return tx.set_state(record, token=token, holder=client)
+
+    @property
+    def token(self) -> str:
+        return MIRROR_TOKEN + self.id
+
+    def _started(self) -> list[Record]:
+        """The tasks that it put in progress and that nobody has taken or finished since."""
+        found = filter(None, map(self._tx.store.get, self.running))
+        going = (Status.IN_PROGRESS, Status.PAUSED)
+        ours = [r for r in found if r.token == self.token and r.task.status in going]
+        self.running = {record.task.id: self.running[record.task.id] for record in ours}
+        return ours
+
+    def in_progress(self) -> list[Record]:
+        return [record for record in self._started() if record.task.status == Status.IN_PROGRESS]
+
+    def current_tasks(self) -> list[Record]:
+        """What it works on, paused or not, with the latest last."""
+        own = self._tx.store.get(self.task_id) if self.task_id else None
+        return [*([own] if own and own.task.status in UNFINISHED else []), *self._started()]
+
+    def renew_lease(self, client: str | None) -> None:
+        if client:
+            self._tx.store.renew_lease(client, _LEASE_SECONDS)
+
+    def mark_active(self, client: str | None, at: datetime | None) -> None:
+        """Note that it is active. If it had ended or been killed, take its tasks back."""
+        self.renew_lease(client)
+        is_resumed = self.has_ended or client not in (None, self.client)
+        if is_resumed:
+            self.has_ended, self.client = False, client
+            self._update_plans()
+        for record in self.in_progress():
+            if is_resumed or record.holder != self.client:  # A pause removed the holder.
+                self.start_task(record, self.running[record.task.id], at)
+
+    def end(self, at: datetime) -> None:
+        self.has_ended, self.client = True, None
+        self._update_plans()
+        for record in self.in_progress():
+            if not record.task.interrupted:
+                reason = {"reason": "its Claude Code session ended"}
+                self._tx.emit(record, "interrupted", reason, at=at, holder=None)
+
+
+_LONGEST_PROMPT = 200
+
+
+def track_state(
+    tx: Transaction, session: HookSession, payload: Payload, site: str, client: str | None
+) -> None:
+    event, fields, now = payload.event, payload.fields, tx.now.timestamp()
+    known = supervision.get_session(tx.store, session.id)
+    row = known or supervision.StoredSession(
+        session.id, CLAUDE_CODE, site, None, None, "idle", None, now, now
+    )
+    row = row._replace(plan=next(iter(session.plans), None), holder=client or row.holder)
+    if payload.is_typed_prompt:
+        prompt = storable((first_text(fields, "prompt") or "")[: 2 * _LONGEST_PROMPT])
+        row = row._replace(prompt=one_line(prompt, _LONGEST_PROMPT))
+    if row != known:
+        supervision.put_session(tx.store, row)
+        tx.saves += 1
+    if event == "PermissionRequest":
+        if not session.job:  # A job has no terminal, so the client refuses by itself.
+            _open_dialog(tx, session, payload)
+    elif event == "SessionEnd":
+        set_state(tx, session, "ended")
+    elif event in TURN_ENDS or (event == "SessionStart" and fields.get("source") != "compact"):
+        set_state(tx, session, "idle")
+    elif event == "UserPromptSubmit":
+        set_state(tx, session, "working")
+    elif payload.tool:
+        has_run = event in AFTER_A_TOOL
+        caller = (payload.tool, payload.agent_id)
+        answered = [d for d in session.dialogs if has_run and (d.tool, d.agent_id) == caller]
+        close_dialogs(tx, session, answered[:1])
+        if not session.dialogs:
+            set_state(tx, session, "working")
+
+
+def is_in_state(tx: Transaction, session: HookSession, state: supervision.SessionState) -> bool:
+    row = supervision.get_session(tx.store, session.id)
+    return row is not None and row.state == state
+
+
+def set_state(tx: Transaction, session: HookSession, state: supervision.SessionState) -> None:
+    if state != "waiting":
+        close_dialogs(tx, session, session.dialogs)
+    if state == "ended":
+        session.drop_queued_news()
+    row = supervision.get_session(tx.store, session.id)
+    if row and row.state != state:
+        supervision.put_session(tx.store, row._replace(state=state, active_at=tx.now.timestamp()))
+        tx.saves += 1
+
+
+def close_dialogs(tx: Transaction, session: HookSession, dialogs: list[Dialog]) -> None:
+    for dialog in dialogs:
+        request = supervision.get_request(tx.store, dialog.request_id)
+        if request and request.state == "open":
+            tx.close_request(request, None)
+        session.to_log.append({"type": "wait", "since": dialog.since})
+    session.dialogs = [dialog for dialog in session.dialogs if dialog not in dialogs]
+
+
+def end_killed_sessions(tx: Transaction) -> None:
+    """End the sessions whose process died without `SessionEnd`."""
+    for row in supervision.live_sessions(tx.store):
+        if row.agent == CLAUDE_CODE and row.holder and not attempts.is_alive(tx.store, row.holder):
+            session = HookSession(tx, row.id)
+            set_state(tx, session, "ended")
+            session.save()
+
+
+def _open_dialog(tx: Transaction, session: HookSession, payload: Payload) -> None:
+    tool = first_text(payload.fields, "tool_name") or "a tool"
+    text, options = _dialog_wording(tool, as_object(payload.fields.get("tool_input")))
+    task_id = next((record.task.id for record in reversed(session.current_tasks())), None)
+    text = limits.fitted(storable(text), 4_000)
+    key = f"{session.id} {payload.agent_id} {text}"
+    request = tx.ask(task_id, "permission", text, options, key=key, session_id=session.id)
+    if all(dialog.request_id != request.id for dialog in session.dialogs):
+        session.dialogs.append(Dialog(request.id, tool, payload.agent_id, tx.now.timestamp()))
+    set_state(tx, session, "waiting")
+
+
+def _dialog_wording(tool: str, given: Fields) -> tuple[str, list[str]]:
+    if tool == "AskUserQuestion" and (asked := [*map(as_object, as_list(given.get("questions")))]):
+        choices = as_list(asked[0].get("options")) if len(asked) == 1 else []
+        labels = (first_text(as_object(choice), "label") for choice in choices)
+        text = "\n".join(first_text(question, "question") or "" for question in asked)
+        return f"Claude Code asks: {text}", [one_line(storable(x), 200) for x in labels if x]
+    detail = first_text(given, "command", "file_path", "notebook_path", "url", "plan")
+    return f"Claude Code asks to use {tool}: {detail or given}", []

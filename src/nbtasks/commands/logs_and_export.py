@@ -1,0 +1,240 @@
+"""`nbtasks logs` and `export`, and the arguments that say which logs to read."""
+
+from __future__ import annotations
+
+import argparse
+import io
+import textwrap
+import warnings
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from nbtasks.commands.arguments import JSON, Misuse, unknown
+from nbtasks.commands.terminal import json_text
+from nbtasks.core.errors import InvalidInput, NbtasksWarning
+from nbtasks.core.files import atomic_write
+from nbtasks.core.gc_pause import gc_paused
+from nbtasks.core.text import counted, one_line
+from nbtasks.frames.schema import ALL_LOG_FRAMES, SPEND_BY
+
+if TYPE_CHECKING:
+    from nbtasks.board.board import Board
+    from nbtasks.logs.logs import Logs
+
+_TIME = "a date, a time (in --tz unless it has a zone) or an age such as 7d"
+
+
+def add_filters(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("source", nargs="*", metavar="SOURCE", help="Files, folders or globs; else Claude Code's")
+    add("--since", metavar="TIME", help=f"Sessions active since then: {_TIME}")
+    add("--until", metavar="TIME", help="Sessions begun by then")
+    add("--project", metavar="NAME", action="append", help="Sessions of this project")
+    add("--agent", metavar="NAME", help="Sessions of this agent, or all; with no source, its logs")
+    add("--tz", metavar="ZONE", help="The zone of times and days: Europe/Paris, --tz=-08:00 (UTC)")
+
+
+def filters(args: argparse.Namespace) -> dict[str, Any]:
+    return {name: getattr(args, name) for name in ("since", "until", "project", "agent", "tz")}
+
+
+def add_source(parser: argparse.ArgumentParser) -> None:
+    add_filters(parser)
+    add = parser.add_argument
+    add("--session", metavar="ID", help="One session, by the start of its id")
+    add("--as-of", metavar="TIME", help="Everything as it stood at that moment")
+    add("--strict", action="store_true", help="Stop at a line or file that cannot be used")
+    add("--no-cache", action="store_true", help="Neither read nor write the cache")
+
+
+def read_source(args: argparse.Namespace) -> Logs:
+    from nbtasks.logs.logs import read_logs
+
+    logs = read_logs(
+        args.source or None, cache=not args.no_cache, strict=args.strict, **filters(args)
+    )
+    logs = logs if args.session is None else logs.session(args.session)
+    return logs if args.as_of is None else logs.as_of(args.as_of)
+
+
+_IN_JSON = ("sessions", "prompts", "tasks", "findings", "problems")
+
+
+def configure_logs(parser: argparse.ArgumentParser) -> None:
+    parser.set_defaults(run=_run_logs)
+    add_source(parser)
+    instead = parser.add_mutually_exclusive_group().add_argument
+    instead("--frame", metavar="NAME", help=f"Print one frame whole: {', '.join(ALL_LOG_FRAMES)}")
+    instead("--search", metavar="TEXT", help="Find text in messages, inputs and outputs")
+    instead("--compare", nargs=2, metavar=("A", "B"), help="Two sessions, task by task")
+    instead(
+        "--by",
+        action="append",
+        metavar="KEY",
+        help=f"Tokens and cost by {', '.join(SPEND_BY)}; join several with commas",
+    )
+    parser.add_argument(
+        "--top", type=int, default=10, metavar="N", help="Rows in each part of the report (10)"
+    )
+    JSON.add_to(parser)
+    parser.epilog = (
+        "examples:\n"
+        "  nbtasks logs --since 7d\n"
+        "  nbtasks logs --by day,model --agent all\n"
+        "  nbtasks logs --search 'rate limit'\n"
+        "  nbtasks logs --session 3f2a\n"
+        "  nbtasks logs runs/ --frame tasks --json"
+    )
+
+
+def _run_logs(args: argparse.Namespace) -> int:
+    if args.frame not in (None, *ALL_LOG_FRAMES):
+        raise Misuse(
+            f"{unknown('frame', args.frame, ALL_LOG_FRAMES)} "
+            f"There are: {', '.join(ALL_LOG_FRAMES)}."
+        )
+    if args.top < 1:
+        raise Misuse(f"--top is {args.top}. Give 1 or more.")
+    keys = [key.strip() for given in args.by or () for key in given.split(",")]
+    if wrong := [key for key in keys if key not in SPEND_BY]:
+        raise Misuse(f"{unknown('key', wrong[0], SPEND_BY)} There are: {', '.join(SPEND_BY)}.")
+    logs = read_source(args)
+    with gc_paused():  # Importing pandas makes many objects, and no garbage.
+        from nbtasks.commands import logs_report
+        from nbtasks.frames.dataframes import json_records
+        from nbtasks.logs.logs import contents_of
+
+    if args.compare:
+        frame = logs.compare(*args.compare)
+        sides = (logs.session(name) for name in args.compare)
+        print(json_text(json_records(frame)) if args.json else logs_report.compared(frame, *sides))
+    elif args.search is not None:
+        hits = json_records(logs.search(args.search))
+        print(json_text(hits) if args.json else _listed(hits, args.search))
+    elif keys and args.json:
+        print(json_text(json_records(logs_report.spend_by(logs, keys))))
+    elif keys:
+        print(logs_report.spend_table(logs, keys))
+    elif args.frame:
+        frame = getattr(logs, args.frame)
+        print(json_text(json_records(frame)) if args.json else logs_report.whole_frame(frame))
+    elif args.json:
+        frames = {name: json_records(getattr(logs, name)) for name in _IN_JSON}
+        spend = json_records(logs_report.spend_by_phase(logs))
+        print(
+            json_text({**frames, "spend": spend, "why_no_tasks": contents_of(logs).why_no_tasks()})
+        )
+    else:
+        print(logs_report.report(logs, args.top))
+    return 0
+
+
+def _listed(hits: list[dict[str, Any]], text: str) -> str:
+    lines = []
+    for hit in hits:
+        when = (hit["timestamp"] or "")[:16].replace("T", " ")
+        facts = (hit["session_id"][:8], when, hit["where"], hit["call_id"])
+        lines.append(one_line(" · ".join(filter(None, facts)), 100))
+        lines += textwrap.wrap(hit["excerpt"], 100, initial_indent="  ", subsequent_indent="  ")
+    return "\n".join(lines) or one_line(f"No message, input or output holds {text!r}.")
+
+
+_BOARD_FRAMES = ("tasks", "events")
+
+
+def configure_export(parser: argparse.ArgumentParser) -> None:
+    parser.set_defaults(run=_run_export)
+    add_source(parser)
+    parser.add_argument(
+        "--to",
+        required=True,
+        metavar="PATH",
+        help="By its ending: a .parquet folder (an archive, which is added to), .csv or .html",
+    )
+    parser.add_argument(
+        "--frame",
+        choices=list(ALL_LOG_FRAMES),
+        metavar="NAME",
+        help=f"The frame that a .csv holds: {', '.join(ALL_LOG_FRAMES)} (default: tasks)",
+    )
+    parser.add_argument(
+        "--text",
+        action="store_true",
+        help="Keep replies and the calls' input and output in an archive or report, secrets masked",
+    )
+    parser.add_argument("--board", metavar="LOCATION", help="Export this board instead of logs")
+    parser.add_argument("--plan", help="Export this plan of the board instead of logs")
+
+
+def _run_export(args: argparse.Namespace) -> int:
+    target = Path(args.to).expanduser()
+    ending = target.suffix.lower()
+    if ending not in (".parquet", ".csv", ".html"):
+        raise InvalidInput(f"--to {args.to!r} must end in .parquet, .csv or .html.")
+    if args.frame and ending != ".csv":
+        raise InvalidInput(f"--frame is for .csv; a {ending} export has every frame. Leave it out.")
+    if args.text and ending == ".csv":
+        raise InvalidInput("--text is for .parquet and .html. For a .csv, give --frame messages.")
+    try:
+        if ending == ".parquet":
+            done = _write_archive(args, target)
+        elif ending == ".csv":
+            done = _write_csv(_source(args), args.frame or "tasks", target)
+        else:
+            from nbtasks.panel.html_report import write_report
+
+            write_report(_source(args), target, text=args.text)
+            done = f"Wrote {target}"
+    except OSError as error:
+        cause = error.strerror or error
+        raise InvalidInput(f"Cannot write {target}: {cause}. Choose another path.") from error
+    print(one_line(done))
+    return 0
+
+
+def _is_board(args: argparse.Namespace) -> bool:
+    return args.board is not None or args.plan is not None
+
+
+def _source(args: argparse.Namespace) -> Board | Logs:
+    if not _is_board(args):
+        return read_source(args)
+    if args.source:
+        raise InvalidInput("Give either logs or --board/--plan, not both.")
+    if args.frame not in (None, *_BOARD_FRAMES):
+        raise InvalidInput(
+            f"A board has no frame {args.frame!r}. Use {' or '.join(_BOARD_FRAMES)}."
+        )
+    from nbtasks.board.board import Board
+
+    return Board(args.board, plan=args.plan or "main")
+
+
+def _write_csv(source: Board | Logs, name: str, target: Path) -> str:
+    from nbtasks.frames.dataframes import write_csv
+
+    frame = getattr(source, name)
+    with atomic_write(target) as file:
+        # Without the mark, Excel misreads any text that is not ASCII.
+        text = io.TextIOWrapper(file, "utf-8-sig", newline="")
+        write_csv(frame, text)
+        text.detach()
+    return f"Wrote {counted(len(frame), 'row')} of {name} to {target}"
+
+
+def _write_archive(args: argparse.Namespace, target: Path) -> str:
+    if _is_board(args):
+        raise InvalidInput("A board exports as .csv or .html. To keep it whole: nbtasks backup")
+    if args.session or args.as_of:
+        raise InvalidInput("An archive holds whole sessions. Use --since, --until or --project.")
+    from nbtasks.logs.archiving import write_archive
+    from nbtasks.logs.options import make_options
+    from nbtasks.logs.reading.sources import resolve, summarise_problems
+
+    options = make_options(args.since, args.until, args.project, agent=args.agent, tz=args.tz)
+    sources = resolve(args.source or None, args.agent)
+    written = write_archive(sources, target, options, strict=args.strict, text=args.text)
+    if written.problems:
+        message = summarise_problems(written.problems, f"{target / 'problems'} lists")
+        warnings.warn(message, NbtasksWarning, stacklevel=1)
+    return f"{target} holds {counted(written.sessions, 'session')}, {written.added:,} of them new"

@@ -1,0 +1,201 @@
+"""Tasks as lines of text."""
+
+from __future__ import annotations
+
+import os
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from itertools import groupby
+
+from nbtasks.board.board import Board
+from nbtasks.board.feed import Feed
+from nbtasks.board.store.overview import TaskSummary, summaries, tree
+from nbtasks.board.store.queries import Store
+from nbtasks.board.store.supervision import open_requests
+from nbtasks.core.task import FINISHED, UNFINISHED, YES, Job, Request, Status, Task
+from nbtasks.core.text import counted, dollars, inert, one_line
+from nbtasks.frames.text_table import columns
+
+_REMARK_WIDTH = 100
+_UNFINISHED_SHOWN = 10
+_HOW_TO_ANSWER = {
+    "question": "Answer: {answer} TEXT",
+    "approval": "Approve: {answer} yes    Refuse: {answer} REASON",
+    "review": "Accept: {answer} yes    Refuse: {answer} REASON",
+    "budget": "New budget: {answer} DOLLARS    Refuse: {answer} no",
+    "edit": "Apply: {answer} yes    Ignore: {answer} no",
+    "permission": "Answer it in the client's own terminal.",
+}
+
+
+def state(task: Task) -> str:
+    return "interrupted" if task.interrupted else task.status.replace("_", " ")
+
+
+def job_state(job: Job) -> str:
+    if job.state == "remote":
+        return one_line(f"on {job.host or 'another machine'}")
+    if job.state == "running" and job.pid:
+        return f"running, pid {job.pid}"
+    return job.state + (f", exit code {job.exit_code}" if job.exit_code is not None else "")
+
+
+def progress(done: float, total: float | None) -> str:
+    return f"{done:,.12g} of {total:,.12g}" if total else f"{done:,.12g} done"
+
+
+def task_line(task: Task, *, noted: bool = False) -> str:
+    """One task, as the answer to a change."""
+    where = "" if task.plan == "main" else f"plan {one_line(task.plan)}"
+    parent = f"subtask of {one_line(task.parent)}" if task.parent else ""
+    remarks = [where, parent, *_remarks(task, noted=noted)]
+    return f"{one_line(task.id)}  {state(task)}  {_described(task, remarks)}"
+
+
+def _described(task: Task, remarks: Iterable[str]) -> str:
+    told = "; ".join(filter(None, remarks))
+    return one_line(task.subject) + (f"  ({told})" if told else "")
+
+
+def _remarks(task: Task, *, noted: bool = False) -> list[str]:
+    remarks = [f"@{one_line(task.owner)}"] if task.owner else []
+    if task.waiting:
+        remarks.append(f"needs you: {task.waiting}")
+    if task.holder and not task.jobs:
+        remarks.append(f"held by {one_line(task.holder)}")
+    if task.status != Status.COMPLETED:
+        remarks += ["check"] * bool(task.check) + ["review"] * (task.review and not task.waiting)
+        remarks += [] if task.budget is None else [f"budget {dollars(task.budget, exact=True)}"]
+    if task.progress and task.status in UNFINISHED:
+        remarks.append(progress(*task.progress))
+    if task.jobs:
+        live = [job for job in task.jobs if job.state in ("running", "remote")]
+        remarks += [f"job {job_state(job)}" for job in live or task.jobs[-1:]]
+    if task.notes and (noted or task.status not in FINISHED or not task.result):
+        remarks.append(f"note: {one_line(task.notes[-1], _REMARK_WIDTH)}")
+    elif task.result:
+        remarks.append(one_line(task.result, _REMARK_WIDTH))
+    return remarks
+
+
+def _row(summary: TaskSummary, depth: int) -> tuple[str, str, str]:
+    task, remarks = summary.task, []
+    if summary.stranded_behind:
+        remarks.append(f"stranded behind failed task {summary.stranded_behind.id}")
+    elif summary.waits_for:
+        remarks.append(f"waits for {', '.join(other.id for other in summary.waits_for)}")
+    word = "blocked" if remarks and task.status == Status.PENDING else state(task)
+    if task.parent and not depth:
+        remarks.append(f"subtask of {task.parent}")
+    if summary.subtasks:
+        done, total = summary.subtasks
+        remarks.append(f"{done:,} of {counted(total, 'subtask')} done")
+    if summary.spend and summary.spend.cost is not None:
+        remarks.append(f"cost {dollars(summary.spend.cost, summary.spend.is_partial)}")
+    told = _described(task, [*map(one_line, remarks), *_remarks(task)])
+    return f"  {one_line(task.id)}", word, "  " * depth + told
+
+
+def _by_plan(store: Store, tasks: Sequence[Task]) -> list[str]:
+    by_id = {summary.task.id: summary for summary in summaries(store, tasks)}
+    blocks = []
+    for name, members in groupby(tasks, key=lambda task: task.plan):
+        count = _counts(store, name)
+        title = f"{one_line(name)}: {count[Status.COMPLETED]:,} of {count.total():,} done"
+        failed = f", {count[Status.FAILED]:,} failed" if count[Status.FAILED] else ""
+        depths = tree({task.id: task.parent for task in members})
+        rows = [_row(by_id[task_id], depth) for task_id, depth in depths.items()]
+        blocks.append("\n".join([title + failed, *columns(rows)]))
+    return blocks
+
+
+def _counts(store: Store, plan: str | None) -> Counter[Status]:
+    return Counter({**store.status_counts(plan), Status.DELETED: 0})
+
+
+def _inbox_hint(store: Store, program: str) -> list[str]:
+    count = len(open_requests(store))
+    return [f"Needs you: {counted(count, 'request')}. See: {program} inbox"] if count else []
+
+
+def plans_text(feed: Feed, plan: str | None, tasks: Sequence[Task], program: str) -> str:
+    """The tasks of one plan, or of all, under a heading for each."""
+
+    def compose(store: Store) -> str:
+        blocks, total = _by_plan(store, tasks), _counts(store, plan).total()
+        if not tasks:
+            where = one_line(f"{'on the board' if plan is None else f'in plan {plan!r}'}")
+            at = one_line(feed.label)
+            if total:
+                blocks.append(f"No task {where} has that status.")
+            elif os.path.isabs(feed.label) and not os.path.exists(feed.label):
+                blocks.append(f"No tasks: there is no folder {at}. Check the path.")
+            else:
+                blocks.append(f"No tasks {where} at {at}. Add one with: {program} add SUBJECT")
+        if elsewhere := _counts(store, None).total() - total:
+            blocks.append(f"Other plans have {counted(elsewhere, 'task')}: {program} list --all")
+        return "\n\n".join([*blocks, *_inbox_hint(store, program)])
+
+    return feed.read(compose)
+
+
+def unfinished(board: Board) -> str:
+    """What there is to come back to, work that was under way first. Empty if there is none."""
+    feed = Feed(board, quiet=False)
+    tasks: list[Task] = []
+    total = 0
+    for status in (Status.IN_PROGRESS, Status.PAUSED, Status.PENDING):
+        records, count = feed.page(None, statuses=[status], limit=_UNFINISHED_SHOWN - len(tasks))
+        tasks += [record.task for record in records]
+        total += count
+    order = list(dict.fromkeys(task.plan for task in tasks))
+    tasks.sort(key=lambda task: order.index(task.plan))
+    shown = f", {len(tasks)} of them shown" if total > len(tasks) else ""
+    summary = f"{counted(total, 'unfinished task')}{shown}. See them all with: %tasks"
+
+    def compose(store: Store) -> list[str]:
+        return [*_by_plan(store, tasks), *[summary] * bool(tasks), *_inbox_hint(store, "%task")]
+
+    return "\n".join(feed.read(compose))
+
+
+def why_none_is_ready(feed: Feed) -> str:
+    count = feed.read(lambda store: _counts(store, feed.plan))
+    words = {Status.PENDING: "blocked", Status.IN_PROGRESS: "in progress", Status.PAUSED: "paused"}
+    reasons = [f"{count[status]:,} {word}" for status, word in words.items() if count[status]]
+    why = ", ".join(reasons) or ("all are finished" if count.total() else "it is empty")
+    return f"No task is ready in plan {one_line(feed.plan)!r}: {why}."
+
+
+def inbox_text(feed: Feed, requests: Sequence[Request], program: str) -> str:
+    """Each request whole, since a person approves exactly what it says."""
+    blocks = []
+    for request in requests:
+        about = ""
+        if request.task_id:
+            task = feed.record(request.task_id).task
+            about = f" on task {one_line(task.id)} {one_line(task.subject, 60)!r}"
+        when = f"{request.asked_at.astimezone():%Y-%m-%d %H:%M}"
+        lines = [
+            f"Request {request.id}: {request.kind}{about}, "
+            f"from {one_line(request.asked_by or 'an agent')} at {when}",
+            *inert(request.text).split("\n"),
+            *(f"- {one_line(option)}" for option in request.options),
+        ]
+        how = _HOW_TO_ANSWER[request.kind].format(answer=f"{program} answer {request.id}")
+        # Indented, so that an agent's text cannot pass for another request.
+        blocks.append("\n    ".join(lines) + f"\n  {how}")
+    return "\n\n".join(blocks) or "Nothing waits for you."
+
+
+def answered_text(feed: Feed, request: Request) -> str:
+    if request.kind in ("question", "budget"):
+        verdict = f"Answered request {request.id}."
+    elif request.kind == "edit":
+        is_applied = request.options and request.answer == YES
+        verdict = f"{'Applied' if is_applied else 'Ignored'} request {request.id}."
+    else:
+        verdict = f"{'Accepted' if request.answer == YES else 'Refused'} request {request.id}."
+    return (
+        f"{verdict}\n{task_line(feed.record(request.task_id).task)}" if request.task_id else verdict
+    )

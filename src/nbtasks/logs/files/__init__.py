@@ -1,1 +1,0 @@
-"""Find log files, skip those that a filter rules out, and decode each only once."""

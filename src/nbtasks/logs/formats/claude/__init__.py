@@ -1,0 +1,1 @@
+"""Claude Code's transcripts, streams and task files."""

@@ -1,0 +1,112 @@
+"""The log of an agent that nbtasks supervises. docs/storage.md describes its records."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from msgspec import Struct
+
+from nbtasks.core.errors import InvalidInput
+from nbtasks.core.task import Status
+from nbtasks.core.tool_values import Fields, as_id, as_list, as_object, first_text
+from nbtasks.logs.decoding import recorder
+from nbtasks.logs.decoding.format import JsonFormat, Match, Text
+from nbtasks.logs.decoding.recorder import PartDraft
+from nbtasks.logs.decoding.values import count, kept, seconds
+from nbtasks.logs.rows import CallRow, MarkRow, Outcome, Part, ReplyRow
+
+_VERSION = 1
+_OUTCOMES: dict[str | None, Outcome] = {"ok": "ok", "refused": "refused", "cancelled": "cancelled"}
+
+
+class _AgentLogState(Struct):
+    # The place and the time of the request that still lacks its reply.
+    request: tuple[float, float | None] | None = None
+
+
+class SupervisedAgent(JsonFormat[_AgentLogState]):
+    name, agent = "nbtasks", "nbtasks"
+    state_type = _AgentLogState
+    record_keys = (("nbtasks_log",),)
+
+    @staticmethod
+    def recognise(record: Fields) -> Match:
+        return Match.SURE if "nbtasks_log" in record else Match.NO
+
+    @staticmethod
+    def texts(record: Fields) -> Iterator[Text]:
+        kind, time = record.get("type"), seconds(record.get("time"))
+        if kind == "reply" and (text := first_text(record, "text")):
+            yield Text("assistant", text, None, time)
+        elif kind == "call":
+            yield Text("input", as_object(record.get("input")), as_id(record.get("id")))
+        elif kind == "result":
+            yield Text("output", first_text(record, "output") or "", as_id(record.get("id")))
+
+    def read(self, record: Fields) -> None:
+        if record["nbtasks_log"] != _VERSION:
+            raise InvalidInput(f"This log is not of version {_VERSION}. Upgrade nbtasks to read it")
+        draft, time = self.draft(as_id(record.get("session"))), seconds(record.get("time"))
+        part, at = draft.part, self.recorder.tick(time)
+        kind, given_id = record.get("type"), as_id(record.get("id"))
+        if kind == "session":
+            part.cwd, part.title = first_text(record, "cwd"), first_text(record, "actor")
+            part.opened, part.client_version = time, first_text(record, "version")
+            # All agents of a plan share its list.
+            part.list_name = f"{first_text(record, 'board')}-{first_text(record, 'plan')}"
+        elif kind == "request":
+            draft.state.request = (at, time)
+        elif kind == "reply":
+            _read_reply(draft, record, at, time)
+        elif kind == "call" and given_id:
+            tool = first_text(record, "tool") or "unknown"
+            call = draft.add_call(CallRow(given_id, None, tool, None, at, at, time))
+            draft.describe(call, as_object(record.get("input")))
+            call.given = None  # The task records say what became of the list.
+        elif kind == "result" and (started := draft.calls.get(given_id or "")):
+            draft.end_call(
+                started, at, time, _OUTCOMES.get(first_text(record, "outcome"), "failed")
+            )
+            if recorder.result_matters(started):
+                draft.conclude(started, None, first_text(record, "output") or "")
+        elif kind == "wait":
+            draft.add_wait(seconds(record.get("since")), time)
+        elif kind == "mirrored":
+            rows = [row for row in map(as_list, as_list(record.get("tasks"))) if len(row) == 3]
+            links = {"call": given_id or "", "tasks": [list(map(str, row)) for row in rows]}
+            _add_mark(part, kind, at, time, kept(links))
+        elif kind == "charged" and given_id:
+            _add_mark(part, kind, at, time, given_id)
+        elif kind == "delegated" and given_id:
+            status = record["status"] if record.get("status") in tuple(Status) else "in_progress"
+            own = {"id": given_id, "subject": first_text(record, "subject") or "", "status": status}
+            _add_mark(part, kind, at, time, kept(own))
+        elif kind == "task" and given_id and record.get("status") in tuple(Status):
+            fields = {n: first_text(record, n) for n in ("description", "result", "status")}
+            fields["subject"] = first_text(record, "subject") or given_id
+            data = {"id": given_id, "fields": kept(fields), "held": record.get("held") is True}
+            _add_mark(part, kind, at, time, data)
+
+
+def _add_mark(part: Part, kind: str, at: float, time: float | None, data: object) -> None:
+    part.marks.append(MarkRow(f"{part.session}-{len(part.marks)}", kind, at, time, data))
+
+
+def _read_reply(
+    draft: PartDraft[_AgentLogState], record: Fields, at: float, time: float | None
+) -> None:
+    part, usage = draft.part, as_object(record.get("usage"))
+    began_at, began = draft.state.request or (at, time)
+    draft.state.request = None
+    if first_text(record, "text"):
+        draft.add_note("words", None, began_at, time)
+    if not usage:
+        part.is_partial = True
+        return
+    # Not the server's id, which some servers repeat and others leave out.
+    reply_id = f"{part.session}-reply-{len(part.replies) + 1}"
+    reply = ReplyRow(reply_id, None, began_at, began, time, first_text(record, "model"))
+    reply.input, reply.output = count(usage.get("input_tokens")), count(usage.get("output_tokens"))
+    reply.cache_read = count(usage.get("cache_read_tokens"))
+    reply.cache_write = count(usage.get("cache_write_tokens"))
+    draft.add_reply(reply)

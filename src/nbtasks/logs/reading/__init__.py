@@ -1,0 +1,1 @@
+"""Run a read: find the files, decode and tabulate them on workers, and cache both results."""

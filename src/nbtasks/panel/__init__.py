@@ -1,0 +1,1 @@
+"""What the widget, the dashboard and the HTML report are sent, and may ask."""

@@ -1,0 +1,234 @@
+"""The messages of a board's panel. `js/src/board/protocol.ts` is the other end."""
+
+from __future__ import annotations
+
+from typing import Literal
+
+from nbtasks.core.task import RequestKind, Status
+from nbtasks.panel.protocol import Frame, Name, Offset, PanelMessage, PanelRequest, TimelineBar
+
+# ruff: noqa: RUF012 (msgspec copies an empty default for each message.)
+
+
+Listed = Literal["pending", "in_progress", "paused", "completed", "failed"]
+
+
+class PageQuestion(PanelRequest, tag="page"):
+    view: Literal["list", "board", "timeline"]
+    plan: Name | None
+    status: Listed | None
+    search: Name
+    offset: Offset
+    # The tasks whose subtasks are collapsed.
+    folded: list[Name] | None
+
+
+class TaskQuestion(PanelRequest, tag="task"):
+    task: Name
+
+
+class NeedQuestion(PanelRequest, tag="need"):
+    request: Name
+
+
+class TimelineStep(PanelMessage):
+    """A task's state from `at` on. `subject` is set only if it differs from the current one."""
+
+    at: float | None
+    state: str
+    active_time: float
+    subject: str = ""
+
+
+class Timeline(PanelMessage):
+    steps: list[TimelineStep]
+    spans: list[TimelineBar]
+
+
+class Link(PanelMessage):
+    """Another task, named from this one."""
+
+    id: str
+    subject: str
+    status: Status
+
+
+class UsageFigures(PanelMessage):
+    """What agents spent. Tokens and cost are None where unknown, and `floor` means at least."""
+
+    calls: int
+    errors: int = 0
+    tokens: int | None = None
+    cost: float | None = None
+    floor: bool = False
+
+
+class Need(PanelMessage):
+    """An open request of the board's inbox."""
+
+    id: str
+    kind: RequestKind
+    text: str
+    options: list[str]
+    asked_by: str
+    asked_at: float | None
+    task: Link | None = None
+    clipped: bool = False
+    # The "Raise to" button offers twice this.
+    budget: float | None = None
+
+
+class TaskRow(PanelMessage):
+    """`subtasks` are those done and all, at any depth. Their spend is part of `usage`.
+
+    `idle` is how much of the time since `started` it was paused or waited, in milliseconds.
+    `waiting` is a request's kind, "parent" while a task above it is paused or over its budget, or
+    "prompt" while the client that works on it is idle.
+    """
+
+    id: str
+    plan: str
+    subject: str
+    status: Status
+    interrupted: bool = False
+    clipped: bool = False
+    description: str = ""
+    result: str = ""
+    note: str = ""
+    owner: str = ""
+    blockers: list[Link] = []
+    progress: tuple[float, float | None] | None = None
+    started: float | None = None
+    finished: float | None = None
+    attempts: int | None = None
+    job: str | None = None
+    delivery: str | None = None
+    timeline: Timeline | None = None
+    exit_code: int | None = None
+    held: bool = False
+    parent: Link | None = None
+    depth: int = 0
+    subtasks: tuple[int, int] | None = None
+    usage: UsageFigures | None = None
+    activity: str = ""
+    waiting: str | None = None
+    check: Literal["set", "passed", "failed"] | None = None
+    review: bool = False
+    budget: float | None = None
+    idle: float = 0
+
+
+class Page(PanelMessage):
+    """`following` has, from later pages, the next sibling of the last row and of each above it."""
+
+    rows: list[TaskRow]
+    total: int
+    following: list[TaskRow] = []
+    totals: dict[Status, int] | None = None
+
+
+class JobRow(PanelMessage, rename=None):
+    session: str
+    pid: int | None
+    host: str
+    command: str
+    state: str
+    exit_code: int | None
+
+
+class HistoryLine(PanelMessage):
+    at: float | None
+    actor: str
+    via: str | None
+    what: str
+
+
+class CheckRow(PanelMessage):
+    """`passed` is None if the check could not run."""
+
+    at: float | None
+    passed: bool | None
+    command: str
+    output: str
+
+
+class Detail(PanelMessage):
+    row: TaskRow
+    notes: list[str]
+    earlier_notes: int
+    extras: list[tuple[str, str]]
+    jobs: list[JobRow]
+    log: str
+    history: list[HistoryLine]
+    blocked_by: tuple[str, ...]
+    blockers: list[Link]
+    check: str
+    verdicts: list[CheckRow]
+    sessions: list[str]
+    front: str | None = None
+
+
+class Pace(PanelMessage):
+    """How fast a plan's latest tasks were finished, and when the last one was."""
+
+    per_minute: float
+    last: float
+
+
+class Outside(PanelMessage):
+    """The work that belongs to no task, and its latest session."""
+
+    usage: UsageFigures
+    activity: str
+    active_at: float
+    session: str
+    # Whether the lines of the live sessions already show all of this work.
+    is_shown: bool = False
+
+
+class LiveSession(PanelMessage):
+    """A client at work on this board, with or without tasks. `usage` is all that it spent."""
+
+    id: str
+    agent: str
+    state: str
+    prompt: str
+    activity: str
+    usage: UsageFigures | None = None
+
+
+class PlanRow(PanelMessage):
+    name: str
+    counts: dict[Status, int]
+    mirrored: bool
+    usage: UsageFigures | None = None
+    pace: Pace | None = None
+
+
+class BoardFrame(Frame, tag="board"):
+    label: str
+    location: str | None
+    plan: str
+    plans: list[PlanRow]
+    page: Page
+    running: list[TaskRow] | None
+    page_size: int
+    column_size: int
+    writable: bool
+    needs: list[Need]
+    total_needs: int
+    outside: Outside | None
+    sessions: list[LiveSession]
+    # Deleted tasks whose job still runs.
+    deleted_jobs: list[TaskRow]
+    # Such as why the task file is left alone.
+    warnings: list[str]
+
+
+class CommandResult(PanelMessage):
+    task: str
+    existed: bool
+
+
+class BoardReport(PanelMessage):
+    tasks: list[Detail]

@@ -1,0 +1,358 @@
+"""A board for the panel, a page at a time."""
+
+from __future__ import annotations
+
+import os
+import threading
+from collections import defaultdict
+from collections.abc import Callable, Collection, Sequence
+from concurrent.futures import Future
+from itertools import dropwhile
+from typing import TYPE_CHECKING
+
+from nbtasks.board.board import Board, access_of
+from nbtasks.board.feed import Feed
+from nbtasks.board.record import Record
+from nbtasks.board.spending import log_paths, task_totals
+from nbtasks.board.store import overview, usage
+from nbtasks.board.store.queries import Plan
+from nbtasks.core.errors import InvalidInput, StoreError, TaskNotFound
+from nbtasks.core.task import Status, Task
+from nbtasks.panel.board_commands import COMMANDS, Add, AnswerRequest, TaskCommand, carry_out
+from nbtasks.panel.board_protocol import (
+    BoardFrame,
+    BoardReport,
+    Detail,
+    NeedQuestion,
+    Outside,
+    Page,
+    PageQuestion,
+    PlanRow,
+    TaskQuestion,
+    TaskRow,
+    Timeline,
+)
+from nbtasks.panel.board_rows import (
+    SHOWN_EVENTS,
+    detail_of,
+    live_sessions,
+    oldest_needs,
+    pace_of,
+    rows_of,
+    timeline_of,
+    usage_of,
+    whole_need,
+)
+from nbtasks.panel.logs_protocol import QUESTIONS
+from nbtasks.panel.protocol import PanelMessage, PanelRequest, line
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from nbtasks.panel.logs_view import LogsView
+
+_GRACE_SECONDS = 1.0
+
+
+class Deadline:
+    """A board retries a lost server for a minute. We let it, on a thread that we do not await."""
+
+    def __init__(self, server: str) -> None:
+        self._server = server
+        self._overdue: threading.Thread | None = None
+        # The first connection may take long without anything being wrong.
+        self._has_answered = False
+
+    def within(self, seconds: float, read: Callable[[], str]) -> str:
+        """What `read` returns, if that takes not much longer than `seconds`."""
+        if self._overdue and self._overdue.is_alive():
+            raise self._timeout_error()
+        outcome: Future[str] = Future()
+
+        def run() -> None:
+            try:
+                outcome.set_result(read())
+            except Exception as error:
+                outcome.set_exception(error)
+
+        thread = threading.Thread(target=run, name="nbtasks-read", daemon=True)
+        thread.start()
+        thread.join(seconds + _GRACE_SECONDS if self._has_answered else None)
+        if not outcome.done():
+            self._overdue = thread
+            raise self._timeout_error()
+        self._has_answered = True
+        return outcome.result()
+
+    def _timeout_error(self) -> StoreError:
+        return StoreError(
+            f"The server at {self._server} is not answering. This is the last state seen, and "
+            "the panel will catch up when it is back."
+        )
+
+
+PAGE_SIZE = 100
+_COLUMN_SIZE = 30
+_SHOWN_RUNNING = _PACED_PLANS = 3
+_SHOWN_WARNINGS = 10
+_RECENT_SECONDS = 12 * 3600
+_LISTED = tuple(status for status in Status if status != Status.DELETED)
+
+
+class BoardView:
+    live = True
+
+    def __init__(self, board: Board, *, writable: bool) -> None:
+        commands = COMMANDS if writable else ()
+        self.requests: tuple[type[PanelRequest], ...] = (
+            PageQuestion,
+            TaskQuestion,
+            NeedQuestion,
+            *QUESTIONS,
+            *commands,
+        )
+        self._writable = writable
+        self._plan = board.plan
+        self._feed = Feed(board)
+        label = self._feed.label
+        self._label = (os.path.basename(label) if os.path.isabs(label) else None) or label
+        self._engine = access_of(board).engine
+        self._logs: tuple[list[str], LogsView] | None = None
+        self._deadline = Deadline(label) if self._feed.is_on_server else None
+        self._timelines: dict[str, tuple[Task, Timeline]] = {}
+
+    def version(self) -> str:
+        if self._deadline:
+            return self._deadline.within(0, self._feed.version)
+        return self._feed.version()
+
+    def wait(self, version: str, timeout: float) -> str:
+        if self._deadline:
+            return self._deadline.within(timeout, lambda: self._feed.wait(version, timeout))
+        return self._feed.wait(version, timeout)
+
+    def close(self) -> None:
+        self._feed.close()
+
+    def frame(self) -> BoardFrame:
+        plans = self._plans()
+        page = self._page(plans, _LISTED, "", 0)
+        running = None
+        if page.total > PAGE_SIZE:
+            records, _ = self._find(plans, [Status.IN_PROGRESS], "", 0, _SHOWN_RUNNING)
+            running = rows_of(self._feed, records)
+        spent = self._feed.read(overview.spend_by_plan)
+        plan_rows = [_plan_row(plan, spent.get(plan.name)) for plan in plans]
+        latest = sorted(plans, key=lambda plan: -plan.active_at)[:_PACED_PLANS]
+        for plan, row in zip(plans, plan_rows, strict=True):
+            if plan in latest and _size(plan, [Status.PENDING, Status.IN_PROGRESS]):
+                row.pace = pace_of(self._feed, plan.name)
+        needs, total_needs = oldest_needs(self._feed)
+        with_jobs = self._feed.read(lambda store: store.with_live_jobs())
+        deleted = [record for record in with_jobs if record.task.status == Status.DELETED]
+        warnings = (self._feed.notice() or "").splitlines()
+        live = self._feed.read(live_sessions)
+        return BoardFrame(
+            label=line(self._label, 400),
+            location=self._feed.location_argument if self._writable else None,
+            plan=self._plan,
+            plans=plan_rows,
+            page=page,
+            running=running,
+            page_size=PAGE_SIZE,
+            column_size=_COLUMN_SIZE,
+            writable=self._writable,
+            needs=needs,
+            total_needs=total_needs,
+            outside=self._outside(spent.get(usage.NO_TASK), {one.id for one in live}),
+            sessions=live,
+            deleted_jobs=rows_of(self._feed, deleted[:_SHOWN_WARNINGS]),
+            warnings=[line(warning, 1_000) for warning in warnings],
+        )
+
+    def _outside(self, spend: overview.UsageSums | None, shown: set[str]) -> Outside | None:
+        if not (spent := usage_of(spend)):
+            return None
+        key, most = usage.NO_TASK, len(shown) + 1
+        totals, sessions = self._feed.read(
+            lambda store: (usage.totals(store, [key])[key], overview.sessions_of(store, key, most))
+        )
+        activity = "" if sessions[0] in shown else line(totals.activity)
+        is_shown = shown >= {*sessions} and self._feed.read(
+            lambda store: all(usage.totals_of_session(store, s).keys() == {key} for s in sessions)
+        )
+        return Outside(spent, activity, totals.active_at * 1000, sessions[0], is_shown)
+
+    def answer(self, request: PanelRequest) -> PanelMessage:
+        if isinstance(request, TaskQuestion):
+            return self._detail(request.task)
+        if isinstance(request, NeedQuestion):
+            return whole_need(self._feed, request.request)
+        if isinstance(request, QUESTIONS):
+            return self._logs_view().answer(request)
+        if isinstance(request, Add | AnswerRequest | TaskCommand):
+            return carry_out(self._feed, request)
+        assert isinstance(request, PageQuestion)
+        plans = [plan for plan in self._plans() if request.plan in (None, plan.name)]
+        statuses = [Status(request.status)] if request.status else _LISTED
+        search = request.search.strip()
+        if request.view == "board":
+            return self._columns(plans, statuses, search)
+        return self._page(
+            plans,
+            statuses,
+            search,
+            request.offset,
+            request.view == "timeline",
+            request.folded or (),
+        )
+
+    def report(self) -> BoardReport:
+        depths: dict[str, int] = {}
+        records, _ = self._find(self._plans(), _LISTED, "", 0, 2**60, depths)
+        events = defaultdict(list)
+        for event in self._feed.events():
+            events[event.task_id].append(event)
+        details = []
+        for record, row in zip(records, rows_of(self._feed, records), strict=True):
+            own = events[record.task.id]
+            row.timeline, row.depth = timeline_of(own), depths.get(row.id, 0)
+            details.append(detail_of(self._feed, record, row, own))
+        return BoardReport(details)
+
+    def selection(self, session: str, key: str) -> pd.DataFrame:
+        from nbtasks.frames.dataframes import tasks_frame
+
+        try:
+            task = self._feed.record(key).task if key else None
+        except TaskNotFound:
+            task = None
+        if task is None or task.status == Status.DELETED:
+            return tasks_frame([], [], {})
+        events = self._feed.events(task_id=task.id)
+        return tasks_frame([task], events, task_totals(self._engine, [task.id]))
+
+    def _logs_view(self) -> LogsView:
+        """The logs of the board's agents, read when a person first opens a timeline."""
+        from nbtasks.logs.logs import read_logs
+        from nbtasks.panel.logs_view import LogsView
+
+        paths = log_paths(self._engine)
+        if not paths:
+            raise InvalidInput("The log of this work was removed, or is on another machine.")
+        if self._logs is None or self._logs[0] != paths:
+            self._logs = paths, LogsView(read_logs(paths), follow=True)
+        view = self._logs[1]
+        view.version()  # Reads what the logs have gained.
+        return view
+
+    def _plans(self) -> list[Plan]:
+        """Our own first, then the recent ones by name so that they do not jump, then the rest."""
+        found = {plan.name: plan for plan in self._feed.plans()}
+        own = found.pop(self._plan, Plan(self._plan, dict.fromkeys(Status, 0)))
+        others = [plan for plan in found.values() if _size(plan, _LISTED)]
+        recent = max((plan.active_at for plan in others), default=0) - _RECENT_SECONDS
+        return [own, *sorted(others, key=lambda plan: (-min(plan.active_at, recent), plan.name))]
+
+    def _find(
+        self,
+        plans: list[Plan],
+        statuses: Sequence[Status],
+        search: str,
+        offset: int,
+        limit: int,
+        depths: dict[str, int] | None = None,
+        folded: Collection[str] = (),
+    ) -> tuple[list[Record], int]:
+        """Some tasks, and how many match. Given `depths` to fill, they come in the tree's order."""
+        records: list[Record] = []
+        total = 0
+        for plan in plans:
+            size, skip, room = _size(plan, statuses), max(0, offset - total), limit - len(records)
+            is_on_page = room and skip < size
+            if (
+                depths is not None
+                and (is_on_page or folded)
+                and (tree := self._feed.tree(plan.name, folded))
+            ):
+                depths.update(tree)
+                records += self._feed.records(list(tree)[skip : skip + room])
+                size = len(tree)
+            elif size and (search or is_on_page):
+                some, size = self._feed.page(
+                    plan.name, statuses=statuses, search=search, offset=skip, limit=room
+                )
+                records += some
+            total += size
+        return records, total
+
+    def _page(
+        self,
+        plans: list[Plan],
+        statuses: Sequence[Status],
+        search: str,
+        offset: int,
+        with_timelines: bool = False,
+        folded: Collection[str] = (),
+    ) -> Page:
+        # A filtered page is flat, since a subtask can match where its parent does not.
+        depths: dict[str, int] | None = {} if statuses == _LISTED and not search else None
+        records, total = self._find(plans, statuses, search, offset, PAGE_SIZE + 1, depths, folded)
+        if depths and len(records) > PAGE_SIZE:
+            records += self._feed.records(_next_further_out(depths, records[-1].task.id))
+        rows = rows_of(self._feed, records)
+        for row in rows:
+            row.depth = (depths or {}).get(row.id, 0)
+        if with_timelines:
+            self._add_timelines(records, rows)
+        return Page(rows[:PAGE_SIZE], total, rows[PAGE_SIZE:])
+
+    def _add_timelines(self, records: list[Record], rows: list[TaskRow]) -> None:
+        earlier, current = self._timelines, {}
+        for record, row in zip(records, rows, strict=True):
+            task = record.task
+            known = earlier.get(task.id)
+            if known is None or known[0] != task:
+                known = (task, timeline_of(self._feed.events(task_id=task.id)))
+            current[task.id], row.timeline = known, known[1]
+        self._timelines = current
+
+    def _columns(self, plans: list[Plan], statuses: Sequence[Status], search: str) -> Page:
+        columns = {
+            status: self._find(plans, [status], search, 0, _COLUMN_SIZE) for status in statuses
+        }
+        records = [record for column, _ in columns.values() for record in column]
+        totals = {status: total for status, (_, total) in columns.items()}
+        return Page(rows_of(self._feed, records), sum(totals.values()), totals=totals)
+
+    def _detail(self, task_id: str) -> Detail:
+        feed = self._feed
+        record = feed.record(task_id)
+        events = feed.events(task_id=record.task.id, last=SHOWN_EVENTS)
+        front: list[Record] = []
+        if record.task.status == Status.PENDING:
+            front, _ = feed.page(record.task.plan, statuses=[Status.PENDING], limit=1)
+        detail = detail_of(feed, record, rows_of(feed, [record])[0], events)
+        detail.front = front[0].task.id if front else None
+        return detail
+
+
+def _next_further_out(depths: dict[str, int], after: str) -> list[str]:
+    """In a tree's order, the next task at each level above that of `after`."""
+    found, level = [], depths.get(after, 0)
+    for task_id in dropwhile(lambda other: other != after, depths):
+        if depths[task_id] < level:
+            found.append(task_id)
+            level = depths[task_id]
+    return found
+
+
+def _size(plan: Plan, statuses: Sequence[Status]) -> int:
+    return sum(plan.counts[status] for status in statuses)
+
+
+def _plan_row(plan: Plan, spend: overview.UsageSums | None) -> PlanRow:
+    counts: dict[Status, int] = {
+        status: plan.counts[status] for status in _LISTED if plan.counts[status]
+    }
+    return PlanRow(plan.name, counts, plan.mirrored, usage_of(spend))

@@ -1,0 +1,136 @@
+"""Logs: a list of sessions, and one session at a time in full."""
+
+from __future__ import annotations
+
+import os
+import threading
+import time
+from typing import TYPE_CHECKING
+
+from nbtasks.core.errors import InvalidInput
+from nbtasks.logs.logs import Logs, contents_of, refreshed
+from nbtasks.panel import logs_text
+from nbtasks.panel.logs_overview import PAGE_SIZE, SessionList
+from nbtasks.panel.logs_protocol import (
+    PROMPT_PREFIX,
+    QUESTIONS,
+    AsOfQuestion,
+    CallQuestion,
+    ConversationQuestion,
+    LogsFrame,
+    LogsReport,
+    SessionQuestion,
+    SessionsQuestion,
+    task_names,
+)
+from nbtasks.panel.logs_replay import SessionReplay
+from nbtasks.panel.logs_report import logs_report
+from nbtasks.panel.protocol import PanelMessage, PanelRequest, line, milliseconds
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from nbtasks.logs.reading.sources import ProblemRow
+
+_PROBLEMS_SHOWN = 20
+_SHORTEST_REST = 0.4
+# Looking at thousands of files takes a while: spend at most a tenth of the time on it.
+_REST_PER_SECOND = 9
+
+
+class LogsView:
+    requests: tuple[type[PanelRequest], ...] = (SessionsQuestion, *QUESTIONS)
+
+    def __init__(self, logs: Logs, *, follow: bool, with_text: bool = True) -> None:
+        self.live = follow
+        self.logs = logs
+        self._list = SessionList(logs)
+        self._with_text = with_text
+        self._alone = ""
+        self._version = os.urandom(6).hex()
+        self._next_look = 0.0
+        self._opened: SessionReplay | None = None
+        self._lock = threading.RLock()
+
+    def version(self) -> str:
+        with self._lock:
+            began = time.monotonic()
+            if self.live and began >= self._next_look:
+                logs = refreshed(self.logs)
+                if logs is not self.logs:
+                    self.logs, self._version, self._opened = logs, os.urandom(6).hex(), None
+                    self._list = SessionList(logs)
+                ended = time.monotonic()
+                self._next_look = ended + max(_SHORTEST_REST, (ended - began) * _REST_PER_SECOND)
+            return self._version
+
+    def wait(self, version: str, timeout: float) -> str:
+        if self.version() == version:
+            time.sleep(timeout)
+        return self.version()
+
+    def close(self) -> None:
+        """Nothing is held open."""
+
+    def frame(self) -> LogsFrame:
+        with self._lock:
+            began = time.monotonic()
+            page, contents = self._list.first_page(), contents_of(self.logs)
+            only = self._replay(page.rows[0].id).session if page.total == 1 else None
+            self._alone = only.row.id if only else self._alone
+            problems = contents.problems()
+            frame = LogsFrame(
+                page=page,
+                page_size=PAGE_SIZE,
+                only=only,
+                overview=self._list.shares.overview if page.total > 1 else None,
+                following=self.live,
+                problems=len(problems),
+                unused=[_described(problem) for problem in problems[:_PROBLEMS_SHOWN]],
+                until=milliseconds(contents.until),
+            )
+            self._next_look += (time.monotonic() - began) * _REST_PER_SECOND
+            return frame
+
+    def answer(self, request: PanelRequest) -> PanelMessage:
+        with self._lock:
+            if isinstance(request, SessionQuestion):
+                return self._replay(request.session).session
+            if isinstance(request, AsOfQuestion):
+                return self._replay(request.session).as_of(request.at)
+            if isinstance(request, ConversationQuestion):
+                return logs_text.conversation(self._replay(request.session), request.lane)
+            if isinstance(request, CallQuestion):
+                return logs_text.call_text(self._replay(request.session).logs.call(request.call))
+            assert isinstance(request, SessionsQuestion)
+            return self._list.page(request)
+
+    def report(self) -> LogsReport:
+        return logs_report(self.logs, self._list, with_text=self._with_text)
+
+    def selection(self, session: str, key: str) -> pd.DataFrame:
+        with self._lock:
+            ids = contents_of(self.logs).session_ids()
+            # The only session stays open when a second one appears beside it.
+            session = ids[0] if len(ids) == 1 else session or self._alone
+            if not key or session not in ids:
+                return self.logs.tasks.iloc[:0]
+            logs = self.logs.session(session)
+            if key.startswith(PROMPT_PREFIX):
+                return logs.prompts[logs.prompts["prompt_id"] == key.removeprefix(PROMPT_PREFIX)]
+            tasks = logs.all_tasks
+            names = task_names(zip(tasks["list_id"], tasks["task_id"], strict=True), session)
+            return tasks.loc[[name == key for name in names.values()]]
+
+    def _replay(self, session: str) -> SessionReplay:
+        if not contents_of(self.logs).has_session(session):
+            raise InvalidInput(f"These logs have no session {session!r}. It may have been removed.")
+        # The last one is kept, since a scrubber asks about it many times a second.
+        if self._opened is None or self._opened.session.row.id != session:
+            self._opened = logs_text.replay_of(self.logs, session, with_text=self._with_text)
+        return self._opened
+
+
+def _described(problem: ProblemRow) -> str:
+    where = f"{problem.path}, line {problem.line}" if problem.line else problem.path
+    return line(f"{where}: {problem.reason}", 600)

@@ -1,0 +1,235 @@
+"""A board or logs as a plain table in HTML and text, for wherever the panel cannot run."""
+
+from __future__ import annotations
+
+from collections import Counter
+from datetime import datetime, timedelta
+from html import escape
+from typing import NamedTuple
+
+from nbtasks.core.task import Status
+from nbtasks.core.text import counted, dollars
+from nbtasks.core.timeline import INTERRUPTED, WAITING
+from nbtasks.frames.text_table import columns
+from nbtasks.panel.board_protocol import BoardFrame, Need, TaskRow, UsageFigures
+from nbtasks.panel.logs_protocol import LogsFrame, SessionDetail, SessionListRow
+from nbtasks.panel.protocol import line
+
+MARKS = {
+    "pending": "○ Pending",
+    "in_progress": "▶\ufe0e In progress",
+    "interrupted": "! Interrupted",
+    "waiting": "? Waiting",
+    "paused": "‖ Paused",
+    "completed": "✓ Completed",
+    "failed": "✗ Failed",
+}
+_MOST_ROWS = 100
+_WIDEST_COLUMN = 44
+# Inline, because an untrusted notebook loses its style sheets.
+_CELL = "text-align:left;vertical-align:top;padding:3px 12px 3px 6px"
+# In the panel's place JupyterLab says "Loading widget..." for ever if there is no kernel, and
+# "model not found" if there is a new one.
+_HIDE_EMPTY_WIDGET = (
+    "<style>.jp-OutputArea-child:has(+ * .nbtasks-snapshot) > "
+    ':is([data-mime-type*="widget-view"],.jupyter-widgets):not(:has(*)){display:none}</style>'
+)
+
+
+class Table(NamedTuple):
+    title: str
+    headings: tuple[str, ...] = ()
+    rows: tuple[tuple[str, ...], ...] = ()
+    footnote: str = ""
+    # How many rows there are in all, if these are only some.
+    total: int = 0
+    # Lines between the title and the rows.
+    remarks: tuple[str, ...] = ()
+
+    def trimmed(self, at: float) -> Table:
+        """The first rows without their empty columns, and a footnote that says so and when."""
+        rows = self.rows[:_MOST_ROWS]
+        left = max(self.total, len(self.rows)) - len(rows)
+        notes = [f"And {left:,} more." if left else "", self.footnote, f"As of {when(at)}."]
+        used = [place for place in range(len(self.headings)) if any(row[place] for row in rows)]
+        headings, *kept = (tuple(row[place] for place in used) for row in (self.headings, *rows))
+        return Table(
+            self.title, headings, tuple(kept), " ".join(filter(None, notes)), remarks=self.remarks
+        )
+
+    def html(self, css_class: str = "", version: str = "") -> str:
+        def cell(tag: str, text: str) -> str:
+            style = f"{_CELL};white-space:nowrap" if text in MARKS.values() else _CELL
+            return f'<{tag} style="{style}">{escape(text)}</{tag}>'
+
+        def cells(tag: str, texts: tuple[str, ...]) -> str:
+            return f"<tr>{''.join(cell(tag, text) for text in texts)}</tr>"
+
+        body = "".join(cells("td", row) for row in self.rows)
+        table = (
+            f'<table style="margin-left:0"><thead>{cells("th", self.headings)}</thead>'
+            f"<tbody>{body}</tbody></table>"
+        )
+        remarks = "".join(f"<p>{escape(remark)}</p>" for remark in self.remarks)
+        # The last two classes keep MathJax from typesetting whatever lies between two prices.
+        return (
+            f'<div class="nbtasks-snapshot {escape(css_class)} tex2jax_ignore mathjax_ignore" '
+            f'data-version="{escape(version)}">{_HIDE_EMPTY_WIDGET if css_class else ""}'
+            f"<p><strong>{escape(self.title)}</strong></p>"
+            f"{remarks}{table if self.rows else ''}"
+            f"<p><small>{escape(self.footnote)}</small></p></div>"
+        )
+
+    def text(self) -> str:
+        lines = columns([self.headings, *self.rows], widest=_WIDEST_COLUMN) if self.rows else []
+        return "\n".join([self.title, *self.remarks, *lines, self.footnote])
+
+
+def when(milliseconds: float) -> str:
+    return f"{datetime.fromtimestamp(milliseconds / 1000).astimezone():%Y-%m-%d %H:%M %Z}"
+
+
+_NAMED_PLANS = 10
+
+
+def board_table(frame: BoardFrame) -> Table:
+    total = frame.page.total
+    remarks = (*map(_need, frame.needs), *frame.warnings)
+    if more := frame.total_needs - len(frame.needs):
+        remarks += (f"{more:,} more requests: see nbtasks inbox.",)
+    if frame.outside and not frame.outside.is_shown:
+        spent = frame.outside.usage
+        remarks += (f"Outside any task: {_calls_and_cost(spent)}",)
+    for one in frame.sessions:
+        prompt = one.prompt and f": “{one.prompt}”"
+        remarks += (f"{one.agent} is {one.state}{prompt} {_calls_and_cost(one.usage)}".rstrip(),)
+    if not total:
+        return Table("No tasks yet. Add one with: %task add SUBJECT", remarks=remarks)
+    done, failed = (
+        sum(plan.counts.get(status, 0) for plan in frame.plans)
+        for status in (Status.COMPLETED, Status.FAILED)
+    )
+    several = len(frame.plans) > 1
+    name = "Tasks" if several or frame.plan == "main" else frame.plan
+    rows = tuple(
+        (
+            row.plan if several else "",
+            row.id,
+            MARKS[_state(row)],
+            # Spaces that HTML keeps.
+            ("\N{NO-BREAK SPACE}" * 3 * (row.depth - 1) + "└ " if row.depth else "") + row.subject,
+            row.description,
+            row.owner,
+            "{:,}/{:,}".format(*row.subtasks) if row.subtasks else "",
+            row.check or "",
+            _time(row, frame.at),
+            f"{row.usage.calls:,}" if row.usage else "",
+            _usage_text(row.usage)
+            + ("" if row.budget is None else f" (budget {dollars(row.budget, exact=True)})"),
+            row.result or _waiting(row) or row.activity or row.note,
+        )
+        for row in frame.page.rows
+    )
+    return Table(
+        f"{name}: {done:,} of {total:,} done" + (f", {failed:,} failed" if failed else ""),
+        (
+            "Plan",
+            "Id",
+            "Status",
+            "Task",
+            "Description",
+            "Owner",
+            "Subtasks",
+            "Check",
+            "Time",
+            "Calls",
+            "Cost",
+            "Result or note",
+        ),
+        rows,
+        _left_out(frame) if several else "",
+        total=total,
+        remarks=remarks,
+    )
+
+
+def _state(row: TaskRow) -> str:
+    if row.interrupted:
+        return INTERRUPTED
+    return WAITING if row.waiting and row.status == Status.IN_PROGRESS else row.status
+
+
+def _need(need: Need) -> str:
+    task = f", task {need.task.id}" if need.task else ""
+    return f"Needs you ({need.kind} {need.id}{task}): {line(need.text, 400)}"
+
+
+def _time(row: TaskRow, now: float) -> str:
+    end = now if _state(row) == Status.IN_PROGRESS else row.finished
+    if not (row.started and end):
+        return ""
+    seconds = max(0, end - row.started - row.idle) / 1000
+    return f"{seconds:.1f}s" if seconds < 60 else str(timedelta(seconds=round(seconds)))
+
+
+def _calls_and_cost(usage: UsageFigures | None) -> str:
+    return f"{counted(usage.calls, 'call')}, {_usage_text(usage)}" if usage else ""
+
+
+def _usage_text(usage: UsageFigures | None) -> str:
+    if usage is None:
+        return ""
+    if usage.cost is None:
+        return "usage unknown" if usage.tokens is None else f"{usage.tokens:,} tokens"
+    return dollars(usage.cost, usage.floor)
+
+
+def _left_out(frame: BoardFrame) -> str:
+    shown = Counter(row.plan for row in frame.page.rows)
+    left = {plan.name: sum(plan.counts.values()) - shown[plan.name] for plan in frame.plans}
+    names = [f"{name} ({n:,})" for name, n in left.items() if n]
+    more = f" and {len(names) - _NAMED_PLANS:,} more plans" if len(names) > _NAMED_PLANS else ""
+    return f"They are in {', '.join(names[:_NAMED_PLANS])}{more}." if names else ""
+
+
+def _waiting(row: TaskRow) -> str:
+    ids = ", ".join(blocker.id for blocker in row.blockers)
+    return ids and f"Waits for {ids}"
+
+
+def logs_table(frame: LogsFrame) -> Table:
+    if frame.only:
+        return _session_table(frame.only)
+    rows = tuple(
+        (
+            line(row.id)[:8],
+            when(row.start) if row.start else "",
+            row.project,
+            f"{row.completed} of {row.tasks}" if row.tasks else "",
+            _session_cost(row),
+            line(row.title, 80),
+        )
+        for row in frame.page.rows
+    )
+    headings = ("Session", "Started", "Project", "Tasks done", "Cost", "Title")
+    return Table(f"{frame.page.total:,} sessions", headings, rows, total=frame.page.total)
+
+
+def _session_table(session: SessionDetail) -> Table:
+    title = " · ".join(filter(None, [session.row.title, _session_cost(session.row)]))
+    state = session.latest
+    if not any(lane.state or lane.deleted for lane in state.tasks):
+        prompts = tuple((lane.id, line(lane.subject)) for lane in state.prompts if lane.state)
+        return Table(title, ("Prompt", "Text"), prompts, session.why_no_tasks)
+    rows = tuple(
+        (lane.id, MARKS[lane.state], lane.subject, line(lane.description))
+        for lane in state.tasks
+        if lane.state
+    )
+    return Table(title, ("Id", "Status", "Task", "Description"), rows)
+
+
+def _session_cost(row: SessionListRow) -> str:
+    if row.cost is None:
+        return "no price" if row.is_partial else ""
+    return dollars(row.cost, row.is_partial) if row.cost or row.is_partial else ""

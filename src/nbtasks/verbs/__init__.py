@@ -1,1 +1,0 @@
-"""The task verbs, defined once for the command line and %task."""
