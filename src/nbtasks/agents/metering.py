@@ -1,7 +1,5 @@
 """Count one agent's replies and tool calls, on the board and in its private log."""
 
-from __future__ import annotations
-
 import itertools
 import json
 import os

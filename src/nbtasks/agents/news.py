@@ -1,7 +1,5 @@
 """Tell a model what people have changed in its plan."""
 
-from __future__ import annotations
-
 import json
 import threading
 from collections.abc import Callable, Iterable, Sequence

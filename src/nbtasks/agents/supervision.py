@@ -3,8 +3,6 @@
 Such code is written once, as `Steps`: a generator that yields each wait and is sent its answer.
 """
 
-from __future__ import annotations
-
 import json
 import os
 import sys

@@ -1,7 +1,5 @@
 """Read the plan tools' arguments as models really send them, do the work, and word the reply."""
 
-from __future__ import annotations
-
 import ast
 import functools
 from collections.abc import Callable, Iterable, Mapping

@@ -3,8 +3,6 @@
 A holder proves life by its id and start time on this machine, and by a lease everywhere else.
 """
 
-from __future__ import annotations
-
 import os
 from functools import cache
 from typing import NamedTuple

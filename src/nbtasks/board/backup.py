@@ -1,7 +1,5 @@
 """Save a whole board to one file of JSON Lines, and load that into an empty board."""
 
-from __future__ import annotations
-
 import json
 import os
 import sys

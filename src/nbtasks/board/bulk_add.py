@@ -1,7 +1,5 @@
 """Add a whole list of tasks, as `%%tasks` and the plan tools do."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from typing import NamedTuple
 

@@ -1,7 +1,5 @@
 """Run a task's check. This happens outside any transaction; `attempts.finish` takes the verdict."""
 
-from __future__ import annotations
-
 import math
 import os
 import threading

@@ -1,7 +1,5 @@
 """A person's answer to a request, and what it does to the task."""
 
-from __future__ import annotations
-
 import re
 
 from nbtasks.board import checks, gate, history, invariants, limits

@@ -1,7 +1,5 @@
 """What must hold whoever asks: unique subjects, known blockers, no cycles, one order."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Sequence
 from typing import Any
 

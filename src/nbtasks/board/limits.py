@@ -1,7 +1,5 @@
 """What the board accepts as a name or a text."""
 
-from __future__ import annotations
-
 import math
 import re
 from collections.abc import Iterable, Sequence

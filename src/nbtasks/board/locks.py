@@ -4,8 +4,6 @@ Neither is a context manager, since an interrupt can land between `with` and its
 `release` is safe to call at any moment, and again.
 """
 
-from __future__ import annotations
-
 import threading
 from io import FileIO
 from typing import Any

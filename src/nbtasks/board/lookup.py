@@ -1,7 +1,5 @@
 """From what a caller calls a task to the task."""
 
-from __future__ import annotations
-
 from nbtasks.board.record import Record
 from nbtasks.board.store.queries import Store
 from nbtasks.core.errors import InvalidInput, TaskNotFound

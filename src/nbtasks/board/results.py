@@ -1,7 +1,5 @@
 """What a task's result keeps of a Python value: its text, and a mapping's data."""
 
-from __future__ import annotations
-
 import json
 import numbers
 import os

@@ -4,8 +4,6 @@ A short-lived process calls `record` in its own transaction. A long-lived one ad
 which commits a few times a second, so that no reply or tool call waits for the disk.
 """
 
-from __future__ import annotations
-
 import os
 import threading
 import weakref

@@ -4,8 +4,6 @@ Each is a `Wait`, which blocks or can be awaited. It polls on the caller's own t
 interrupt ends it and leaves nothing behind.
 """
 
-from __future__ import annotations
-
 import math
 import shlex
 import sys

@@ -1,7 +1,5 @@
 """One transaction of a hook: find the client, mirror what is logged, and work out the answer."""
 
-from __future__ import annotations
-
 import os
 import sys
 import warnings

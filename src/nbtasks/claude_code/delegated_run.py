@@ -4,8 +4,6 @@ Its arguments are the file for its `RunEnding`, the working folder, the client, 
 What it prints is the job's log.
 """
 
-from __future__ import annotations
-
 import json
 import os
 import subprocess

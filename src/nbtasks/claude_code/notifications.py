@@ -1,7 +1,5 @@
 """What the model is told: the brief when its context begins, and a person's changes once."""
 
-from __future__ import annotations
-
 import os
 from contextlib import suppress
 

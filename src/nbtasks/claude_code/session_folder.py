@@ -5,8 +5,6 @@ where the shell can find it from the session's id alone. A person's change remov
 the same transaction, so the next call reaches the board. Every hook loads this module.
 """
 
-from __future__ import annotations
-
 import os
 
 # Nothing is to be delivered, and nothing stops the session.

@@ -4,8 +4,6 @@ Beside it goes a log of our own, which says what the transcript cannot: the boar
 task, and when the session waited for a person.
 """
 
-from __future__ import annotations
-
 import json
 import os
 import sys

@@ -1,7 +1,5 @@
 """The `nbtasks` program."""
 
-from __future__ import annotations
-
 import gc
 import sys
 

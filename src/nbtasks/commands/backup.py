@@ -1,7 +1,5 @@
 """`nbtasks backup` and `restore`."""
 
-from __future__ import annotations
-
 import argparse
 
 from nbtasks.board.backup import backup, restore

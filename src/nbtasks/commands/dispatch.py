@@ -5,8 +5,6 @@ arguments, and sets the default `run` to a function that takes them and returns 
 may also set `parse` to a function of the parser and the words, to read them in its own way.
 """
 
-from __future__ import annotations
-
 import argparse
 import errno
 import io

@@ -1,7 +1,5 @@
 """`nbtasks doctor`: check the extras, the board, Claude Code's settings and its hooks."""
 
-from __future__ import annotations
-
 import argparse
 import os
 import platform

@@ -1,7 +1,5 @@
 """`nbtasks install` and `uninstall`: put our hooks or our skill where Claude Code finds them."""
 
-from __future__ import annotations
-
 import argparse
 import hashlib
 import os

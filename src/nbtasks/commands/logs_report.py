@@ -1,7 +1,5 @@
 """The text that `nbtasks logs` prints: its report, overview and tables."""
 
-from __future__ import annotations
-
 import os
 import textwrap
 from collections.abc import Iterable, Iterator, Mapping

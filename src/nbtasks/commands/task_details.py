@@ -1,7 +1,5 @@
 """One task in full, with nothing cut."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from datetime import datetime
 

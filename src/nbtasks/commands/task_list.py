@@ -1,7 +1,5 @@
 """Tasks as lines of text."""
 
-from __future__ import annotations
-
 import os
 from collections import Counter
 from collections.abc import Iterable, Sequence

@@ -1,7 +1,5 @@
 """The task verbs, such as add, list and complete, for both the command line and `%task`."""
 
-from __future__ import annotations
-
 import re
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Text for a terminal: messages, warnings and JSON."""
 
-from __future__ import annotations
-
 import json
 import sys
 import warnings

@@ -3,8 +3,6 @@
 The fold accepts whatever it is told, since a log can say anything. Rules live in the board.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Mapping
 from datetime import UTC, datetime
 from enum import StrEnum

@@ -1,7 +1,5 @@
 """Pause Python's cycle collector while one batch of sessions is replayed and tabulated."""
 
-from __future__ import annotations
-
 import gc
 from collections.abc import Iterator
 from contextlib import contextmanager

@@ -1,7 +1,5 @@
 """Tell which of two lists' subjects mean the same task, as when a todo list is sent again."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Callable, Mapping
 

@@ -3,8 +3,6 @@
 This knows the usual shapes: it lowers the risk, and cannot promise that nothing is left.
 """
 
-from __future__ import annotations
-
 import re
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator, Mapping

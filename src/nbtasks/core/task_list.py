@@ -1,7 +1,5 @@
 """Turn an agent's calls of task tools, its client's own or ours, into events."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Container, Iterable
 from datetime import datetime

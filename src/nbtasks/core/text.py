@@ -1,7 +1,5 @@
 """Decode other people's text, and make it safe to store and to print."""
 
-from __future__ import annotations
-
 import json
 import re
 

@@ -3,8 +3,6 @@
 Times are seconds since 1970, or None where a log records none.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from typing import NamedTuple
 

@@ -1,7 +1,5 @@
 """Read the arguments and results of tools, in the shapes that clients really log."""
 
-from __future__ import annotations
-
 import json
 import re
 from collections.abc import Mapping

@@ -1,7 +1,5 @@
 """Typed Arrow tables from a schema and plain columns. Workers use this, so it needs no pandas."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Every frame's columns: name, type and meaning. The reference pages are made from this."""
 
-from __future__ import annotations
-
 from typing import Literal, NamedTuple
 
 from nbtasks.core.task import Status

@@ -1,7 +1,5 @@
 """Rows of text lined up in columns, as wide as a terminal draws them."""
 
-from __future__ import annotations
-
 import sys
 from collections.abc import Container, Sequence
 

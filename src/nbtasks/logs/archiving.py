@@ -4,8 +4,6 @@ Decoded files wait on disk. Whole groups of sessions are then read back, a batch
 time, so memory follows the size of a batch and not that of the logs.
 """
 
-from __future__ import annotations
-
 import os
 import shutil
 import tempfile

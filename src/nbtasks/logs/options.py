@@ -1,7 +1,5 @@
 """The arguments of a read, checked once, and the project that a working folder belongs to."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterable, Mapping
 from datetime import UTC, date, datetime, timedelta, tzinfo

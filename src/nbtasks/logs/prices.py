@@ -1,7 +1,5 @@
 """What a model charges. It needs no NumPy, pandas or Arrow, so that a live meter can use it."""
 
-from __future__ import annotations
-
 import json
 import math
 import os

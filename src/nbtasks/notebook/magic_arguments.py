@@ -4,8 +4,6 @@ Options count only before or after the text, and only if they are the verb's own
 removed only when one pair encloses a whole text.
 """
 
-from __future__ import annotations
-
 import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager

@@ -1,7 +1,5 @@
 """What a person may do in the panel. Each command is one call to the board."""
 
-from __future__ import annotations
-
 from typing import Any, Literal
 
 from msgspec import defstruct

@@ -1,7 +1,5 @@
 """The messages of a board's panel. `js/src/board/protocol.ts` is the other end."""
 
-from __future__ import annotations
-
 from typing import Literal
 
 from nbtasks.core.task import RequestKind, Status

@@ -1,7 +1,5 @@
 """What a board's panel shows: task rows and details, open requests, live sessions and pace."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from functools import partial
 from itertools import groupby, pairwise

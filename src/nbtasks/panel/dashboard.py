@@ -1,7 +1,5 @@
 """The panel over read-only HTTP: a page, and answers to what it polls for."""
 
-from __future__ import annotations
-
 import json
 
 from nbtasks.panel.html_report import page

@@ -1,7 +1,5 @@
 """The panel as one HTML page: its built script and styles, and the offline report."""
 
-from __future__ import annotations
-
 import base64
 import contextlib
 import hashlib

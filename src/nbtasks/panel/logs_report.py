@@ -3,8 +3,6 @@
 `js/src/logs/past.ts` cuts that at a moment. It applies no rule of its own.
 """
 
-from __future__ import annotations
-
 from bisect import bisect_right
 from collections.abc import Iterator
 

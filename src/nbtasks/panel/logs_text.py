@@ -1,7 +1,5 @@
 """The text that the panel shows when asked: conversations, whole calls and the hits of a search."""
 
-from __future__ import annotations
-
 import json
 
 from nbtasks.core.secrets import mask_data

@@ -3,8 +3,6 @@
 Times are milliseconds since 1970. A field that has its default is left out of the JSON.
 """
 
-from __future__ import annotations
-
 import json
 import time
 from collections.abc import Iterable

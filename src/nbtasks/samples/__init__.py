@@ -1,7 +1,5 @@
 """Invented Claude Code logs, for trying nbtasks without any of your own."""
 
-from __future__ import annotations
-
 import json
 import os
 from pathlib import Path

@@ -1,7 +1,5 @@
 """The sample sessions. Between them they show every finding, and some waste."""
 
-from __future__ import annotations
-
 from nbtasks.samples.transcript import SampleSession, begin
 
 _HAIKU = "claude-haiku-4-5-20251001"

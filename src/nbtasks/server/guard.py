@@ -1,7 +1,5 @@
 """Keep other machines, and web pages open on this one, from reading private logs."""
 
-from __future__ import annotations
-
 import hmac
 import re
 from collections.abc import Iterable

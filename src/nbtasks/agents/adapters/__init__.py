@@ -1,7 +1,5 @@
 """One adapter for each agent framework, and what they share."""
 
-from __future__ import annotations
-
 from typing import Generic, TypeVar
 
 T = TypeVar("T")

@@ -1,7 +1,5 @@
 """Supervision for an agno agent, through a subclass of its model."""
 
-from __future__ import annotations
-
 import copy
 import inspect
 import threading

@@ -1,7 +1,5 @@
 """Supervision as LangChain middleware."""
 
-from __future__ import annotations
-
 from collections.abc import Hashable
 from contextvars import ContextVar
 from typing import Any

@@ -1,7 +1,5 @@
 """Supervision for an agent of the OpenAI Agents SDK."""
 
-from __future__ import annotations
-
 import copy
 import json
 from typing import Any

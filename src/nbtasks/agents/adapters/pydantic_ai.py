@@ -1,7 +1,5 @@
 """Supervision as a pydantic-ai capability."""
 
-from __future__ import annotations
-
 import asyncio
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Supervision for a smolagents agent, through copies of its model and its tools."""
 
-from __future__ import annotations
-
 import copy
 from collections.abc import Iterator
 from typing import Any, NoReturn

@@ -4,8 +4,6 @@ It takes the job's lock and says "ready". It starts the command only on "go", wh
 sends once the job is on the board, so a launcher that dies half way leaves no stray process.
 """
 
-from __future__ import annotations
-
 import json
 import os
 import subprocess

@@ -1,7 +1,5 @@
 """Learn what became of running jobs, delegated runs too, and finish their tasks."""
 
-from __future__ import annotations
-
 import os
 
 from nbtasks.board import attempts

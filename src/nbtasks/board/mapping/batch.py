@@ -1,7 +1,5 @@
 """One run over a list of items: what to start next, calling the function, and what came of it."""
 
-from __future__ import annotations
-
 import inspect
 import os
 import pickle

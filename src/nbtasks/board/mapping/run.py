@@ -1,7 +1,5 @@
 """`map` and `amap`: name the items, and run them on this thread, an executor or asyncio."""
 
-from __future__ import annotations
-
 import asyncio
 import dataclasses
 import functools

@@ -3,8 +3,6 @@
 A change here needs the same change in `migrations.py`. A test compares the two.
 """
 
-from __future__ import annotations
-
 import json
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence

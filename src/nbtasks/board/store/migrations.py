@@ -7,8 +7,6 @@ A step adds tables and columns, and drops or renames neither. On PostgreSQL, an 
 began a read just before the migration then still finishes it on the old rows.
 """
 
-from __future__ import annotations
-
 import json
 from collections.abc import Callable, Iterator
 

@@ -3,8 +3,6 @@
 They are functions, not part of `Store`, so that a hook does not pay to import them.
 """
 
-from __future__ import annotations
-
 import json
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence

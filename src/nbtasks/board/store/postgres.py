@@ -1,7 +1,5 @@
 """A team's store on a PostgreSQL server: its schema, its roles and its connection."""
 
-from __future__ import annotations
-
 import os
 import re
 import time

@@ -4,8 +4,6 @@ A training loop can leave thousands. With pages, a new note rewrites none of the
 process reads them once rather than at every write that shows the task in the task file.
 """
 
-from __future__ import annotations
-
 import json
 import os
 import zlib

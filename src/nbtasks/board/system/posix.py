@@ -1,7 +1,5 @@
 """Locks, processes and file swaps on Linux and macOS."""
 
-from __future__ import annotations
-
 import os
 import select
 import sys

@@ -1,7 +1,5 @@
 """Questions about processes that psutil answers on every system. Imported only when asked."""
 
-from __future__ import annotations
-
 import os
 import sys
 from contextlib import suppress

@@ -4,8 +4,6 @@ A plain atomic write would overwrite an edit saved a moment earlier. So the new 
 with the old one, which is then checked.
 """
 
-from __future__ import annotations
-
 import os
 import stat
 import sys

@@ -1,7 +1,5 @@
 """What a task file can say: its statuses, labels, sections and dates, and the parsed entries."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field

@@ -1,7 +1,5 @@
 """Uncertain edits of the task file, as requests in the inbox. A task has at most one."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Sequence
 from itertools import pairwise

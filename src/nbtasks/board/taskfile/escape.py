@@ -1,7 +1,5 @@
 """Task text as Markdown that stays text and reads back the same, and our hidden comments."""
 
-from __future__ import annotations
-
 import re
 import zlib
 from functools import lru_cache

@@ -4,8 +4,6 @@ An edit is a difference from the save before, or else from the rendering that it
 So it counts once, however often it is saved, checked out or pulled.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from itertools import pairwise
 

@@ -1,7 +1,5 @@
 """Turn one new or changed entry into events, field by field."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Sequence
 from datetime import datetime, timedelta

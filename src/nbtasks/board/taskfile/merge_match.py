@@ -1,7 +1,5 @@
 """Which rendering a saved file was edited from, and which task each of its entries is."""
 
-from __future__ import annotations
-
 from functools import cached_property
 from itertools import product
 from typing import NamedTuple

@@ -1,7 +1,5 @@
 """Split a task file into entries and loose text, however it was typed and saved."""
 
-from __future__ import annotations
-
 import codecs
 import json
 import re

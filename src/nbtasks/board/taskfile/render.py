@@ -1,7 +1,5 @@
 """Write a board as Markdown: the task file within its size limit, and the daily notes."""
 
-from __future__ import annotations
-
 import json
 import os
 import re

@@ -1,7 +1,5 @@
 """Tell a test run from another command, and a failing one from a mere error."""
 
-from __future__ import annotations
-
 import re
 
 from nbtasks.core.text import strip_ansi

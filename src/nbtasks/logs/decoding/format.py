@@ -1,7 +1,5 @@
 """The base classes of a log format: `BinaryFormat`, `JsonFormat` and `StepFormat`."""
 
-from __future__ import annotations
-
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable, Iterator, Mapping

@@ -1,7 +1,5 @@
 """Open any saved form of a log: gzip, zstd, UTF-16, UTF-32, or a SQLite database in use."""
 
-from __future__ import annotations
-
 import gzip
 import io
 import json

@@ -1,7 +1,5 @@
 """Check and clean the values in a log: times, counts, text, and JSON that is kept in a row."""
 
-from __future__ import annotations
-
 import json
 from datetime import UTC, datetime
 from typing import Any

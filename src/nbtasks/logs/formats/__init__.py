@@ -1,7 +1,5 @@
 """A module or a folder for each log format, which it adds by defining a subclass of `Format`."""
 
-from __future__ import annotations
-
 import importlib
 import pkgutil
 from functools import cache

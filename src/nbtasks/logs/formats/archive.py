@@ -1,7 +1,5 @@
 """What a Parquet archive keeps: its rows, and its masked text as gzipped JSON Lines."""
 
-from __future__ import annotations
-
 import gzip
 import hashlib
 import json

@@ -3,8 +3,6 @@
 A "step" here is ATIF's: one message, with its tool calls and their results.
 """
 
-from __future__ import annotations
-
 import hashlib
 import json
 import re

@@ -1,7 +1,5 @@
 """GitHub Copilot CLI's sessions: their events, and the todo list in `session.db`."""
 
-from __future__ import annotations
-
 import os
 import re
 import sqlite3

@@ -1,7 +1,5 @@
 """Gemini CLI's chats: one document, or lines that give a message again each time it changes."""
 
-from __future__ import annotations
-
 import os
 import re
 from collections.abc import Collection, Iterator

@@ -1,7 +1,5 @@
 """Logs of hook input: bare, in a logger's envelope, from `nbtasks hook`, or as Abbado's events."""
 
-from __future__ import annotations
-
 import json
 import os
 import re

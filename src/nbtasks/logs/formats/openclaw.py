@@ -1,7 +1,5 @@
 """OpenClaw's sessions: the entries of a transcript, in a file or in an agent's database."""
 
-from __future__ import annotations
-
 import os
 import re
 import sqlite3

@@ -1,7 +1,5 @@
 """OpenCode's sessions: an export, the database, and the JSON files that it kept before 1.2."""
 
-from __future__ import annotations
-
 import os
 import sqlite3
 from collections.abc import Collection, Iterator

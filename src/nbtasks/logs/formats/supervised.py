@@ -1,7 +1,5 @@
 """The log of an agent that nbtasks supervises. docs/storage.md describes its records."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 
 from msgspec import Struct

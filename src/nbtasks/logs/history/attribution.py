@@ -1,7 +1,5 @@
 """Give each reply and tool call to one prompt, and to one task or to none."""
 
-from __future__ import annotations
-
 from bisect import bisect_right
 from itertools import compress
 from typing import NamedTuple

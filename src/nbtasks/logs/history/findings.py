@@ -1,7 +1,5 @@
 """The rules of findings, which tell work that was dropped or added from a reworded plan."""
 
-from __future__ import annotations
-
 import re
 from bisect import bisect_right
 from collections.abc import Iterator, Mapping

@@ -1,7 +1,5 @@
 """Join all that the files say about each session, counting nothing twice."""
 
-from __future__ import annotations
-
 import os
 from bisect import bisect_right
 from collections.abc import Callable, Iterable, Iterator

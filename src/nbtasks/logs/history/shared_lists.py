@@ -1,7 +1,5 @@
 """Work out which sessions shared a task list, and give each list its task files."""
 
-from __future__ import annotations
-
 import re
 import zlib
 from collections.abc import Mapping, Sequence

@@ -1,7 +1,5 @@
 """Decode one file: split it into records, recover from damage, and give each to its format."""
 
-from __future__ import annotations
-
 import io
 import json
 import re

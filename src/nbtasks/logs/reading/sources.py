@@ -1,7 +1,5 @@
 """Turn what a user gives as `source` into files, and report those that could not be used."""
 
-from __future__ import annotations
-
 import glob
 import itertools
 import os

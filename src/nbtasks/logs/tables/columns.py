@@ -1,7 +1,5 @@
 """The columns of each frame, made from a `Batch`."""
 
-from __future__ import annotations
-
 from bisect import bisect_right
 
 import numpy as np

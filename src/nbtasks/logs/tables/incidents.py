@@ -3,8 +3,6 @@
 No reply's cost is in two incidents. The reason given with a refusal stays in the log.
 """
 
-from __future__ import annotations
-
 from bisect import bisect_right
 from collections import Counter
 from collections.abc import Iterator, Sequence

@@ -1,7 +1,5 @@
 """Frames made from other frames: spend by period or model, and two sessions side by side."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from datetime import tzinfo
 from typing import Any

@@ -1,7 +1,5 @@
 """How long the agents of a session worked, without the waits for a person."""
 
-from __future__ import annotations
-
 from functools import cached_property
 
 import numpy as np

@@ -1,7 +1,5 @@
 """What is built on request: whole calls, changes, messages, results, refusals and subagents."""
 
-from __future__ import annotations
-
 import difflib
 import re
 from collections.abc import Iterator

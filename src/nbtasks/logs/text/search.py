@@ -1,7 +1,5 @@
 """Find text. The bytes of a log rule most lines out, and only the others are decoded."""
 
-from __future__ import annotations
-
 import json
 import re
 from collections.abc import Iterator

@@ -1,7 +1,5 @@
 """Claude Code's tools, and the replies, results and text that all its formats share."""
 
-from __future__ import annotations
-
 import os
 import re
 from collections.abc import Iterator

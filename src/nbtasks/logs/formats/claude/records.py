@@ -1,7 +1,5 @@
 """The fields that we use of Claude Code's transcripts and streams. Decoding skips the rest."""
 
-from __future__ import annotations
-
 from datetime import UTC, datetime
 from functools import cache
 from typing import Annotated, Any

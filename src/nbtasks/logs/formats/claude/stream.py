@@ -1,7 +1,5 @@
 """`claude -p --output-format stream-json`, and the messages of the Agent SDKs."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from typing import Any
 

@@ -1,7 +1,5 @@
 """What Claude Code keeps in its folder: transcripts, also of subagents, and task files."""
 
-from __future__ import annotations
-
 import os
 import re
 from collections.abc import Collection, Iterator

@@ -4,8 +4,6 @@ A fork or subagent may begin with a copy of its ancestors' lines, stamped with i
 prompts and replies are named after their turn and content, and merging drops the copies.
 """
 
-from __future__ import annotations
-
 import hashlib
 import json
 import os

@@ -3,8 +3,6 @@
 Each span is read by itself. `traces.py` then decides what counts, and in which session.
 """
 
-from __future__ import annotations
-
 import ast
 import base64
 import json
