@@ -35,10 +35,8 @@ def speaks_sql(path):
 def test_all_sql_is_in_the_store_folder():
     speakers = set(filter(speaks_sql, SOURCE.rglob("*.py")))
     # Some agents keep their logs in a database, which their formats read through one module.
-    reader = SOURCE / "logs" / "decoding" / "database.py"
-    formats = {
-        p for p in SOURCE.glob("logs/formats/*.py") if b"database.reading(" in p.read_bytes()
-    }
+    reader = SOURCE / "logs" / "decoding" / "opening.py"
+    formats = {p for p in SOURCE.glob("logs/formats/*.py") if b"open_database(" in p.read_bytes()}
     assert {path.parent for path in speakers - formats - {reader}} == {SOURCE / "board" / "store"}
     assert not {"sql", "select", "execute"} & set(dir(SqliteStore))
 

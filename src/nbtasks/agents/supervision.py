@@ -81,15 +81,6 @@ async def awaited(steps: Steps[T], around_wait: Around) -> T:
         return value
 
 
-def running_loop() -> Any:
-    """In a kernel, the loop that runs its cells."""
-    asyncio = sys.modules.get("asyncio")
-    try:
-        return asyncio.get_running_loop() if asyncio else None
-    except RuntimeError:
-        return None
-
-
 class _TheCell(claims.Caller):
     """The caller for a worker thread, which must stop waiting when its cell is interrupted."""
 
@@ -220,7 +211,7 @@ class Supervisor:
         self._access = agent.access
         self.has_begun = False
         self._model: str | None = None
-        self._loop = running_loop()
+        self._loop = claims.running_loop()
         self._warned: set[str] = set()
 
     @property

@@ -62,12 +62,17 @@ class Caller:
         return (frame.f_code.co_name, frame.f_globals.get("__name__")) not in _IDLE_POOL_FRAMES
 
 
-def _current_task() -> Any:
+def running_loop() -> Any:
+    """In a kernel, the loop that runs its cells."""
     asyncio = sys.modules.get("asyncio")
     try:
-        return asyncio.current_task() if asyncio else None
+        return asyncio.get_running_loop() if asyncio else None
     except RuntimeError:
         return None
+
+
+def _current_task() -> Any:
+    return sys.modules["asyncio"].current_task() if running_loop() else None
 
 
 OnError = Callable[[str, bool], None]

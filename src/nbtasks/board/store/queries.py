@@ -10,11 +10,22 @@ from datetime import datetime
 from typing import Any, NamedTuple, get_args
 
 from nbtasks.board.record import Record
-from nbtasks.board.store.database import FORMAT_VERSION, NO_LIMIT, Database, placeholders, to_json
+from nbtasks.board.store.database import FORMAT_VERSION, NO_LIMIT, placeholders, to_json
 from nbtasks.board.store.tasks import TaskQueries
 from nbtasks.core.errors import InvalidInput, StoreError
 from nbtasks.core.events import Event, Kind, Role
 from nbtasks.core.task import FINISHED, UNFINISHED, Status
+
+_STATUSES = tuple(Status)
+_ROLES = {role.value: role for role in Role}
+# As a list, so that the index skips a task's notes without visiting them.
+_NO_NOTE = f"kind IN {tuple(kind for kind in get_args(Kind) if kind != 'note')}"
+KEPT_RENDERINGS = 256
+_ABOUT_TASKS = (
+    "events", "tasks", "note_pages", "subjects", "blockers", "plans", "renderings",
+    "requests", "usage", "logs", "accepted_checks",
+)  # fmt: skip
+_BATCH = 12
 
 
 class Head:
@@ -44,7 +55,67 @@ class Head:
         self.counts[status] = self.counts.get(status, 0) + more
 
 
-class ValueQueries(Database):
+def _is_portable(name: str) -> bool:
+    return name.partition(":")[0] not in ("format", "head", "site")
+
+
+def lease_seconds() -> float:
+    given = os.environ.get("NBTASKS_LEASE_SECONDS") or "30"
+    if not given.replace(".", "", 1).isdecimal() or not float(given):
+        raise InvalidInput(f"NBTASKS_LEASE_SECONDS is {given!r}. Set it to a positive number.")
+    return float(given)
+
+
+class Plan(NamedTuple):
+    name: str
+    counts: dict[Status, int]
+    mirrored: bool = False
+    active_at: float = 0.0
+
+
+def _by_status(saved: dict[str, int]) -> dict[Status, int]:
+    return {status: saved.get(status, 0) for status in _STATUSES}
+
+
+class OutsideVersion(NamedTuple):
+    number: int
+    site: str
+    at: str
+    mark: str
+    text: str
+
+
+class Store(TaskQueries):
+    """Every query that a write needs. SQLite and PostgreSQL each add a connection to it."""
+
+    # The store's address, as errors may show it.
+    label: str
+    # The format when last seen. It is looked up afresh until it is the current one.
+    _version = 0
+    # Whether a lease that ran out ends a claim even if its process is seen to live.
+    trusts_only_leases = False
+    # No lease counts as expired before this time.
+    leases_resume_at = 0.0
+
+    def _saw_version(self, found: int) -> int:
+        if found > FORMAT_VERSION:
+            raise StoreError(
+                f"The board at {self.label} has format version {found}, from a newer nbtasks; "
+                f"this one reads up to version {FORMAT_VERSION}. Upgrade nbtasks. The board was "
+                "not changed."
+            )
+        self._version = found
+        return found
+
+    def _check_readable(self, found: int) -> None:
+        if found != FORMAT_VERSION:
+            raise StoreError(f"The board at {self.label} was replaced while in use. Try again.")
+
+    def clear_tasks(self) -> None:
+        """Remove every task, with its history and the renderings that showed it."""
+        for table in _ABOUT_TASKS:
+            self._sql(f"DELETE FROM nbtasks_{table}")
+
     def head(self) -> Head:
         """A new board gets a random identity, which is kept once `put_head` saves it."""
         saved = self.value("head")
@@ -74,24 +145,6 @@ class ValueQueries(Database):
         for name in filter(_is_portable, values):
             self.set_value(name, values[name])
 
-
-def _is_portable(name: str) -> bool:
-    return name.partition(":")[0] not in ("format", "head", "site")
-
-
-def lease_seconds() -> float:
-    given = os.environ.get("NBTASKS_LEASE_SECONDS") or "30"
-    if not given.replace(".", "", 1).isdecimal() or not float(given):
-        raise InvalidInput(f"NBTASKS_LEASE_SECONDS is {given!r}. Set it to a positive number.")
-    return float(given)
-
-
-class LeaseQueries(Database):
-    # Whether a lease that ran out ends a claim even if its process is seen to live.
-    trusts_only_leases = False
-    # No lease counts as expired before this time.
-    leases_resume_at = 0.0
-
     def leases(self) -> dict[str, float]:
         """When each process's lease expires."""
         return dict(self._sql("SELECT holder, expires FROM nbtasks_leases"))
@@ -106,22 +159,6 @@ class LeaseQueries(Database):
     def drop_lease(self, holder: str) -> None:
         self._sql("DELETE FROM nbtasks_leases WHERE holder = ?", (holder,))
 
-
-_STATUSES = tuple(Status)
-
-
-class Plan(NamedTuple):
-    name: str
-    counts: dict[Status, int]
-    mirrored: bool = False
-    active_at: float = 0.0
-
-
-def _by_status(saved: dict[str, int]) -> dict[Status, int]:
-    return {status: saved.get(status, 0) for status in _STATUSES}
-
-
-class PlanQueries(ValueQueries):
     def plans(self, name: str | None = None) -> list[Plan]:
         query = "SELECT name, counts, mirrored, active_at FROM nbtasks_plans"
         rows = self._sql(f"{query} WHERE name = ?", (name,)) if name else self._sql(query)
@@ -164,13 +201,6 @@ class PlanQueries(ValueQueries):
         rows = self._sql("SELECT counts FROM nbtasks_plans WHERE name = ?", (plan,))
         return _by_status(json.loads(rows[0][0]) if rows else {})
 
-
-_ROLES = {role.value: role for role in Role}
-# As a list, so that the index skips a task's notes without visiting them.
-_NO_NOTE = f"kind IN {tuple(kind for kind in get_args(Kind) if kind != 'note')}"
-
-
-class EventQueries(Database):
     def append(self, event: Event) -> None:
         at = event.timestamp and event.timestamp.isoformat()
         what = (event.seq, event.plan, event.task_id, at, event.kind, to_json(event.data))
@@ -245,19 +275,6 @@ class EventQueries(Database):
         query = "SELECT 1 FROM nbtasks_events WHERE role NOT IN (?, ?) LIMIT 1"
         return bool(self._sql(query, (Role.FILE.value, Role.ENGINE.value)))
 
-
-KEPT_RENDERINGS = 256
-
-
-class OutsideVersion(NamedTuple):
-    number: int
-    site: str
-    at: str
-    mark: str
-    text: str
-
-
-class FileVersionQueries(Database):
     def put_rendering(self, site: str, number: int, mark: str, text: str) -> None:
         """Keep the site's rendering of this number, in place of its oldest."""
         self._sql(
@@ -312,54 +329,17 @@ class FileVersionQueries(Database):
         return [OutsideVersion(*row) for row in self._sql(query, values)]
 
 
-_ABOUT_TASKS = (
-    "events", "tasks", "note_pages", "subjects", "blockers", "plans", "renderings",
-    "requests", "usage", "logs", "accepted_checks",
-)  # fmt: skip
-
-
-class Store(TaskQueries, PlanQueries, EventQueries, LeaseQueries, FileVersionQueries):
-    """A connection that one thread uses at a time. Queries run inside `read` or `transact`."""
-
-    # The store's address, as errors may show it.
-    label: str
-    # The format when last seen. It is looked up afresh until it is the current one.
-    _version = 0
-
-    def _saw_version(self, found: int) -> int:
-        if found > FORMAT_VERSION:
-            raise StoreError(
-                f"The board at {self.label} has format version {found}, from a newer nbtasks; "
-                f"this one reads up to version {FORMAT_VERSION}. Upgrade nbtasks. The board was "
-                "not changed."
-            )
-        self._version = found
-        return found
-
-    def _check_readable(self, found: int) -> None:
-        if found != FORMAT_VERSION:
-            raise StoreError(f"The board at {self.label} was replaced while in use. Try again.")
-
-    def clear_tasks(self) -> None:
-        """Remove every task, with its history and the renderings that showed it."""
-        for table in _ABOUT_TASKS:
-            self._sql(f"DELETE FROM nbtasks_{table}")
-
-
-_BATCH = 12
-
-
-def own_tasks(store: TaskQueries, status: Status, *, takeable: bool) -> Iterator[Record]:
+def own_tasks(store: Store, status: Status, *, takeable: bool) -> Iterator[Record]:
     """Tasks of the plans that are not mirrored, in order. It is cheap to stop early."""
     where = "status = ? AND takeable = ? AND mirrored IS NULL"
     return _in_order(store, where, status.value, int(takeable))
 
 
-def unfinished_in(store: TaskQueries, plan: str) -> Iterator[Record]:
+def unfinished_in(store: Store, plan: str) -> Iterator[Record]:
     return _in_order(store, "plan = ? AND status IN ('pending', 'in_progress', 'paused')", plan)
 
 
-def _in_order(store: TaskQueries, where: str, *values: object) -> Iterator[Record]:
+def _in_order(store: Store, where: str, *values: object) -> Iterator[Record]:
     clauses, offset = f"WHERE {where} ORDER BY position LIMIT {_BATCH} OFFSET ?", 0
     while True:
         batch = store._records(clauses, (*values, offset))
@@ -369,7 +349,7 @@ def _in_order(store: TaskQueries, where: str, *values: object) -> Iterator[Recor
         offset += _BATCH
 
 
-def latest_mirrors(store: TaskQueries, since: float, limit: int) -> list[str]:
+def latest_mirrors(store: Store, since: float, limit: int) -> list[str]:
     """The mirrored plans with work left that were active since then, the latest first."""
     query = (
         "SELECT name FROM nbtasks_plans WHERE unfinished = 1 AND mirrored = 1 "
@@ -378,9 +358,7 @@ def latest_mirrors(store: TaskQueries, since: float, limit: int) -> list[str]:
     return [name for (name,) in store._sql(query, (since, limit))]
 
 
-def first_open_requests(
-    store: TaskQueries, limit: int
-) -> list[tuple[int, str, str | None, str, int]]:
+def first_open_requests(store: Store, limit: int) -> list[tuple[int, str, str | None, str, int]]:
     """Each one's id, kind, task and text, and how many are open in all, but for edits."""
     query = (
         "SELECT id, kind, task_id, substr(text, 1, 4000), count(*) OVER () "
@@ -389,7 +367,7 @@ def first_open_requests(
     return list(store._sql(query, (limit,)))
 
 
-def since_last_finish(store: TaskQueries, task_id: str, seq: int) -> list[dict[str, Any]] | None:
+def since_last_finish(store: Store, task_id: str, seq: int) -> list[dict[str, Any]] | None:
     """The data of the note and job events of the run that finished at `seq`.
 
     None if it was the task's first run.

@@ -19,47 +19,6 @@ from nbtasks.core.task import FINISHED, UNFINISHED, Task
 NOTES_PER_PAGE = 50
 
 _CACHED_TASKS = 64
-
-
-class NoteQueries(Database):
-    def __init__(self) -> None:
-        # A task's pages get a new random key at each change, so no entry is ever out of date.
-        self._notes_by_key: dict[str, tuple[str, ...]] = {}
-
-    def _paged_notes(self, task_id: str, key: str) -> tuple[str, ...]:
-        if key not in self._notes_by_key:
-            query = "SELECT notes FROM nbtasks_note_pages WHERE task_id = ? ORDER BY page"
-            pages = (json.loads(text) for (text,) in self._sql(query, (task_id,)))
-            self._cache(key, tuple(note for page in pages for note in page))
-        return self._notes_by_key[key]
-
-    def _put_pages(self, task_id: str, key: str | None, notes: tuple[str, ...]) -> str | None:
-        """Save whole pages of notes in place of those under `key`. Returns their key."""
-        kept = self._paged_notes(task_id, key) if key else ()
-        if key and notes == kept:
-            return key
-        start = len(kept) if notes[: len(kept)] == kept else 0
-        if start == 0:
-            self._sql("DELETE FROM nbtasks_note_pages WHERE task_id = ?", (task_id,))
-        for first in range(start, len(notes), NOTES_PER_PAGE):
-            page = to_json(notes[first : first + NOTES_PER_PAGE])
-            self._sql(
-                "INSERT INTO nbtasks_note_pages VALUES (?, ?, ?)",
-                (task_id, first // NOTES_PER_PAGE, page),
-            )
-        if not notes:
-            return None
-        self._notes_by_key.pop(key or "", None)
-        key = os.urandom(8).hex()
-        self._cache(key, notes)
-        return key
-
-    def _cache(self, key: str, notes: tuple[str, ...]) -> None:
-        if len(self._notes_by_key) >= _CACHED_TASKS:
-            del self._notes_by_key[next(iter(self._notes_by_key))]
-        self._notes_by_key[key] = notes
-
-
 _PAGES_KEY = "note_pages"
 _SEARCHED_CHARACTERS = 4_000
 _TASK_COLUMNS = (
@@ -131,7 +90,11 @@ def _names(record: Record) -> set[tuple[str, str]]:
     return {(record.task.plan, name) for name in (*digests, inherited_name(record)) if name}
 
 
-class TaskQueries(NoteQueries):
+class TaskQueries(Database):
+    def __init__(self) -> None:
+        # A task's pages get a new random key at each change, so no entry is ever out of date.
+        self._notes_by_key: dict[str, tuple[str, ...]] = {}
+
     def _records(self, clauses: str, values: Sequence[object] = ()) -> list[Record]:
         records = []
         for text in self._record_texts(clauses, values):
@@ -394,6 +357,39 @@ class TaskQueries(NoteQueries):
         paged = len(notes) - len(notes) % NOTES_PER_PAGE
         key = self._put_pages(task_id, old_key, notes[:paged])
         return to_json({**record_to_json(_with_notes(record, notes[paged:])), _PAGES_KEY: key})
+
+    def _paged_notes(self, task_id: str, key: str) -> tuple[str, ...]:
+        if key not in self._notes_by_key:
+            query = "SELECT notes FROM nbtasks_note_pages WHERE task_id = ? ORDER BY page"
+            pages = (json.loads(text) for (text,) in self._sql(query, (task_id,)))
+            self._cache(key, tuple(note for page in pages for note in page))
+        return self._notes_by_key[key]
+
+    def _put_pages(self, task_id: str, key: str | None, notes: tuple[str, ...]) -> str | None:
+        """Save whole pages of notes in place of those under `key`. Returns their key."""
+        kept = self._paged_notes(task_id, key) if key else ()
+        if key and notes == kept:
+            return key
+        start = len(kept) if notes[: len(kept)] == kept else 0
+        if start == 0:
+            self._sql("DELETE FROM nbtasks_note_pages WHERE task_id = ?", (task_id,))
+        for first in range(start, len(notes), NOTES_PER_PAGE):
+            page = to_json(notes[first : first + NOTES_PER_PAGE])
+            self._sql(
+                "INSERT INTO nbtasks_note_pages VALUES (?, ?, ?)",
+                (task_id, first // NOTES_PER_PAGE, page),
+            )
+        if not notes:
+            return None
+        self._notes_by_key.pop(key or "", None)
+        key = os.urandom(8).hex()
+        self._cache(key, notes)
+        return key
+
+    def _cache(self, key: str, notes: tuple[str, ...]) -> None:
+        if len(self._notes_by_key) >= _CACHED_TASKS:
+            del self._notes_by_key[next(iter(self._notes_by_key))]
+        self._notes_by_key[key] = notes
 
     def _count_open(self, ids: Sequence[str]) -> int:
         count = 0

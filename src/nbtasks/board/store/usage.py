@@ -11,6 +11,10 @@ from typing import Literal, NamedTuple, TypeVar
 
 from nbtasks.board.store.database import Database, placeholders
 
+# The task id of work outside any task.
+NO_TASK = ""
+_IDS_PER_QUERY = 500
+
 
 class RequestRow(NamedTuple):
     """Something that waits for a person, or once did. Times are ISO text."""
@@ -31,6 +35,37 @@ class RequestRow(NamedTuple):
     answer: str | None
     answered_by: str | None
     answered_at: str | None
+
+
+class Totals(NamedTuple):
+    """Some work, and the last thing that was done in it. Unknown figures are None."""
+
+    n_tool_calls: int = 0
+    n_tool_errors: int = 0
+    input_tokens: int | None = None
+    output_tokens: int | None = None
+    cache_read_tokens: int | None = None
+    cache_write_tokens: int | None = None
+    cost_usd: float | None = None
+    activity: str | None = None
+    active_at: float = 0.0
+    # 1 if a reply had no usage or no price, so that the figures are only a lower bound.
+    is_partial: int = 0
+
+    def plus(self, other: Totals) -> Totals:
+        earlier, later = (self, other) if self.active_at <= other.active_at else (other, self)
+        sums = {}
+        for name in FIGURES:
+            mine, theirs = getattr(self, name), getattr(other, name)
+            sums[name] = theirs if mine is None else mine + (theirs or 0)
+        activity = earlier.activity if later.activity is None else later.activity
+        return later._replace(
+            activity=activity, is_partial=self.is_partial | other.is_partial, **sums
+        )
+
+
+FIGURES = Totals._fields[: Totals._fields.index("activity")]
+_COLUMNS = ", ".join(Totals._fields)
 
 
 class UsageRow(NamedTuple):
@@ -76,42 +111,6 @@ def all_rows(store: Database, kind: type[R]) -> list[R]:
 def add_row(store: Database, row: Row) -> None:
     table, columns = _TABLES[type(row)], ", ".join(row._fields)
     store._sql(f"INSERT INTO {table} ({columns}) VALUES ({placeholders(row)})", row)
-
-
-# The task id of work outside any task.
-NO_TASK = ""
-_IDS_PER_QUERY = 500
-
-
-class Totals(NamedTuple):
-    """Some work, and the last thing that was done in it. Unknown figures are None."""
-
-    n_tool_calls: int = 0
-    n_tool_errors: int = 0
-    input_tokens: int | None = None
-    output_tokens: int | None = None
-    cache_read_tokens: int | None = None
-    cache_write_tokens: int | None = None
-    cost_usd: float | None = None
-    activity: str | None = None
-    active_at: float = 0.0
-    # 1 if a reply had no usage or no price, so that the figures are only a lower bound.
-    is_partial: int = 0
-
-    def plus(self, other: Totals) -> Totals:
-        earlier, later = (self, other) if self.active_at <= other.active_at else (other, self)
-        sums = {}
-        for name in FIGURES:
-            mine, theirs = getattr(self, name), getattr(other, name)
-            sums[name] = theirs if mine is None else mine + (theirs or 0)
-        activity = earlier.activity if later.activity is None else later.activity
-        return later._replace(
-            activity=activity, is_partial=self.is_partial | other.is_partial, **sums
-        )
-
-
-FIGURES = Totals._fields[: Totals._fields.index("activity")]
-_COLUMNS = ", ".join(Totals._fields)
 
 
 def add_usage(store: Database, task_id: str, session_id: str, more: Totals) -> None:
