@@ -13,7 +13,7 @@ import pytest
 from nbtasks import Board, read_logs
 from nbtasks.board.attempts import this_process
 from nbtasks.board.location import locate
-from nbtasks.claude_code import board_update, install, transcripts
+from nbtasks.claude_code import board_update, hook, install
 from nbtasks.claude_code.follower import Follower
 from nbtasks.claude_code.session_folder import QUIET, SessionFolder
 from nbtasks.panel.view import Responder, view_of
@@ -212,8 +212,8 @@ class Transcribed(Session):
 def followed(project, home, monkeypatch):
     """A session whose follower runs in this process, when a hook or the test asks."""
     follower, session = Follower(locate(project), "one", None), Transcribed(project, home)
-    monkeypatch.setattr(transcripts, "start_follower", lambda *_: None)
-    monkeypatch.setattr(transcripts, "wait_for_meter", lambda _: follower.catch_up())
+    monkeypatch.setattr(hook, "_start_follower", lambda *_: None)
+    monkeypatch.setattr(hook, "_wait_for_meter", lambda _: follower.catch_up())
     session.follower = follower
     return session
 

@@ -4,6 +4,7 @@ import os
 import sys
 import warnings
 from collections.abc import Callable
+from contextlib import suppress
 from typing import TypeVar
 
 from nbtasks.board.access import Access
@@ -14,20 +15,16 @@ from nbtasks.board.roles import default_actor
 from nbtasks.board.store.queries import Store
 from nbtasks.board.system import native
 from nbtasks.board.transaction import Transaction
-from nbtasks.claude_code import notifications, steering, transcripts
+from nbtasks.claude_code import notifications, steering
 from nbtasks.claude_code.hook_log import HookLog, append_private, sessions_behind
 from nbtasks.claude_code.mirror import Mirror, open_tasks
 from nbtasks.claude_code.payloads import AFTER_A_TOOL, LIST_TOOLS, TURN_ENDS, Payload
-from nbtasks.claude_code.session import (
-    HookSession,
-    end_killed_sessions,
-    is_in_state,
-    set_state,
-    track_state,
-)
+from nbtasks.claude_code.session import HookSession, end_killed_sessions, track_state
 from nbtasks.claude_code.session_folder import QUIET, UNGUARDED, SessionFolder
 from nbtasks.claude_code.steering import HookAnswer
 from nbtasks.core.events import Role
+
+T = TypeVar("T")
 
 
 def find_client() -> str | None:
@@ -53,9 +50,6 @@ def _among_ancestors(named: int | None) -> int | None:
             return pid
         pid = int(fields.split()[1])
     return None
-
-
-T = TypeVar("T")
 
 
 def access_at(location: Location) -> Access:
@@ -127,9 +121,9 @@ class BoardUpdate:
                         log.flag_as_behind()
                     raise
             else:
-                answer = self._update_without_tasks(update) or HookAnswer()
+                answer = self._update_without_tasks(update)
         for session in sessions:
-            transcripts.log_for(location, session)
+            session.write_log(location)
         self.can_follow = any(
             s.transcript and (self.client or os.path.exists(s.transcript)) for s in sessions[-1:]
         )
@@ -139,7 +133,7 @@ class BoardUpdate:
     def _track_session(self, tx: Transaction, session: HookSession) -> None:
         payload, file = self._payload, self.access.engine.file
         site = file.site if file else ""
-        if payload.event in TURN_ENDS and is_in_state(tx, session, "ended"):
+        if payload.event in TURN_ENDS and session.state == "ended":
             return  # Hooks run side by side, and one that arrives late does not resume the session.
         if payload.event == "SessionStart":
             end_killed_sessions(tx)
@@ -148,7 +142,7 @@ class BoardUpdate:
             session.mark_active(self.client, None)
         if payload.is_typed_prompt and not session.task_id:
             steering.ignore_pauses(tx, session)
-        transcripts.register(tx, session, payload.fields.get("transcript_path"), site)
+        session.add_transcript(payload.fields.get("transcript_path"), site)
         track_state(tx, session, payload, site, self.client)
 
     def _answer(self, tx: Transaction, session: HookSession) -> HookAnswer:
@@ -157,7 +151,7 @@ class BoardUpdate:
             may_go_on = self._keep_going and not payload.fields.get("background_tasks")
             if may_go_on and not session.task_id and not steering.find_stop(tx, session):
                 if offer := notifications.next_task(tx, session):
-                    set_state(tx, session, "working")
+                    session.enter("working")
                 return HookAnswer(block_reason=offer)
         elif payload.event == "PreToolUse":
             return self._before_a_tool(tx, session)
@@ -188,7 +182,7 @@ class BoardUpdate:
 
             mark_stopped(tx, session.job, stop.reason)
         if not self._payload.agent_id:  # No `Stop` follows.
-            set_state(tx, session, "idle")
+            session.enter("idle")
         return HookAnswer(stop_reason=stop.reason)
 
     def _news(self, tx: Transaction, session: HookSession) -> str:
@@ -200,14 +194,12 @@ class BoardUpdate:
     def _set_markers(self, tx: Transaction, session: HookSession) -> None:
         """Mark which calls may skip the board. Inside the transaction, so no change is missed."""
         folder, location = self._folder, self._location
-        markers = {
-            name: location.state(QUIET_FOLDER, f"{folder.name}.{name}")
-            for name in (QUIET, UNGUARDED)
-        }
+        stem = location.state(QUIET_FOLDER, folder.name)
+        markers = {name: f"{stem}.{name}" for name in (QUIET, UNGUARDED)}
         was_unguarded = os.path.exists(markers[UNGUARDED]) and not session.took_a_task
         is_quiet = not (
             location.url  # Another machine cannot remove a marker.
-            or not is_in_state(tx, session, "working")  # Its next call must update that.
+            or session.state != "working"  # Its next call must update that.
             or notifications.has_news(tx, session)
             or steering.is_budgeted(tx, session)
             or steering.find_stop(tx, session)
@@ -226,17 +218,15 @@ class BoardUpdate:
                 if os.path.exists(markers[name]):
                     os.remove(markers[name])
 
-    def _update_without_tasks(
-        self, update: Callable[[Transaction], HookAnswer]
-    ) -> HookAnswer | None:
+    def _update_without_tasks(self, update: Callable[[Transaction], HookAnswer]) -> HookAnswer:
         """With no tasks, a session leaves the task file alone and an unused project untouched."""
         access = self.access
         if not access.read(lambda store: store.has_plans()) and not _is_connected(self._location):
             self._folder.link(QUIET, self._folder.path)  # With no board, there is no news.
-            return None
+            return HookAnswer()
         if not access.engine.maintain(_last_event, create=True):
             access.read(lambda store: None)  # The store is new: this merges the file into it.
-        return write_without_file(access, update)
+        return write_without_file(access, update) or HookAnswer()
 
 
 def _last_event(store: Store) -> int:
@@ -245,10 +235,8 @@ def _last_event(store: Store) -> int:
 
 def _is_connected(location: Location) -> bool:
     """Whether the hooks were installed for this very project, or it has a board."""
-    try:
-        with open(os.path.join(location.folder or "", ".claude", "settings.local.json"), "rb") as f:
-            if b"nbtasks hook" in f.read():
-                return True
-    except OSError:
-        pass
+    settings = os.path.join(location.folder or "", ".claude", "settings.local.json")
+    with suppress(OSError), open(settings, "rb") as file:
+        if b"nbtasks hook" in file.read():
+            return True
     return bool(location.url) or os.path.exists(location.state("board.sqlite3"))

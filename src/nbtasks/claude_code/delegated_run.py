@@ -20,7 +20,7 @@ from nbtasks.board.jobs import RunEnding
 from nbtasks.board.jobs.watch import JOB_VARIABLE, TASK_VARIABLE, why_stopped
 from nbtasks.board.store.queries import Store
 from nbtasks.board.transaction import Transaction
-from nbtasks.claude_code import install, transcripts
+from nbtasks.claude_code import install
 from nbtasks.claude_code.follower import Follower
 from nbtasks.claude_code.install import SettingsFile, settings_path
 from nbtasks.claude_code.session import HookSession
@@ -217,7 +217,7 @@ def _wrap_up(
 
     session = access.write(finish)
     if session.transcript:
-        transcripts.log_for(access.engine.location, session)
+        session.write_log(access.engine.location)
         Follower(access.engine.location, session.id, None).catch_up()
 
 

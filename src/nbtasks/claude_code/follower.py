@@ -18,10 +18,10 @@ from nbtasks.board.store import supervision, usage
 from nbtasks.board.store.queries import Store
 from nbtasks.board.store.usage import NO_TASK, LogRow, Totals
 from nbtasks.board.transaction import Transaction
-from nbtasks.claude_code import hook_log, steering, transcripts
+from nbtasks.claude_code import hook_log, steering
 from nbtasks.claude_code.board_update import access_at, write_without_file
-from nbtasks.claude_code.session import SILENT_SECONDS, HookSession, close_dialogs, set_state
-from nbtasks.claude_code.session_folder import QUIET, UNGUARDED, SessionFolder
+from nbtasks.claude_code.session import SILENT_SECONDS, HookSession
+from nbtasks.claude_code.session_folder import QUIET, UNGUARDED, WANTED, SessionFolder
 from nbtasks.core.errors import StoreError, WithoutPandas
 from nbtasks.core.task import Status
 from nbtasks.core.text import one_line
@@ -32,6 +32,11 @@ if TYPE_CHECKING:
     from nbtasks.logs.tables.batch import RowBatch
 
 _TOKENS = ("input_tokens", "output_tokens", "cache_read_tokens", "cache_write_tokens")
+_POLL_SECONDS = 0.1
+_IDLE_POLL_SECONDS = 0.4
+# A client writes its own cost record as it exits, after the session has ended.
+_LINGER_SECONDS = 2.0
+_OUTAGE_SECONDS = 60
 
 
 class TranscriptTotals(NamedTuple):
@@ -42,35 +47,6 @@ class TranscriptTotals(NamedTuple):
     unpriced_model: str | None
     # When a person interrupted the turn, if nothing has happened since.
     interrupted_at: float | None = None
-
-
-class TranscriptUsage:
-    def __init__(self, session_id: str) -> None:
-        self._session_id = session_id
-        self._snapshot: SourceSnapshot | None = None
-
-    def read(self, paths: list[str]) -> TranscriptTotals | None:
-        """None if the logs have not changed. Only their new bytes are decoded."""
-        # Imported late, so that a second follower of the session exits without loading them.
-        from nbtasks.logs.options import make_options
-        from nbtasks.logs.prices import configured_prices
-        from nbtasks.logs.reading.snapshot import take_snapshot
-        from nbtasks.logs.reading.sources import Sources
-        from nbtasks.logs.tables.batch import RowBatch
-
-        earlier, sources = self._snapshot, Sources(tuple(paths))
-        if earlier and earlier.sources == sources:
-            snapshot = earlier.refreshed()
-        else:
-            snapshot = take_snapshot(sources, make_options(), wants_tables=False)
-        self._snapshot = snapshot
-        group = snapshot.group_of.get(self._session_id)
-        if snapshot is earlier or group is None:
-            return None
-        history = snapshot.history(group, keep=False)
-        if self._session_id not in history:
-            return None
-        return _usage(RowBatch(history, [history[self._session_id]], configured_prices()))
 
 
 def _usage(batch: RowBatch) -> TranscriptTotals:
@@ -103,18 +79,11 @@ def _interrupted_at(session: Part) -> float | None:
     return next((note.time for note in notes if note.at > last), None)
 
 
-_POLL_SECONDS = 0.1
-_IDLE_POLL_SECONDS = 0.4
-# A client writes its own cost record as it exits, after the session has ended.
-_LINGER_SECONDS = 2.0
-_OUTAGE_SECONDS = 60
-
-
 class Follower:
     def __init__(self, location: Location, session_id: str, client: str | None) -> None:
         self._access = access_at(location)._replace(quiet=True)
-        self._id, self._reader = session_id, TranscriptUsage(session_id)
-        self._client = client
+        self._id, self._client = session_id, client
+        self._snapshot: SourceSnapshot | None = None
         self._usage = TranscriptTotals({}, [], None)
         self._revision = -1
         self.changed_at = time.time()
@@ -124,11 +93,8 @@ class Follower:
         access, location = self._access, self._access.engine.location
 
         def look(store: Store) -> tuple[supervision.StoredSession | None, list[LogRow], int]:
-            return (
-                supervision.get_session(store, self._id),
-                usage.logs(store, self._id),
-                store.head().revision,
-            )
+            row = supervision.get_session(store, self._id)
+            return row, usage.logs(store, self._id), store.head().revision
 
         row, logs, revision = access.read(look)
         if row is None:
@@ -140,25 +106,47 @@ class Follower:
             if is_transcript and subagents not in paths and os.path.isdir(subagents):
                 spending.add_log(access.engine, self._id, subagents, CLAUDE_CODE)
                 paths.append(subagents)
-        if found := self._reader.read(sorted(filter(os.path.exists, paths))):
+        if found := self._read(sorted(filter(os.path.exists, paths))):
             self._usage, self.changed_at, self._revision = found, time.time(), -1
         if revision != self._revision:
             if write_without_file(access, self._record):
-                transcripts.log_for(location, access.write(self._update_requests))
+                access.write(self._update_requests).write_log(location)
             self._revision = revision
         return row
+
+    def _read(self, paths: list[str]) -> TranscriptTotals | None:
+        """None if the logs have not changed. Only their new bytes are decoded."""
+        # Imported late, so that a second follower of the session exits without loading them.
+        from nbtasks.logs.options import make_options
+        from nbtasks.logs.prices import configured_prices
+        from nbtasks.logs.reading.snapshot import take_snapshot
+        from nbtasks.logs.reading.sources import Sources
+        from nbtasks.logs.tables.batch import RowBatch
+
+        earlier, sources = self._snapshot, Sources(tuple(paths))
+        if earlier and earlier.sources == sources:
+            snapshot = earlier.refreshed()
+        else:
+            snapshot = take_snapshot(sources, make_options(), wants_tables=False)
+        self._snapshot = snapshot
+        group = snapshot.group_of.get(self._id)
+        if snapshot is earlier or group is None:
+            return None
+        history = snapshot.history(group, keep=False)
+        if self._id not in history:
+            return None
+        return _usage(RowBatch(history, [history[self._id]], configured_prices()))
 
     def _record(self, tx: Transaction) -> bool:
         """Store the totals. Returns whether a request may have to be opened or closed."""
         store = tx.store
         session, row = HookSession(tx, self._id), supervision.get_session(store, self._id)
         if row and row.state == "working" and (self._usage.interrupted_at or 0) > row.active_at:
-            set_state(tx, session, "idle")  # No `Stop` follows an interrupt.
+            session.enter("idle")  # No `Stop` follows an interrupt.
             SessionFolder(self._id).unlink(QUIET, UNGUARDED)
-            row = supervision.get_session(store, self._id)
         current = next((record.task.id for record in reversed(session.current_tasks())), NO_TASK)
-        activity = self._activity() if row and row.state == "working" else ""
-        if row and row.state == "idle" and current and not session.job:
+        activity = self._activity() if session.state == "working" else ""
+        if session.state == "idle" and current and not session.job:
             activity = "Idle"
         stored = usage.totals_of_session(store, self._id)
         for task_id in {*stored, *self._usage.totals, *[current] * bool(activity)}:
@@ -191,11 +179,9 @@ class Follower:
                 if call.tool == dialog.tool and (call.end_time or dialog.since) >= dialog.since
             ]
             if calls and all(call.outcome for call in calls):
-                close_dialogs(tx, session, [dialog])
+                session.close_dialogs([dialog])
                 if not session.dialogs:
-                    set_state(
-                        tx, session, "working" if calls[-1].outcome in ("ok", "failed") else "idle"
-                    )
+                    session.enter("working" if calls[-1].outcome in ("ok", "failed") else "idle")
         steering.find_stop(tx, session)
         session.save()
         return session
@@ -206,14 +192,14 @@ class Follower:
         def end(tx: Transaction) -> None:
             session, now = HookSession(tx, self._id), supervision.get_session(tx.store, self._id)
             if now and now.holder == row.holder:  # Otherwise another client has resumed it.
-                set_state(tx, session, "ended")
+                session.enter("ended")
                 session.save()
 
         if client:
             is_gone = not self._access.read(lambda store: attempts.is_alive(store, client))
         else:
             is_gone = time.time() - max(self.changed_at, row.active_at) > SILENT_SECONDS
-        if is_gone or self._access.read(lambda store: _has_run_ended(store, self._session(store))):
+        if is_gone or self._access.read(lambda store: _has_run_ended(self._session(store))):
             write_without_file(self._access, end)
 
     def log_outcome(self) -> bool:
@@ -221,8 +207,8 @@ class Follower:
 
         def outcome(store: Store) -> HookSession | None:
             session = self._session(store)
-            if session.job and (record := store.get(session.task_id or "")):
-                if not _has_run_ended(store, session):
+            if session.job and (record := session.own_task()):
+                if not _has_run_ended(session):
                     return None
                 # Under review, or taken by the next run already: keep what the run logged.
                 if record.task.status != Status.IN_PROGRESS:
@@ -230,16 +216,16 @@ class Follower:
             return session
 
         if session := self._access.read(outcome):
-            transcripts.log_for(self._access.engine.location, session)
+            session.write_log(self._access.engine.location)
         return session is not None
 
     def _session(self, store: Store) -> HookSession:
         return HookSession(Transaction(store, self._access.author), self._id)
 
 
-def _has_run_ended(store: Store, session: HookSession) -> bool:
+def _has_run_ended(session: HookSession) -> bool:
     """Whether it is a delegated session whose job is over, with its check."""
-    record = store.get(session.task_id or "") if session.job else None
+    record = session.own_task() if session.job else None
     return record is not None and not any(
         job.session == session.job and job.state == "running" for job in record.task.jobs
     )
@@ -248,12 +234,12 @@ def _has_run_ended(store: Store, session: HookSession) -> bool:
 def follow(location: Location, session_id: str, client: str | None) -> None:
     """Until the session ends, another client resumes it, or the board is removed."""
     folder = SessionFolder(session_id)
-    if not os.path.isdir(folder.path) or transcripts.try_lock(folder, client) is None:
+    if not os.path.isdir(folder.path) or folder.try_lock(client) is None:
         return
     follower, reached_at = Follower(location, session_id, client), time.time()
     is_outcome_logged = False
     while os.path.isdir(location.state()) and os.path.isdir(folder.path):
-        wanted, began = folder.files_ending(transcripts.WANTED), time.process_time()
+        wanted, began = folder.files_ending(WANTED), time.process_time()
         try:
             row = follower.catch_up()
             if row is None or client not in (None, row.holder):
@@ -269,16 +255,12 @@ def follow(location: Location, session_id: str, client: str | None) -> None:
             continue
         reached_at = time.time()
         folder.unlink(*map(os.path.basename, wanted))
-        if (
-            row.state == "ended"
-            and is_outcome_logged
-            and reached_at - row.active_at > _LINGER_SECONDS
-        ):
+        is_over = row.state == "ended" and is_outcome_logged
+        if is_over and reached_at - row.active_at > _LINGER_SECONDS:
             folder.remove()
             return
-        is_idle = (
-            row.state in ("idle", "ended") and reached_at - follower.changed_at > _LINGER_SECONDS
-        )
+        is_still = reached_at - follower.changed_at > _LINGER_SECONDS
+        is_idle = is_still and row.state in ("idle", "ended")
         # A long transcript is read less often, so that following it leaves the processor free.
         rest = min(0.5, time.process_time() - began)
         time.sleep(max(_IDLE_POLL_SECONDS if is_idle else _POLL_SECONDS, rest))
@@ -290,9 +272,8 @@ def main(project: str, session_id: str, client: str) -> None:
         follow(locate(None, start=project), session_id, client or None)
     except Exception as error:
         if os.path.isdir(project):
-            hook_log.report_errors(
-                [f"Following the transcript: {type(error).__name__}: {error}"], project
-            )
+            why = f"{type(error).__name__}: {error}"
+            hook_log.report_errors([f"Following the transcript: {why}"], project)
 
 
 if __name__ == "__main__":

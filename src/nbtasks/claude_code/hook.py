@@ -9,6 +9,7 @@ from __future__ import annotations
 import gc
 import os
 import sys
+import time
 
 from nbtasks.claude_code.payloads import (
     ALL_TOOLS,
@@ -18,7 +19,7 @@ from nbtasks.claude_code.payloads import (
     can_be_dismissed,
     session_named,
 )
-from nbtasks.claude_code.session_folder import QUIET, UNGUARDED, SessionFolder
+from nbtasks.claude_code.session_folder import QUIET, UNGUARDED, WANTED, SessionFolder
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -27,8 +28,9 @@ if TYPE_CHECKING:
     from nbtasks.board.location import Location
     from nbtasks.claude_code.steering import HookAnswer
 
-
 DEADLINE_SECONDS = 4.0
+_METER_SECONDS = 6.0
+_FLAGS = (ALL_TOOLS, KEEP_GOING, KEEP_TASK_TOOLS)
 
 
 def handle(
@@ -53,12 +55,12 @@ def handle(
         log.append(payload.fields, payload.list_id)
     if not needs_the_board:
         return None
-    from nbtasks.claude_code import notifications
-    from nbtasks.claude_code.steering import HookAnswer
-
     try:
         answer = _ask_the_board(payload, location, errors, keep_going=keep_going)
     except Exception as error:
+        from nbtasks.claude_code import notifications
+        from nbtasks.claude_code.steering import HookAnswer
+
         errors.append(f"{payload.tool or payload.event}: {type(error).__name__}: {error}")
         log.flag_as_behind()
         folder.unlink(QUIET, UNGUARDED)
@@ -71,7 +73,6 @@ def _ask_the_board(
     payload: Payload, location: Location, errors: list[str], *, keep_going: bool
 ) -> HookAnswer:
     """A check and the meter are waited for between transactions, outside the deadline."""
-    from nbtasks.claude_code import transcripts
     from nbtasks.claude_code.board_update import BoardUpdate
 
     folder = SessionFolder(payload.session_id)
@@ -85,14 +86,14 @@ def _ask_the_board(
         is_followed = update.can_follow and os.path.isdir(folder.path)
         if is_followed:
             try:
-                transcripts.start_follower(location, payload.session_id, update.client)
+                _start_follower(location, payload.session_id, update.client)
             except OSError as error:  # The answer must still be given.
                 errors.append(f"The transcript cannot be followed: {error}")
         elif payload.event == "SessionEnd":
             folder.remove()
         if answer.needs_meter:
             update.is_metered = True
-            if is_followed and not transcripts.wait_for_meter(payload.session_id):
+            if is_followed and not _wait_for_meter(folder):
                 errors.append("The transcript was not read in time, so a budget may stop it late.")
         elif answer.checks_due:
             import signal
@@ -106,6 +107,38 @@ def _ask_the_board(
             signal.signal(signal.SIGTERM, before)
         else:
             return answer
+
+
+def _start_follower(location: Location, session_id: str, client: str | None) -> None:
+    """Unless the session has one."""
+    if (descriptor := SessionFolder(session_id).try_lock(client)) is None:
+        return
+    os.close(descriptor)
+    import subprocess
+
+    from nbtasks.board.system import native
+
+    module = f"{__package__}.follower"
+    board = {"NBTASKS_BOARD": location.url or location.folder or ""}
+    process = subprocess.Popen(  # type: ignore[call-overload]
+        [sys.executable, "-P", "-m", module, location.folder or "", session_id, client or ""],
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.DEVNULL,
+        env={**os.environ, **board, "OPENBLAS_NUM_THREADS": "1"},
+        **native.own_group(),
+    )
+    process.returncode = 0  # It outlives us, and Python would warn of that.
+
+
+def _wait_for_meter(folder: SessionFolder) -> bool:
+    """Until the follower has counted all that the transcript holds now. False if it is too slow."""
+    path = folder.file(f"{os.getpid()}{WANTED}")
+    open(path, "wb").close()
+    deadline = time.monotonic() + _METER_SECONDS
+    while os.path.exists(path) and time.monotonic() < deadline:
+        time.sleep(0.01)
+    return not os.path.exists(path)
 
 
 def _find_board(payload: Payload) -> Location:
@@ -158,9 +191,6 @@ def _within_deadline(work: Callable[[], HookAnswer]) -> HookAnswer:
     if isinstance(outcome[0], BaseException):
         raise outcome[0]
     return outcome[0]
-
-
-_FLAGS = (ALL_TOOLS, KEEP_GOING, KEEP_TASK_TOOLS)
 
 
 def main(argv: list[str]) -> int:

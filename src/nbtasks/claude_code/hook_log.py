@@ -19,6 +19,8 @@ FOLDER = "hooks"
 
 _BEHIND = "hooks-behind"
 _OPENING_BYTES = 80  # Enough to hold the first record's time, which tells one file from another.
+_ERROR_LOG = "hook-errors.log"
+_MAX_ERROR_LOG_BYTES = 200_000
 
 
 class LogRecord(NamedTuple):
@@ -150,21 +152,17 @@ def _parsed(line: bytes) -> LogRecord | None:
         return None  # What a killed writer left. `read_logs` lists it among its problems.
 
 
-_ERROR_LOG = "hook-errors.log"
-_MAX_ERROR_LOG_BYTES = 200_000
-
-
 def report_errors(errors: list[str], folder: str | None) -> None:
     """Note them in the project, or in the user's own folder if the project cannot be written."""
     now = datetime.now(UTC).isoformat(timespec="seconds")
     lines = "".join(f"{now} {one_line(error, 600)}\n" for error in errors).encode()
-    with suppress(Exception):
+    try:
         project = _project(folder)
         project.make_state_folder()
-        return _append_errors(project.state(_ERROR_LOG), lines)
-    with suppress(Exception):
-        _append_errors(_users_file(), lines)
-    return None
+        _append_errors(project.state(_ERROR_LOG), lines)
+    except Exception:
+        with suppress(Exception):
+            _append_errors(_users_file(), lines)
 
 
 def error_logs(location: Location) -> list[str]:

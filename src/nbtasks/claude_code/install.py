@@ -1,7 +1,5 @@
 """Put our hooks in Claude Code's settings files, recognise them there, and take them out again."""
 
-from __future__ import annotations
-
 import codecs
 import copy
 import json
@@ -21,7 +19,35 @@ from nbtasks.claude_code.session_folder import IN_SHELL, QUIET, SET_ASIDE, UNGUA
 from nbtasks.core.errors import InvalidInput, NbtasksError
 from nbtasks.core.files import atomic_write
 
+Settings = dict[str, Any]
+Version = tuple[int, ...]
+
+TASK_TOOLS = "CLAUDE_CODE_ENABLE_TODO_TOOLS"
+
+EVENTS = (*payloads.SESSION_EVENTS, *payloads.TOOL_EVENTS, *payloads.STATE_EVENTS)
+# An older client ignores a whole settings file that names one event that it does not know.
+OLDEST_CLIENT = (2, 1, 101)
+# The first version that is known to have this event. Without it, the follower sees an interrupt.
+_INTERRUPT, _INTERRUPT_SINCE = "Interrupt", (2, 1, 358)
+
+_TIMEOUT_SECONDS = 15
+# Time for a check, whose own limit is 600 seconds unless set.
+_CHECK_TIMEOUT_SECONDS = 660
+_OURS = re.compile(r"""(^|[\s/\\'"])nbtasks(\.exe)?['"]?\s+hook(\s+--[\w-]+)*\s*$""")
 _MAX_BYTES = 10_000_000
+_CAT = "p=$(PATH=/bin:/usr/bin:$PATH; exec cat)"
+# Every client sends the session's id first, so it is the fourth piece between quotes.
+_READ = f'{_CAT}; set -f; IFS=\\"; set -- $p; d="{IN_SHELL}/$4"; '
+_PASS_ON = 'printf %s "$p" | '
+# Before the command, for tools other than the task tools: skip Python while the session is quiet.
+_UNLESS_QUIET = (
+    f"{_READ}case $p in *{payloads.TASK_FILE}*|*{payloads.JOB_ID}*) ;; "
+    f'*) [ -e "$d/{QUIET}" ] && exit 0;; esac; {_PASS_ON}'
+)
+# Before a task call that cannot be refused: save the payload, and skip Python.
+_UNLESS_UNGUARDED = (
+    f'{_READ}[ -e "$d/{UNGUARDED}" ] && printf %s "$p" >"$d/$${SET_ASIDE}" && exit 0; {_PASS_ON}'
+)
 
 
 def claude_folder(*, user: bool) -> Path:
@@ -57,7 +83,7 @@ class SettingsFile:
             raise NbtasksError(f"Cannot read {path}: {error.strerror}.") from None
         self.values = self._parse()
 
-    def _parse(self) -> dict[str, Any]:
+    def _parse(self) -> Settings:
         if len(self._raw) > _MAX_BYTES:
             self._refuse("is over 10 MB")
         try:
@@ -122,7 +148,7 @@ def latest_transcripts(project: str | None = None) -> list[Path]:
     return [path for _, path in sorted(found, reverse=True)]
 
 
-def last_client_version() -> tuple[int, ...] | None:
+def last_client_version() -> Version | None:
     for path in latest_transcripts()[:5]:
         with suppress(OSError), open(path, "rb") as file:
             file.seek(max(0, path.stat().st_size - 200_000))
@@ -133,34 +159,10 @@ def last_client_version() -> tuple[int, ...] | None:
     return None
 
 
-_CAT = "p=$(PATH=/bin:/usr/bin:$PATH; exec cat)"
-# Every client sends the session's id first, so it is the fourth piece between quotes.
-_READ = f'{_CAT}; set -f; IFS=\\"; set -- $p; d="{IN_SHELL}/$4"; '
-_PASS_ON = 'printf %s "$p" | '
-
-
 def python_command() -> str:
     """This Python, as the client's shell reads it."""
     path = PurePath(sys.executable).as_posix()
     return quote_for_windows(path) if sys.platform == "win32" else shlex.quote(path)
-
-
-def plain_command(flags: list[str]) -> str:
-    """-P keeps the project's own modules, such as a json.py, from standing in for ours."""
-    return " ".join([python_command(), "-P", "-m", "nbtasks", "hook", *flags])
-
-
-def unless_quiet(command: str) -> str:
-    """For tools other than the task tools: skip Python while the session is marked quiet."""
-    keywords = f"*{payloads.TASK_FILE}*|*{payloads.JOB_ID}*"
-    test = f'case $p in {keywords}) ;; *) [ -e "$d/{QUIET}" ] && exit 0;; esac; '
-    return f"{_READ}{test}{_PASS_ON}{command}"
-
-
-def unless_unguarded(command: str) -> str:
-    """Before a task call that cannot be refused: save the payload, and skip Python."""
-    test = f'[ -e "$d/{UNGUARDED}" ] && printf %s "$p" >"$d/$${SET_ASIDE}" && exit 0; '
-    return f"{_READ}{test}{_PASS_ON}{command}"
 
 
 def without_shell_code(command: str) -> str:
@@ -175,23 +177,6 @@ def quote_for_windows(path: str) -> str:
         lambda found: f'"{found[0]}"' if found[1] else f"'{found[0]}'",
         path,
     )
-
-
-Settings = dict[str, Any]
-
-TASK_TOOLS = "CLAUDE_CODE_ENABLE_TODO_TOOLS"
-Version = tuple[int, ...]
-
-EVENTS = (*payloads.SESSION_EVENTS, *payloads.TOOL_EVENTS, *payloads.STATE_EVENTS)
-# An older client ignores a whole settings file that names one event that it does not know.
-OLDEST_CLIENT = (2, 1, 101)
-# The first version that is known to have this event. Without it, the follower sees an interrupt.
-_INTERRUPT, _INTERRUPT_SINCE = "Interrupt", (2, 1, 358)
-
-_TIMEOUT_SECONDS = 15
-# Time for a check, whose own limit is 600 seconds unless set.
-_CHECK_TIMEOUT_SECONDS = 660
-_OURS = re.compile(r"""(^|[\s/\\'"])nbtasks(\.exe)?['"]?\s+hook(\s+--[\w-]+)*\s*$""")
 
 
 def our_commands(settings: Settings) -> Iterator[tuple[str, str]]:
@@ -211,7 +196,9 @@ def with_ours(
     """`version` is that of the user's client, if it is known."""
     result = without_ours(settings)
     flags = [ALL_TOOLS] * all_tools + [KEEP_GOING] * keep_going
-    command = plain_command(flags + [KEEP_TASK_TOOLS] * (TASK_TOOLS in result.get("env", {})))
+    flags += [KEEP_TASK_TOOLS] * (TASK_TOOLS in result.get("env", {}))
+    # -P keeps the project's own modules, such as a json.py, from standing in for ours.
+    command = " ".join([python_command(), "-P", "-m", "nbtasks", "hook", *flags])
     result.setdefault("env", {}).setdefault(TASK_TOOLS, "1")
     for event in EVENTS:
         if event == _INTERRUPT and (version or OLDEST_CLIENT) < _INTERRUPT_SINCE:
@@ -235,16 +222,11 @@ def _groups(event: str, command: str, *, has_shell: bool) -> list[Settings]:
     if not has_shell:
         return [group("", command, timeout)]
     if event == "PostToolUseFailure":
-        return [group("", unless_quiet(command))]
+        return [group("", _UNLESS_QUIET + command)]
     names = "|".join(payloads.LIST_TOOLS + (() if is_before else payloads.JOB_TOOLS))
-    return [
-        group(
-            f"^({names})$",
-            unless_unguarded(command) if is_before else command,
-            timeout,
-        ),
-        group(f"^(?!({names})$)", unless_quiet(command)),
-    ]
+    ours = _UNLESS_UNGUARDED + command if is_before else command
+    others = group(f"^(?!({names})$)", _UNLESS_QUIET + command)
+    return [group(f"^({names})$", ours, timeout), others]
 
 
 def is_current(settings: Settings) -> bool:
@@ -297,11 +279,8 @@ def differences(before: Settings, after: Settings) -> list[str]:
 
 def _lines(settings: Settings) -> list[str]:
     value = settings.get("env", {}).get(TASK_TOOLS)
-    return [f"env: {TASK_TOOLS}={value}"] * (value is not None) + list(
-        dict.fromkeys(
-            f"{event}: {without_shell_code(command)}" for event, command in our_commands(settings)
-        )
-    )
+    hooks = (f"{event}: {without_shell_code(command)}" for event, command in our_commands(settings))
+    return [f"env: {TASK_TOOLS}={value}"] * (value is not None) + list(dict.fromkeys(hooks))
 
 
 def _others_in(group: Any) -> list[Any]:

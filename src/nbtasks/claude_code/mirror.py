@@ -6,12 +6,10 @@ a snapshot or a resent todo list cannot undo what a person did on the board.
 The client gives no process id, so a job's state is `unknown` until the client reports its end.
 """
 
-from __future__ import annotations
-
 import re
 import zlib
 from datetime import datetime
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from nbtasks.board import history, limits
 from nbtasks.board.record import Record
@@ -34,21 +32,14 @@ from nbtasks.core.task_list import TaskList
 from nbtasks.core.text import one_line, storable
 from nbtasks.core.tool_values import Fields, as_object, first_text
 
-if TYPE_CHECKING:
-    from nbtasks.core.tool_values import JobEnd
-
-_NUMBERED = "claude-tasks:"
+# These start the names in the store of the lists that TaskCreate and TodoWrite keep.
+_NUMBERED, _TODOS = "claude-tasks:", "claude-todos:"
+# Tools whose result can be out of date on arrival, since a parallel call changed the list.
+_RACING_TOOLS = ("TaskCreate", "TaskList", "TaskGet")
+_OPEN_CALLS_KEPT = 20
 # In a subject, this names the task of the board that is meant.
+_ID_MARK = "[board task"
 _BOARD_ID = r"\s*\[board task #?([^\]]+)\]\s*"
-
-
-def numbered_list(list_id: str) -> str:
-    """The name in the store of a list that TaskCreate and TaskUpdate keep."""
-    return _NUMBERED + list_id
-
-
-def todo_list(session_id: str, agent_id: str) -> str:
-    return f"claude-todos:{session_id}:{agent_id}"
 
 
 def task_numbers(tx: Transaction, session: HookSession) -> dict[str, str]:
@@ -96,12 +87,10 @@ class MirroredList:
                 continue
             if key in earlier and earlier[key].status == task.status and key != client.taken_up:
                 continue
-            known = key in self.ids
-            record = (
-                self._tx.store.get(self.ids[key])
-                if known
-                else self._matching_free_task(task, in_use)
-            )
+            if key in self.ids:
+                record = self._tx.store.get(self.ids[key])
+            else:
+                record = self._matching_free_task(task, in_use)
             if record and (task.status != Status.DELETED or self._is_deletion_guarded(record)):
                 changes.append((record, task.status))
         return changes
@@ -116,24 +105,17 @@ class MirroredList:
         if self._session.task_id:
             created = self._tx.store.events(task_id=task.id, notes=False)[0]
             return created.role == Role.MIRROR
-        return _is_session_plan(task.plan)
+        return task.plan.startswith(PLAN_PREFIX)
 
     def _in_use(self) -> set[str]:
         tasks = self._client.tasks
         return {board_id for key, board_id in self.ids.items() if tasks[key].status != "deleted"}
 
-    def record(
-        self,
-        tool: str,
-        given: Any,
-        result: Any,
-        at: datetime,
-        agent_id: str,
-        stale: list[str],
-        call_id: str,
-    ) -> list[str]:
+    def record(self, payload: Fields, at: datetime, stale: list[str]) -> list[str]:
         """Apply a call that the client has confirmed. Returns the client's ids that it changed."""
-        client = self._client
+        client, tool = self._client, payload["tool_name"]
+        given, result = payload.get("tool_input"), payload.get("tool_response")
+        agent_id, call_id = _agent_of(payload), first_text(payload, "tool_use_id") or ""
         if tool == "TaskCreate":
             self._forget_if_reused(given, result, stale)
         earlier = dict(client.tasks)
@@ -181,17 +163,13 @@ class MirroredList:
             self._digests.pop(made[0], None)
 
     def _named(self, task: Task) -> Record | None:
-        found = "[board task" in task.subject and re.search(_BOARD_ID, task.subject)
+        found = _ID_MARK in task.subject and re.search(_BOARD_ID, task.subject)
         return self._tx.store.get(found[1].strip()) if found else None
 
     def _names_another_task(self, task: Task, in_use: set[str]) -> bool:
         """A todo that was reworded into another task of the board is that task from now on."""
         named = self._named(task)
-        return bool(
-            named
-            and named.task.id not in in_use
-            and self._matching_free_task(task, in_use) == named
-        )
+        return named is not None and self._matching_free_task(task, in_use) == named
 
     def _matching_free_task(self, task: Task, in_use: set[str]) -> Record | None:
         """The free, unfinished task of the board that it names by id, or else by subject."""
@@ -207,7 +185,7 @@ class MirroredList:
                 continue
             if plan in (self.plan, MAIN_PLAN) or abandoned_plan(tx, plan):
                 return record
-            if record is named and not _is_session_plan(plan):
+            if record is named and not plan.startswith(PLAN_PREFIX):
                 return record
         return None
 
@@ -215,14 +193,15 @@ class MirroredList:
         """The board's task for one that is new to the client: a free match, or a new one."""
         if record := self._matching_free_task(task, in_use):
             return self._take_over(record, task, at)
-        fields = {"description": _description(task), "parent": self._session.task_id}
+        description = limits.fitted(task.description) if task.description else None
+        fields = {"description": description, "parent": self._session.task_id}
         return self._tx.create(self.plan, _subject(task), at=at, task_id=None, **fields)
 
     def _take_over(self, record: Record, task: Task, at: datetime) -> Record:
         tx, session = self._tx, self._session
         session.took_a_task = True
         record = tx.set_state(record, token=session.token)
-        is_persons = not _is_session_plan(record.task.plan)
+        is_persons = not record.task.plan.startswith(PLAN_PREFIX)
         if text := details(record.task):
             session.to_tell.append(f"You have taken board task {record.task.id}.\n{text}")
         if is_persons and record.task.description and task.description:
@@ -245,7 +224,8 @@ class MirroredList:
         if task.subject != before.subject and not self._named(task):
             fields["subject"] = _subject(task)
         if task.description is not None and self._digests.get(task.id) != _digest(task):
-            fields["description"], self._digests[task.id] = _description(task), _digest(task)
+            fields["description"] = limits.fitted(task.description) or None
+            self._digests[task.id] = _digest(task)
         if task.owner != before.owner:
             fields["owner"] = task.owner and limits.fitted(task.owner, limits.MAX_NAME)
         if task.blocked_by != before.blocked_by:
@@ -308,10 +288,6 @@ class MirroredList:
                 following = record
 
 
-def _is_session_plan(plan: str) -> bool:
-    return plan.startswith(PLAN_PREFIX)
-
-
 def details(task: Task) -> str:
     """All that an agent should know of a task besides its subject."""
     lines = [f"Description: {task.description}"] if task.description else []
@@ -322,79 +298,12 @@ def details(task: Task) -> str:
 
 
 def _subject(task: Task) -> str:
-    subject = (
-        re.sub(_BOARD_ID, " ", task.subject) if "[board task" in task.subject else task.subject
-    )
+    subject = re.sub(_BOARD_ID, " ", task.subject) if _ID_MARK in task.subject else task.subject
     return limits.fitted(subject.strip(), limits.MAX_SUBJECT) or "(no subject)"
-
-
-def _description(task: Task) -> str | None:
-    return limits.fitted(task.description) if task.description else None
 
 
 def _digest(task: Task) -> int:
     return zlib.crc32((task.description or "").encode())
-
-
-def start_job(
-    tx: Transaction, session: HookSession, job_id: str, given: Fields, agent_id: str, at: datetime
-) -> None:
-    """Attach the job to the task that this agent started last, or else make a task for it."""
-    job_id = one_line(job_id, limits.MAX_NAME)
-    if job_id in session.jobs:
-        return
-    command = limits.fitted(first_text(given, "command") or "", limits.MAX_COMMAND)
-    own_tasks = {job.task_id for job in session.jobs.values() if job.is_own}
-    in_progress = [record for record in session.in_progress() if record.task.id not in own_tasks]
-    candidates = [
-        record
-        for owner in ("", agent_id)
-        for record in in_progress
-        if session.running[record.task.id] == owner
-    ]
-    if candidates:
-        record = candidates[-1]
-    else:
-        plan = plan_name_for(tx, session.id)
-        session.join(plan)
-        subject = one_line(first_text(given, "description") or command, 200) or f"Job {job_id}"
-        record = session.start_task(tx.create(plan, subject, at=at), agent_id, at)
-    session.jobs[job_id] = JobTask(record.task.id, is_own=not candidates)
-    tx.put_job(record, Job(job_id, None, native.host_name(), command))
-
-
-def finish_job(tx: Transaction, session: HookSession, end: JobEnd) -> None:
-    job_id, ending, code = end
-    task_id, is_own = session.jobs.pop(job_id, ("", False))
-    record = tx.store.get(task_id)
-    if record is None:
-        return
-    record = _update_job(tx, record, job_id, state="finished", exit_code=code)
-    if is_own and record.task.status == Status.IN_PROGRESS:
-        status = Status.COMPLETED if ending == "completed" else Status.FAILED
-        tx.set_status(record, status, ending.capitalize() if code is None else f"Exit code {code}")
-
-
-def forget_jobs(tx: Transaction, session: HookSession, *, lost: bool) -> None:
-    """The session has ended, so the client will never report how its jobs end."""
-    for job_id, (task_id, is_own) in session.jobs.items():
-        if is_own:
-            session.running.pop(task_id, None)  # Resuming the session does not resume the command.
-        if lost and (record := tx.store.get(task_id)):
-            _update_job(tx, record, job_id, state="lost")
-    session.jobs = {}
-
-
-def _update_job(tx: Transaction, record: Record, job_id: str, **fields: Any) -> Record:
-    for job in record.task.jobs:
-        if job.session == job_id:
-            record = tx.put_job(record, job._replace(**fields))
-    return record
-
-
-# Tools whose result can be out of date on arrival, since a parallel call changed the list.
-_RACING_TOOLS = ("TaskCreate", "TaskList", "TaskGet")
-_OPEN_CALLS_KEPT = 20
 
 
 class Mirror:
@@ -413,7 +322,7 @@ class Mirror:
         return errors
 
     def _apply(self, payload: Fields, list_id: str | None, at: datetime) -> None:
-        tx, session = self._tx, self._session
+        session = self._session
         event, tool = payload["hook_event_name"], payload.get("tool_name")
         call_id = first_text(payload, "tool_use_id") or ""
         if event == "PreToolUse" and tool in _RACING_TOOLS and call_id:
@@ -426,54 +335,91 @@ class Mirror:
             self._apply_job_report(payload, at)
         elif event == "SessionEnd":
             session.end(at)
-            forget_jobs(tx, session, lost=payload.get("reason") != "clear")
+            self._forget_jobs(lost=payload.get("reason") != "clear")
 
     def preview(self, payload: Fields, list_id: str | None) -> list[tuple[Record, Status]]:
         """The statuses that an announced call would ask for."""
         mirrored = self._list_of(_storable(payload), _storable(list_id))[0]
         return mirrored.preview(payload["tool_name"], _storable(payload.get("tool_input")))
 
-    def _list_of(
-        self, payload: Fields, list_id: str | None
-    ) -> tuple[MirroredList, tuple[str, str], str]:
-        """The call's list, the session and subagent that own the list, and the calling subagent."""
-        session = self._session
-        agent_id = first_text(payload, "agent_id") or ""
+    def _list_of(self, payload: Fields, list_id: str | None) -> tuple[MirroredList, str, str]:
+        """The call's list, and the session and subagent that own the list."""
         if payload["tool_name"] == "TodoWrite":
-            name, owner = todo_list(session.id, agent_id), (session.id, agent_id)
+            owner, agent_id = self._session.id, _agent_of(payload)
+            name = f"{_TODOS}{owner}:{agent_id}"
         else:
-            name, owner = numbered_list(list_id or session.id), (list_id or session.id, "")
-        return MirroredList(self._tx, session, name), owner, agent_id
+            owner, agent_id = list_id or self._session.id, ""
+            name = _NUMBERED + owner
+        return MirroredList(self._tx, self._session, name), owner, agent_id
 
     def _apply_list_call(
         self, payload: Fields, list_id: str | None, call_id: str, at: datetime
     ) -> None:
-        tx, session, tool = self._tx, self._session, payload["tool_name"]
-        given, result = payload.get("tool_input"), payload.get("tool_response")
+        session = self._session
         mirrored, owner, agent_id = self._list_of(payload, list_id)
-        if parent := tx.store.get(session.task_id or ""):
+        if parent := session.own_task():
             mirrored.plan = parent.task.plan
-        mirrored.plan = mirrored.plan or plan_name_for(tx, *owner)
-        session.lists[mirrored.name] = owner[1]
-        stale = session.open_calls.pop(call_id, [])
-        changed = mirrored.record(tool, given, result, at, agent_id, stale, call_id)
+        mirrored.plan = mirrored.plan or plan_name_for(self._tx, owner, agent_id)
+        session.lists[mirrored.name] = agent_id
+        changed = mirrored.record(payload, at, session.open_calls.pop(call_id, []))
         for key, since in session.open_calls.items():
             session.open_calls[key] = list(dict.fromkeys(since + changed))
 
     def _apply_job_report(self, payload: Fields, at: datetime) -> None:
-        from nbtasks.core import tool_values
-
-        tx, session, tool = self._tx, self._session, first_text(payload, "tool_name") or ""
+        tool = first_text(payload, "tool_name") or ""
         given, result = as_object(payload.get("tool_input")), payload.get("tool_response")
         ends = tool_values.announced_ends(first_text(payload, "prompt") or "")
         if tool in payloads.SHELL_TOOLS and (job_id := tool_values.started_job(result)):
-            session.mark_active(self._client, at)
-            agent_id = first_text(payload, "agent_id") or ""
-            start_job(tx, session, job_id, given, agent_id, at)
+            self._session.mark_active(self._client, at)
+            self._start_job(one_line(job_id, limits.MAX_NAME), given, _agent_of(payload), at)
         elif end := tool_values.reported_end(tool, tool_values.named_job(given), result):
             ends.append(end)
-        for end in ends:
-            finish_job(tx, session, end)
+        for job_id, ending, code in ends:
+            task_id, is_own = self._session.jobs.pop(job_id, ("", False))
+            record = self._update_job(task_id, job_id, state="finished", exit_code=code)
+            if is_own and record and record.task.status == Status.IN_PROGRESS:
+                status = Status.COMPLETED if ending == "completed" else Status.FAILED
+                why = ending.capitalize() if code is None else f"Exit code {code}"
+                self._tx.set_status(record, status, why)
+
+    def _start_job(self, job_id: str, given: Fields, agent_id: str, at: datetime) -> None:
+        """Attach the job to the task that this agent started last, or else make a task for it."""
+        tx, session = self._tx, self._session
+        if job_id in session.jobs:
+            return
+        command = limits.fitted(first_text(given, "command") or "", limits.MAX_COMMAND)
+        own_tasks = {job.task_id for job in session.jobs.values() if job.is_own}
+        others = [record for record in session.in_progress() if record.task.id not in own_tasks]
+        found = [r for by in ("", agent_id) for r in others if session.running[r.task.id] == by]
+        if found:
+            record = found[-1]
+        else:
+            plan = plan_name_for(tx, session.id)
+            session.join(plan)
+            subject = one_line(first_text(given, "description") or command, 200) or f"Job {job_id}"
+            record = session.start_task(tx.create(plan, subject, at=at), agent_id, at)
+        session.jobs[job_id] = JobTask(record.task.id, is_own=not found)
+        tx.put_job(record, Job(job_id, None, native.host_name(), command))
+
+    def _forget_jobs(self, *, lost: bool) -> None:
+        """The session has ended, so the client will never report how its jobs end."""
+        session = self._session
+        for job_id, (task_id, is_own) in session.jobs.items():
+            if is_own:
+                session.running.pop(task_id, None)  # To resume the session does not resume the job.
+            if lost:
+                self._update_job(task_id, job_id, state="lost")
+        session.jobs = {}
+
+    def _update_job(self, task_id: str, job_id: str, **fields: Any) -> Record | None:
+        record = self._tx.store.get(task_id)
+        if record and (job := next((j for j in record.task.jobs if j.session == job_id), None)):
+            return self._tx.put_job(record, job._replace(**fields))
+        return record
+
+
+def _agent_of(payload: Fields) -> str:
+    return first_text(payload, "agent_id") or ""
 
 
 def _storable(value: Any) -> Any:

@@ -22,6 +22,7 @@ from nbtasks.core.text import decode_text
 
 # A session first seen midway gets the news if the board has at most this many events, or the brief.
 _LONGEST_CATCH_UP = 100
+# For each edit of the task file by a model, the last event before it and its own last event.
 _OWN_EDITS = "claude-file-edits"
 _OWN_EDITS_KEPT = 100
 
@@ -119,12 +120,8 @@ def follow_own_edit(tx: Transaction, session: HookSession, event: str, last_even
     began = last_event if session.editing_from is None else session.editing_from
     session.editing_from = None
     if tx.head.seq > began:
-        tx.remember(_OWN_EDITS, [*_own_edits(tx)[-_OWN_EDITS_KEPT:], (began, tx.head.seq)])
-
-
-def _own_edits(tx: Transaction) -> list[tuple[int, int]]:
-    """For each edit by a model, the last event before it and its own last event."""
-    return [(before, last) for before, last in tx.store.value(_OWN_EDITS) or ()]
+        edits = tx.store.value(_OWN_EDITS) or []
+        tx.remember(_OWN_EDITS, [*edits[-_OWN_EDITS_KEPT:], (began, tx.head.seq)])
 
 
 def _own_news(tx: Transaction, session: HookSession) -> str:
@@ -159,7 +156,7 @@ def _news(tx: Transaction, session: HookSession, names: list[str], after: int) -
         return ""
     from nbtasks.agents.news import news_after, quote
 
-    edits, numbers = _own_edits(tx), task_numbers(tx, session)
+    edits, numbers = tx.store.value(_OWN_EDITS) or [], task_numbers(tx, session)
     subtree = set(tx.store.subtree_ids(session.task_id)) if session.task_id else None
 
     def is_wanted(event: Event) -> bool:

@@ -1,16 +1,19 @@
 """What the board remembers of a session between its hooks: its plans, tasks, state and dialogs."""
 
 import json
+import os
+import time
 from datetime import datetime
 from typing import NamedTuple
 
 from nbtasks.board import attempts, history, limits
+from nbtasks.board.location import STATE_FOLDER, Location
 from nbtasks.board.record import MIRROR_TOKEN, Record
 from nbtasks.board.roles import CLAUDE_CODE
 from nbtasks.board.store import supervision
 from nbtasks.board.store.queries import Plan
 from nbtasks.board.transaction import Transaction
-from nbtasks.claude_code.hook_log import LogPosition
+from nbtasks.claude_code.hook_log import LogPosition, append_private
 from nbtasks.claude_code.payloads import AFTER_A_TOOL, TURN_ENDS, Payload
 from nbtasks.claude_code.session_folder import plain_name
 from nbtasks.core.task import UNFINISHED, Status, Task
@@ -18,11 +21,18 @@ from nbtasks.core.text import one_line, storable
 from nbtasks.core.tool_values import Fields, as_list, as_object, first_text
 
 MAIN_PLAN = "main"
-
 PLAN_PREFIX = "claude-"
+GOING = (Status.IN_PROGRESS, Status.PAUSED)
 # A session whose process we cannot see, and that sent no `SessionEnd`, is over after this long.
 SILENT_SECONDS = 3600
 _UUID_LENGTH = 36
+_LONGEST_PROMPT = 200
+# With a lease, the engine watches the client's process as it does every holder. Only a hook renews
+# it, and its length only bounds the wait on machines that cannot see the process.
+_LEASE_SECONDS = 24 * 3600
+# The attributes whose stored keys differ from their names, and those that are not stored.
+_STORED_AS = {"log_position": "mark", "open_calls": "snapshots", "ignored_pauses": "excused"}
+_NOT_STORED = ("_tx", "_saved", "id", "token", "to_log", "took_a_task")
 
 
 class PlanState(NamedTuple):
@@ -61,25 +71,12 @@ def plan_name_for(tx: Transaction, owner: str, agent_id: str = "") -> str:
 def abandoned_plan(tx: Transaction, name: str) -> Plan | None:
     """The plan, if it mirrors a session and has unfinished tasks but no session any more."""
     for plan in tx.store.plans(name) if name.startswith(PLAN_PREFIX) else ():
-        if any(plan.counts[status] for status in UNFINISHED) and not _has_session(tx, plan):
+        is_recent = tx.now.timestamp() - plan.active_at < SILENT_SECONDS
+        clients = load_plan_state(tx, name).sessions.values()
+        has_session = any(attempts.is_alive(tx.store, c) if c else is_recent for c in clients)
+        if not has_session and any(plan.counts[status] for status in UNFINISHED):
             return plan
     return None
-
-
-def _has_session(tx: Transaction, plan: Plan) -> bool:
-    is_recent = tx.now.timestamp() - plan.active_at < SILENT_SECONDS
-    return any(
-        attempts.is_alive(tx.store, client) if client else is_recent
-        for client in load_plan_state(tx, plan.name).sessions.values()
-    )
-
-
-# With a lease, the engine watches the client's process as it does every holder. Only a hook renews
-# it, and its length only bounds the wait on machines that cannot see the process.
-_LEASE_SECONDS = 24 * 3600
-# The attributes whose stored keys differ from their names, and those that are not stored.
-_STORED_AS = {"log_position": "mark", "open_calls": "snapshots", "ignored_pauses": "excused"}
-_NOT_STORED = ("_tx", "_saved", "id", "to_log", "took_a_task")
 
 
 class JobTask(NamedTuple):
@@ -102,7 +99,7 @@ class HookSession:
     """Its attributes are stored as one JSON object. A key that is missing takes its default."""
 
     def __init__(self, tx: Transaction, session_id: str) -> None:
-        self._tx, self.id = tx, session_id
+        self._tx, self.id, self.token = tx, session_id, MIRROR_TOKEN + session_id
         stored = tx.store.value(f"claude-session:{session_id}") or {}
         # How far its log has been mirrored, and the last event of the board that it was told of.
         self.log_position = LogPosition(*stored.get("mark", ()))
@@ -135,7 +132,7 @@ class HookSession:
         self.offered: dict[str, int] = stored.get("offered", {})
         # What its main agent has yet to be told, besides people's changes.
         self.to_tell: list[str] = stored.get("to_tell", [])
-        # For this transaction only. `transcripts.log_for` writes `to_log` after the commit.
+        # For this transaction only. `write_log` writes `to_log` after the commit.
         self.to_log: list[dict[str, object]] = []
         self.took_a_task = False
         self._saved = json.dumps(self._encoded())
@@ -162,11 +159,8 @@ class HookSession:
         own = {"id": task.id, "subject": task.subject, "status": status}
         self.to_log.append({"type": "delegated", **own})
 
-    def drop_queued_news(self) -> None:
-        """Drop the news queued for a delegated run that ended. The next run's prompt has it."""
-        record = self._tx.store.get(self.task_id) if self.job and self.task_id else None
-        if record and record.token in (None, self.job):
-            self._tx.set_state(record, delivery=None)
+    def own_task(self) -> Record | None:
+        return self._tx.store.get(self.task_id) if self.task_id else None
 
     def follow_plan(self, plan: str) -> None:
         self.visited = list(dict.fromkeys([*self.visited, plan]))
@@ -201,15 +195,10 @@ class HookSession:
         record = tx.set_status(record, Status.IN_PROGRESS, at=at, token=token, holder=client)
         return tx.set_state(record, token=token, holder=client)
 
-    @property
-    def token(self) -> str:
-        return MIRROR_TOKEN + self.id
-
     def _started(self) -> list[Record]:
         """The tasks that it put in progress and that nobody has taken or finished since."""
         found = filter(None, map(self._tx.store.get, self.running))
-        going = (Status.IN_PROGRESS, Status.PAUSED)
-        ours = [r for r in found if r.token == self.token and r.task.status in going]
+        ours = [r for r in found if r.token == self.token and r.task.status in GOING]
         self.running = {record.task.id: self.running[record.task.id] for record in ours}
         return ours
 
@@ -218,7 +207,7 @@ class HookSession:
 
     def current_tasks(self) -> list[Record]:
         """What it works on, paused or not, with the latest last."""
-        own = self._tx.store.get(self.task_id) if self.task_id else None
+        own = self.own_task()
         return [*([own] if own and own.task.status in UNFINISHED else []), *self._started()]
 
     def renew_lease(self, client: str | None) -> None:
@@ -236,6 +225,52 @@ class HookSession:
             if is_resumed or record.holder != self.client:  # A pause removed the holder.
                 self.start_task(record, self.running[record.task.id], at)
 
+    @property
+    def state(self) -> supervision.SessionState | None:
+        row = supervision.get_session(self._tx.store, self.id)
+        return row.state if row else None
+
+    def enter(self, state: supervision.SessionState) -> None:
+        tx = self._tx
+        if state != "waiting":
+            self.close_dialogs(self.dialogs)
+        own = self.own_task() if state == "ended" and self.job else None
+        if own and own.token in (None, self.job):
+            tx.set_state(own, delivery=None)  # The next run's prompt has the queued news.
+        row = supervision.get_session(tx.store, self.id)
+        if row and row.state != state:
+            row = row._replace(state=state, active_at=tx.now.timestamp())
+            supervision.put_session(tx.store, row)
+            tx.saves += 1
+
+    def close_dialogs(self, dialogs: list[Dialog]) -> None:
+        for dialog in dialogs:
+            request = supervision.get_request(self._tx.store, dialog.request_id)
+            if request and request.state == "open":
+                self._tx.close_request(request, None)
+            self.to_log.append({"type": "wait", "since": dialog.since})
+        self.dialogs = [dialog for dialog in self.dialogs if dialog not in dialogs]
+
+    def add_transcript(self, path: object, site: str) -> None:
+        """Make it one of the board's logs, and our own log too."""
+        if isinstance(path, str) and path.isprintable() and path not in ("", self.transcript):
+            from nbtasks.board.store.usage import LogRow, put_log
+
+            self.transcript = path
+            put_log(self._tx.store, LogRow(self.id, site, path, CLAUDE_CODE, 0))
+            put_log(self._tx.store, LogRow(self.id, site, self._own_log(), "nbtasks", 0))
+
+    def _own_log(self) -> str:
+        """It says what the transcript cannot: each task's board id, and the waits for a person."""
+        return os.path.join(STATE_FOLDER, "logs", f"claude-{plain_name(self.id, 80)}.jsonl")
+
+    def write_log(self, location: Location) -> None:
+        """Call it once the transaction has committed."""
+        if self.transcript and self.to_log:
+            head = {"nbtasks_log": 1, "session": self.id, "time": time.time()}
+            lines = "".join(f"{json.dumps(head | record)}\n" for record in self.to_log)
+            append_private(os.path.join(location.folder or "", self._own_log()), lines.encode())
+
     def end(self, at: datetime) -> None:
         self.has_ended, self.client = True, None
         self._update_plans()
@@ -243,9 +278,6 @@ class HookSession:
             if not record.task.interrupted:
                 reason = {"reason": "its Claude Code session ended"}
                 self._tx.emit(record, "interrupted", reason, at=at, holder=None)
-
-
-_LONGEST_PROMPT = 200
 
 
 def track_state(
@@ -267,43 +299,18 @@ def track_state(
         if not session.job:  # A job has no terminal, so the client refuses by itself.
             _open_dialog(tx, session, payload)
     elif event == "SessionEnd":
-        set_state(tx, session, "ended")
+        session.enter("ended")
     elif event in TURN_ENDS or (event == "SessionStart" and fields.get("source") != "compact"):
-        set_state(tx, session, "idle")
+        session.enter("idle")
     elif event == "UserPromptSubmit":
-        set_state(tx, session, "working")
+        session.enter("working")
     elif payload.tool:
         has_run = event in AFTER_A_TOOL
         caller = (payload.tool, payload.agent_id)
         answered = [d for d in session.dialogs if has_run and (d.tool, d.agent_id) == caller]
-        close_dialogs(tx, session, answered[:1])
+        session.close_dialogs(answered[:1])
         if not session.dialogs:
-            set_state(tx, session, "working")
-
-
-def is_in_state(tx: Transaction, session: HookSession, state: supervision.SessionState) -> bool:
-    row = supervision.get_session(tx.store, session.id)
-    return row is not None and row.state == state
-
-
-def set_state(tx: Transaction, session: HookSession, state: supervision.SessionState) -> None:
-    if state != "waiting":
-        close_dialogs(tx, session, session.dialogs)
-    if state == "ended":
-        session.drop_queued_news()
-    row = supervision.get_session(tx.store, session.id)
-    if row and row.state != state:
-        supervision.put_session(tx.store, row._replace(state=state, active_at=tx.now.timestamp()))
-        tx.saves += 1
-
-
-def close_dialogs(tx: Transaction, session: HookSession, dialogs: list[Dialog]) -> None:
-    for dialog in dialogs:
-        request = supervision.get_request(tx.store, dialog.request_id)
-        if request and request.state == "open":
-            tx.close_request(request, None)
-        session.to_log.append({"type": "wait", "since": dialog.since})
-    session.dialogs = [dialog for dialog in session.dialogs if dialog not in dialogs]
+            session.enter("working")
 
 
 def end_killed_sessions(tx: Transaction) -> None:
@@ -311,7 +318,7 @@ def end_killed_sessions(tx: Transaction) -> None:
     for row in supervision.live_sessions(tx.store):
         if row.agent == CLAUDE_CODE and row.holder and not attempts.is_alive(tx.store, row.holder):
             session = HookSession(tx, row.id)
-            set_state(tx, session, "ended")
+            session.enter("ended")
             session.save()
 
 
@@ -324,7 +331,7 @@ def _open_dialog(tx: Transaction, session: HookSession, payload: Payload) -> Non
     request = tx.ask(task_id, "permission", text, options, key=key, session_id=session.id)
     if all(dialog.request_id != request.id for dialog in session.dialogs):
         session.dialogs.append(Dialog(request.id, tool, payload.agent_id, tx.now.timestamp()))
-    set_state(tx, session, "waiting")
+    session.enter("waiting")
 
 
 def _dialog_wording(tool: str, given: Fields) -> tuple[str, list[str]]:

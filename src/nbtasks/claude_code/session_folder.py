@@ -13,6 +13,8 @@ QUIET = "quiet"
 UNGUARDED = "unguarded"
 # Ends the name of a payload that the shell put aside, for the next hook to log.
 SET_ASIDE = ".call"
+# Ends the name of a file by which a hook asks the follower for up-to-date totals.
+WANTED = ".wanted"
 # The folder of all sessions, as the shell spells it.
 IN_SHELL = "${XDG_STATE_HOME:-$HOME/.local/state}/nbtasks/sessions"
 
@@ -56,6 +58,22 @@ class SessionFolder:
             return [self.file(name) for name in os.listdir(self.path) if name.endswith(ending)]
         except OSError:
             return []
+
+    def try_lock(self, client: str | None) -> int | None:
+        """The follower's lock as an open descriptor, or None if a follower has it.
+
+        A client that resumes the session gets a follower of its own, with its environment's prices.
+        """
+        from nbtasks.board.system import native
+
+        name = f"{plain_name(client or '', 20)}.lock"
+        descriptor = os.open(self.file(name), os.O_RDWR | os.O_CREAT, 0o600)
+        try:
+            native.lock(descriptor, wait=False)
+        except BlockingIOError:
+            os.close(descriptor)
+            return None
+        return descriptor
 
     def link(self, marker: str, target: str) -> None:
         self.unlink(marker)

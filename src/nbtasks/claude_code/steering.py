@@ -15,7 +15,7 @@ from nbtasks.board.record import Record
 from nbtasks.board.roles import Author
 from nbtasks.board.store import supervision
 from nbtasks.board.transaction import Transaction
-from nbtasks.claude_code.session import HookSession
+from nbtasks.claude_code.session import GOING, HookSession
 from nbtasks.core.errors import Refused
 from nbtasks.core.events import Role
 from nbtasks.core.task import UNFINISHED, Status, Task
@@ -42,14 +42,9 @@ class HookAnswer(NamedTuple):
             refusal = {"permissionDecision": "deny", "permissionDecisionReason": self.block_reason}
             reply["hookSpecificOutput"] = {"hookEventName": event, **refusal}
         elif self.context:
-            reply["hookSpecificOutput"] = {
-                "hookEventName": event,
-                "additionalContext": self.context,
-            }
+            context = {"additionalContext": self.context}
+            reply["hookSpecificOutput"] = {"hookEventName": event, **context}
         return json.dumps(reply) if reply else None
-
-
-_GOING = (Status.IN_PROGRESS, Status.PAUSED)
 
 
 class Stop(NamedTuple):
@@ -59,8 +54,8 @@ class Stop(NamedTuple):
 
 def find_stop(tx: Transaction, session: HookSession) -> Stop | None:
     """A budget that stops the session is also put in the inbox."""
-    own = tx.store.get(session.task_id) if session.job and session.task_id else None
-    if own and (own.token != session.job or own.task.status not in _GOING):
+    own = session.own_task() if session.job else None
+    if own and (own.token != session.job or own.task.status not in GOING):
         return Stop(f"Task {quoted(own.task)} is no longer yours. Stop now.", is_pause=True)
     tasks = _tasks_and_ancestors(tx, session)
     for task in tasks:
@@ -115,9 +110,7 @@ def _pause_wording(tx: Transaction, task: Task) -> str:
     from nbtasks.agents.news import quote
 
     events = tx.store.events(task_id=task.id, last=50)
-    notes = [
-        event.data["note"] for event in events if "note" in event.data and history.is_news(event)
-    ]
+    notes = [e.data["note"] for e in events if "note" in e.data and history.is_news(e)]
     said = f" Their latest note: {quote(notes[-1], 4_000)}." if notes else ""
     return (
         f"A person paused task {quoted(task)}.{said} Stop now and call no other tool, until they "
