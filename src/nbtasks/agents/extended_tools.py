@@ -1,24 +1,21 @@
 """`PlanTools.all_tools`: for an agent that shares its board with people and other agents."""
 
 # No `from __future__ import annotations`: frameworks read these annotations at run time.
-from collections.abc import Callable
 from contextlib import suppress
 from typing import Annotated, Any
 
 from nbtasks.agents import news
 from nbtasks.agents import tool_replies as replies
 from nbtasks.agents.supervision import Supervisor
-from nbtasks.agents.tool_replies import AsGiven, as_name, as_names, as_process_id
+from nbtasks.agents.tool_replies import AsGiven, Name, Names, OptionalText, as_name, as_names
 from nbtasks.board import invariants, limits
 from nbtasks.board.claims import AgentClaimant
 from nbtasks.core.errors import NbtasksError, TaskNotFound
 from nbtasks.core.task import UNFINISHED, Status, Task
+from nbtasks.core.task_list import PLAN_TOOLS
 
+_NAMES = (*PLAN_TOOLS, "add_note", "set_dependencies", "attach_job")
 _NOTES_SHOWN = 10
-
-Name = Annotated[str, AsGiven()]
-Names = Annotated[list[str], AsGiven()]
-OptionalText = Annotated[str | None, AsGiven()]
 
 
 class ExtendedTools:
@@ -32,16 +29,8 @@ class ExtendedTools:
         return self._supervisor.agent
 
     def functions(self) -> list[replies.Tool]:
-        return replies.as_functions(
-            self.add_tasks,
-            self.get_next_pending_task,
-            self.update_task_status,
-            self.list_all_tasks,
-            self.add_note,
-            self.set_dependencies,
-            self.attach_job,
-            *([self.ask_person] if self._supervisor.can_ask else []),
-        )
+        names = (*_NAMES, *(["ask_person"] if self._supervisor.can_ask else []))
+        return [replies.as_function(getattr(self, name)) for name in names]
 
     def add_tasks(self, task_names: Names, parent: OptionalText = None) -> str:
         """Add tasks to the end of the plan. Known names are skipped.
@@ -105,13 +94,12 @@ class ExtendedTools:
             task_name: The exact name.
             note: What is done, found or left.
         """
-
-        def write() -> str:
+        try:
             text = limits.required_text("" if note is None else str(note), "note")
             self._access.change(self._find(task_name), lambda tx, found: tx.note(found, text))
-            return f"Note added to '{task_name}'."
-
-        return self._reply(write)
+        except NbtasksError as error:
+            return self._with_news(f"Error: {error}")
+        return self._with_news(f"Note added to '{task_name}'.")
 
     def set_dependencies(self, task_name: Name, depends_on: Names) -> str:
         """Make a task wait until others are completed. Replaces its earlier dependencies.
@@ -120,16 +108,15 @@ class ExtendedTools:
             task_name: The task that must wait.
             depends_on: Exact names; empty for none.
         """
-
-        def write() -> str:
+        try:
             task, blockers = self._find(task_name), list(map(self._find, as_names(depends_on)))
             self._access.change(
                 task, lambda tx, found: invariants.update(tx, found, blocked_by=blockers)
             )
-            names = ", ".join(f"'{blocker.subject}'" for blocker in blockers)
-            return f"Task '{task_name}' waits for {names or 'nothing'}."
-
-        return self._reply(write)
+        except NbtasksError as error:
+            return self._with_news(f"Error: {error}")
+        names = ", ".join(f"'{blocker.subject}'" for blocker in blockers)
+        return self._with_news(f"Task '{task_name}' waits for {names or 'nothing'}.")
 
     def attach_job(
         self,
@@ -150,14 +137,13 @@ class ExtendedTools:
         """
         from nbtasks.board.jobs.control import attach
 
-        def write() -> str:
-            name = None if session in (None, "") else str(session)
-            attach(
-                self._access, self._find(task_name), command, as_process_id(pid), host or None, name
-            )
-            return f"Job attached to '{task_name}'."
-
-        return self._reply(write)
+        name = None if session in (None, "") else str(session)
+        try:
+            task = self._find(task_name)
+            attach(self._access, task, command, replies.as_process_id(pid), host or None, name)
+        except NbtasksError as error:
+            return self._with_news(f"Error: {error}")
+        return self._with_news(f"Job attached to '{task_name}'.")
 
     def ask_person(
         self, question: Name, options: Annotated[list[str] | None, AsGiven()] = None
@@ -176,12 +162,6 @@ class ExtendedTools:
             return self._access.read(lambda store: self._agent.find(store, name)).task
         except TaskNotFound as error:
             raise NbtasksError(replies.explain(error, name), code=error.code) from None
-
-    def _reply(self, action: Callable[[], str]) -> str:
-        try:
-            return self._with_news(action())
-        except NbtasksError as error:
-            return self._with_news(f"Error: {error}")
 
     def _with_news(self, reply: str) -> str:
         with suppress(NbtasksError):  # Send the reply anyway; the news goes out with the next one.

@@ -20,8 +20,6 @@ from nbtasks.board.transaction import Transaction
 from nbtasks.core.errors import NbtasksError
 from nbtasks.core.version import __version__
 
-__all__ = ["MCPServer", "ResourceError", "ToolError", "new_server"]
-
 _IS_VERSION_2 = find_spec("mcp.server.mcpserver") is not None
 
 if TYPE_CHECKING or _IS_VERSION_2:
@@ -31,28 +29,21 @@ else:
     from mcp.server.fastmcp import FastMCP as MCPServer
     from mcp.server.fastmcp.exceptions import ResourceError, ToolError
 
-
-def new_server(instructions: str) -> MCPServer:
-    options: dict[str, Any] = {"instructions": instructions, "log_level": "WARNING"}
-    if _IS_VERSION_2:
-        return MCPServer("nbtasks", version=__version__, **options)
-    server = MCPServer("nbtasks", **options)
-    # Version 1 takes no version, and would give the SDK's own as ours.
-    server._mcp_server.version = __version__  # type: ignore[attr-defined]
-    return server
-
-
 BRIEF = "nbtasks://brief"
 _READ_ONLY = ToolAnnotations.model_validate({"readOnlyHint": True})
 
 
 def create_server(plan: PlanTools, *, basic: bool = False) -> MCPServer:
-    server = new_server(plan.instructions if basic else plan.all_instructions)
+    instructions = plan.instructions if basic else plan.all_instructions
+    options: dict[str, Any] = {"version": __version__} if _IS_VERSION_2 else {}
+    server = MCPServer("nbtasks", instructions=instructions, log_level="WARNING", **options)
+    if not _IS_VERSION_2:  # It takes no version, and would give the SDK's own as ours.
+        server._mcp_server.version = __version__  # type: ignore[attr-defined]
     for tool in plan.tools if basic else plan.all_tools:
         server.add_tool(
             _answering_in_text(tool),
             description=(tool.__doc__ or "").partition("\n")[0],
-            annotations=_READ_ONLY if _only_reads(tool) else None,
+            annotations=_READ_ONLY if tool.__name__ == "list_all_tasks" else None,
             # Or Claude Code shows the model nothing but the tool's name.
             meta={"anthropic/alwaysLoad": True},
             structured_output=False,
@@ -83,10 +74,6 @@ def serve(plan: PlanTools, *, basic: bool) -> None:
 def _let_go(tx: Transaction) -> None:
     for record in tx.store.held_by(attempts.this_process()):
         attempts.interrupt(tx, record, "its MCP client disconnected", crashed=False)
-
-
-def _only_reads(tool: Tool) -> bool:
-    return tool.__name__ == "list_all_tasks"
 
 
 def _answering_in_text(tool: Tool) -> Tool:

@@ -8,18 +8,19 @@ import os
 import warnings
 from collections.abc import Callable, Iterable
 from numbers import Integral
-from typing import Annotated, Any, TypeVar
+from typing import Any, TypeVar
 
 from nbtasks.agents import tool_replies as replies
 from nbtasks.agents.extended_tools import ExtendedTools
 from nbtasks.agents.metering import Tokens
 from nbtasks.agents.supervision import Supervisor
-from nbtasks.agents.tool_replies import AsGiven, Tool
+from nbtasks.agents.tool_replies import Name, Names, OptionalText, Tool
 from nbtasks.board import limits
 from nbtasks.board.board import Board, access_of
 from nbtasks.board.claims import AgentClaimant
 from nbtasks.core.errors import InvalidInput, MissingExtra, NbtasksWarning
 from nbtasks.core.task import Task
+from nbtasks.core.task_list import PLAN_TOOLS
 
 Agent = TypeVar("Agent")
 
@@ -98,9 +99,7 @@ class PlanTools:
     def tools(self) -> list[Tool]:
         """The four tools, as plain typed functions."""
         self._warn_if_unsupervised()
-        return replies.as_functions(
-            self.add_tasks, self.get_next_pending_task, self.update_task_status, self.list_all_tasks
-        )
+        return [replies.as_function(getattr(self, name)) for name in PLAN_TOOLS]
 
     @property
     def all_tools(self) -> list[Tool]:
@@ -120,7 +119,7 @@ class PlanTools:
         """Markdown that teaches a model to use `all_tools`."""
         return _read_beside("extended_tools.md") + (_ON_ASKING if self._supervisor.can_ask else "")
 
-    def add_tasks(self, task_names: Annotated[list[str], AsGiven()]) -> str:
+    def add_tasks(self, task_names: Names) -> str:
         """Add tasks to the end of the plan. A name that the plan already has is skipped.
 
         Args:
@@ -134,12 +133,7 @@ class PlanTools:
         record = self._agent.take_next()
         return record and replies.handed(record.task)
 
-    def update_task_status(
-        self,
-        task_name: Annotated[str, AsGiven()],
-        status: str,
-        result: Annotated[str | None, AsGiven()] = None,
-    ) -> str:
+    def update_task_status(self, task_name: Name, status: str, result: OptionalText = None) -> str:
         """Record how a task ended, as soon as it has.
 
         Args:

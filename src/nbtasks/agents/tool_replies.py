@@ -4,7 +4,7 @@ import ast
 import functools
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
-from typing import Any
+from typing import Annotated, Any
 
 from nbtasks.board.bulk_add import Listed, add_listed
 from nbtasks.board.claims import AgentClaimant, ItemClaimant
@@ -14,6 +14,9 @@ from nbtasks.core.task import Status, Task
 from nbtasks.core.text import one_line
 from nbtasks.core.tool_values import first_text, unpacked
 
+Tool = Callable[..., Any]
+
+EMPTY_PLAN = "No tasks in the plan."
 _OUTCOMES = {
     **dict.fromkeys(
         ("completed", "complete", "done", "finished", "success", "succeeded"), Status.COMPLETED
@@ -29,6 +32,11 @@ class AsGiven:
         keep = {"type": "no-info", "function": lambda value, _validate: value}
         schema = {"schema": handler(source), "serialization": {"type": "any"}}
         return {"type": "function-wrap", "function": keep, **schema}
+
+
+Name = Annotated[str, AsGiven()]
+Names = Annotated[list[str], AsGiven()]
+OptionalText = Annotated[str | None, AsGiven()]
 
 
 def as_names(given: object) -> list[str]:
@@ -55,15 +63,6 @@ def as_name(given: object) -> str:
     return "" if given is None else str(given)
 
 
-def as_outcome(given: object) -> Status:
-    word = str(given).strip().lower()
-    if word not in _OUTCOMES:
-        raise InvalidInput(
-            f"Invalid status '{one_line(str(given), 80)}'. Use 'completed' or 'failed'."
-        )
-    return _OUTCOMES[word]
-
-
 def as_process_id(given: object) -> int | None:
     if given is None or given == "":
         return None
@@ -71,11 +70,6 @@ def as_process_id(given: object) -> int | None:
     if not (text.isascii() and text.isdigit() and len(text) < 11):
         raise InvalidInput(f"The process id must be a whole number, not {one_line(text, 80)!r}.")
     return int(text)
-
-
-Tool = Callable[..., Any]
-
-EMPTY_PLAN = "No tasks in the plan."
 
 
 def add(agent: AgentClaimant, task_names: object, parent: object = None) -> str:
@@ -96,7 +90,10 @@ def finish(agent: AgentClaimant, task_name: object, status: object, result: obje
     # Cut rather than refused: a task that cannot be finished would be handed out forever.
     text = None if result is None else fitted(str(result))
     try:
-        name, wanted = as_name(task_name), as_outcome(status)
+        name, wanted = as_name(task_name), _OUTCOMES.get(str(status).strip().lower())
+        if wanted is None:
+            given = one_line(str(status), 80)
+            return f"Error: Invalid status '{given}'. Use 'completed' or 'failed'."
         if isinstance(agent, ItemClaimant):
             return _report_item(agent, name, wanted, text)
         outcome = agent.finish(lambda tx: agent.find(tx.store, name), wanted, text)
@@ -139,14 +136,6 @@ def listed(task: Task, is_ours: bool) -> str:
     return f"- {task.subject}: {status} (Result: {task.result})"
 
 
-def as_functions(*methods: Tool) -> list[Tool]:
+def as_function(method: Tool) -> Tool:
     """Frameworks deep-copy their tools, which would copy a bound method's object too."""
-
-    def as_function(method: Tool) -> Tool:
-        @functools.wraps(method)
-        def function(*args: Any, **kwargs: Any) -> Any:
-            return method(*args, **kwargs)
-
-        return function
-
-    return [as_function(method) for method in methods]
+    return functools.wraps(method)(lambda *args, **kwargs: method(*args, **kwargs))

@@ -9,6 +9,7 @@ from typing import Any
 
 from IPython.core.inputtransformer2 import TokenTransformBase
 
+_MAGICS = {"line": ("task", "tasks", "task_logs"), "cell": ("task", "tasks")}
 _HEADER = re.compile(r"%%task(?:\s+(.*?))?\s*", re.DOTALL)
 # These run their body in the same cell, so `%%task` may stand under them.
 _TIMERS = re.compile(r"%%(time|timeit|prun)\b")
@@ -77,12 +78,9 @@ class TaskLine(TokenTransformBase):
         return [*lines[: self.start_line], call, *lines[self.start_line + 1 :]]
 
 
-_NAMES = {"line": ("task", "tasks", "task_logs"), "cell": ("task", "tasks")}
-
-
 def add_reminders(shell: Any) -> None:
     """Loading the extension replaces them. Another package's magic of the same name stays."""
-    for kind, names in _NAMES.items():
+    for kind, names in _MAGICS.items():
         for name in names:
             shell.magics_manager.magics[kind].setdefault(name, _remind)
     # A line magic called `task` would otherwise capture `task: int = 1`.

@@ -6,7 +6,7 @@ removed only when one pair encloses a whole text.
 
 import re
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any, NamedTuple
 
 from IPython.core import completer as ipython
@@ -15,7 +15,7 @@ from IPython.core.error import UsageError
 from nbtasks.board.board import Board
 from nbtasks.board.bulk_add import Listed
 from nbtasks.board.feed import Feed
-from nbtasks.commands.arguments import BOARD, COMMON, Arguments, Option
+from nbtasks.commands.arguments import BOARD, COMMON, Arguments, Option, command_place
 from nbtasks.commands.task_verbs import NAMED
 from nbtasks.commands.terminal import plain_warnings
 from nbtasks.core.errors import NbtasksError
@@ -27,14 +27,28 @@ _WORD = re.compile(rf"(?:--[\w-]+=)?(?:{_QUOTED})(?!\S)|\S+")
 # The most words of an unquoted subject that more text may follow.
 _LONGEST_NAME = 100
 
+_ITEM = re.compile(
+    r"(?P<bullet>[-*+•](?:\s+|$)|\d{1,9}(?:[.)](?:\s+|$)|、\s*))?"
+    r"(?:\[(?P<box>[ xX]?)\](?:\s+|$))?(?P<subject>.*)",
+    re.DOTALL,
+)
+_HEADING_RULE_OR_FENCE = re.compile(r"#{1,6}(\s.*)?|([-*_=]\s*){3,}|```\w*")
+_TYPED_MAGIC = re.compile(r"\s*(?:\w+\s*=\s*)?(%%?task)\s+(.*)")
+_MOST_SHOWN = 200
+
 _Given = list[tuple[Option, Any]]
 
 
-def words_of(line: str) -> list[str]:
-    return _WORD.findall(line)
+def verb_first(line: str) -> tuple[str, str]:
+    """The verb, and the rest of the line as it was typed."""
+    words = _WORD.findall(line)
+    at = command_place(words)
+    for word in words[: at + 1]:
+        line = line.lstrip().removeprefix(word)
+    return "".join(words[at : at + 1]), " ".join([*words[:at], line])
 
 
-def unquoted(text: str) -> str:
+def _unquoted(text: str) -> str:
     return text[1:-1] if re.fullmatch(_QUOTED, text) else text
 
 
@@ -42,7 +56,7 @@ class _Line:
     def __init__(self, line: str, options: Sequence[Option]) -> None:
         self._line = line
         self._spans = [word.span() for word in _WORD.finditer(line)]
-        self.words = words_of(line)
+        self.words = _WORD.findall(line)
         self._options = {option.flag: option for option in options}
 
     def typed(self, start: int, end: int) -> str:
@@ -60,7 +74,7 @@ class _Line:
     def _value(self, option: Option, start: int, end: int) -> object:
         if option.value is None:
             return True
-        return unquoted(self.typed(start, end)[len(option.flag) + 1 :].lstrip())
+        return _unquoted(self.typed(start, end)[len(option.flag) + 1 :].lstrip())
 
     def leading(self) -> tuple[_Given, int]:
         """The options in front, each with one word at most, and where they end."""
@@ -94,7 +108,7 @@ def read(line: str, options: Sequence[Option], *, takes_command: bool = False) -
     command = ""
     if takes_command and "--" in parts.words[start:]:
         end = parts.words.index("--", start)
-        command = unquoted(parts.typed(end + 1, len(parts.words)))
+        command = _unquoted(parts.typed(end + 1, len(parts.words)))
     if not is_verbatim:
         more, end = parts.trailing(start, end)
         given += more
@@ -103,19 +117,13 @@ def read(line: str, options: Sequence[Option], *, takes_command: bool = False) -
         values[option.name] = [*values.get(option.name, ()), value] if option.repeats else value
     # The longest name first, so that "Load prices" is not read as "Load" with more text.
     cuts = range(min(end, start + _LONGEST_NAME), start, -1)
-    splits = [(unquoted(parts.typed(start, cut)), unquoted(parts.typed(cut, end))) for cut in cuts]
-    return Arguments(unquoted(parts.typed(start, end)), splits, values, command)
+    splits = [
+        (_unquoted(parts.typed(start, cut)), _unquoted(parts.typed(cut, end))) for cut in cuts
+    ]
+    return Arguments(_unquoted(parts.typed(start, end)), splits, values, command)
 
 
-_ITEM = re.compile(
-    r"(?P<bullet>[-*+•](?:\s+|$)|\d{1,9}(?:[.)](?:\s+|$)|、\s*))?"
-    r"(?:\[(?P<box>[ xX]?)\](?:\s+|$))?(?P<subject>.*)",
-    re.DOTALL,
-)
-_HEADING_RULE_OR_FENCE = re.compile(r"#{1,6}(\s.*)?|([-*_=]\s*){3,}|```\w*")
-
-
-class _Open(NamedTuple):
+class _Indented(NamedTuple):
     """An item that later lines may be indented under."""
 
     place: int
@@ -126,7 +134,7 @@ class _Open(NamedTuple):
 def read_plan(text: str) -> list[Listed]:
     """Under a list item, an indented checkbox is a subtask, and plain text is its description."""
     items: list[Listed] = []
-    above: list[_Open] = []
+    above: list[_Indented] = []
     for line in re.split(r"\r\n?|\n", text.removeprefix("\ufeff")):
         if not line.strip():
             continue
@@ -146,13 +154,9 @@ def read_plan(text: str) -> list[Listed]:
             items[above[-1].place] = outer._replace(description="\n".join(lines))
         else:
             parent = outer.subject if outer and found["box"] is not None else None
-            above.append(_Open(len(items), indent, is_marked))
+            above.append(_Indented(len(items), indent, is_marked))
             items.append(Listed(found["subject"], done=found["box"] in ("x", "X"), parent=parent))
     return items
-
-
-_LINE = re.compile(r"\s*(?:\w+\s*=\s*)?(%%?task)\s+(.*)")
-_MOST = 200
 
 
 def matcher_for(completer: Any, current: Callable[[], Board]) -> tuple[list[Any], Any]:
@@ -180,17 +184,15 @@ def matcher_for(completer: Any, current: Callable[[], Board]) -> tuple[list[Any]
 
 def _matches(current: Callable[[], Board], text: str, word: str) -> tuple[str, list[str]] | None:
     """What kind of thing is being typed, and what its last word could become."""
-    line = _LINE.fullmatch(text)
-    try:
+    line, found = _TYPED_MAGIC.fullmatch(text), None
+    with suppress(NbtasksError):
         found = _choices(current, line[1], line[2]) if line else None
-    except NbtasksError:
-        found = None
     if found is None:
         return None
     kind, typed, choices = found
     # IPython replaces only the last word, though a subject has several.
     start = max(len(typed) - len(word), 0)
-    return kind, [choice[start:] for choice in choices if choice.startswith(typed)][:_MOST]
+    return kind, [choice[start:] for choice in choices if choice.startswith(typed)][:_MOST_SHOWN]
 
 
 def _choices(
@@ -222,7 +224,7 @@ def _choices(
 
 
 def _tasks(board: Board, typed: str) -> list[str]:
-    records, _ = Feed(board).page(board.plan, search=typed, limit=_MOST)
+    records, _ = Feed(board).page(board.plan, search=typed, limit=_MOST_SHOWN)
     tasks = [record.task for record in records]
     names = [task.subject for task in tasks] + [task.id for task in tasks if typed]
     return [name for name in names if one_line(name) == name]

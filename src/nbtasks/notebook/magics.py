@@ -14,7 +14,7 @@ from nbtasks.board import claims
 from nbtasks.board.board import Board, access_of, board_for
 from nbtasks.board.bulk_add import add_listed
 from nbtasks.board.limits import checked_name
-from nbtasks.commands.arguments import BOARD, COMMON, PLAN, Misuse, Option, command_place, unknown
+from nbtasks.commands.arguments import BOARD, COMMON, PLAN, Misuse, Option, unknown
 from nbtasks.commands.task_list import unfinished
 from nbtasks.commands.task_verbs import NAMED, perform, verbs_help
 from nbtasks.commands.terminal import say
@@ -22,7 +22,7 @@ from nbtasks.core.text import counted, one_line
 from nbtasks.frames.text_table import columns
 from nbtasks.notebook import display
 from nbtasks.notebook.input_transformers import HideHeader, TaskLine, is_task_line, keep_variables
-from nbtasks.notebook.magic_arguments import in_one_line, matcher_for, read, read_plan, words_of
+from nbtasks.notebook.magic_arguments import in_one_line, matcher_for, read, read_plan, verb_first
 from nbtasks.notebook.task_cell import Tracker
 
 if TYPE_CHECKING:
@@ -35,6 +35,8 @@ _Method = TypeVar("_Method")
 line_magic: Callable[[str], Callable[[_Method], _Method]] = cast(Any, magic.line_magic)
 cell_magic: Callable[[str], Callable[[_Method], _Method]] = cast(Any, magic.cell_magic)
 
+# The key of our undo stack, kept on the shell so that it outlasts a reload of this module.
+_UNDO = "nbtasks_undo"
 FOLLOW = Option("--follow", None, "Keep reading logs as they grow")
 LOG_FILTERS = (
     Option("--since", "TIME", "Sessions active since then", prose=True),
@@ -100,7 +102,7 @@ class TaskMagics(Magics):
             board = %task use experiments
         """
         with in_one_line():
-            name, rest = _verb_first(line)
+            name, rest = verb_first(line)
             if name == "use":
                 return self._use(rest)
             if name in ("", "help", "-h", "--help"):
@@ -122,9 +124,8 @@ class TaskMagics(Magics):
         typed = read(line, (BOARD, PLAN))
         if typed.text.startswith("-") or " --" in typed.text:
             raise Misuse(f"Cannot read {typed.text!r}. Usage: %task use PLAN [--board LOCATION]")
-        self._chosen = self._board(
-            {**typed.options, **({"plan": typed.text} if typed.text else {})}
-        )
+        named = {"plan": typed.text} if typed.text else {}
+        self._chosen = self._board({**typed.options, **named})
         return self._chosen
 
     @cell_magic("task")
@@ -241,15 +242,6 @@ class TaskMagics(Magics):
             return read_logs(typed.text or None, **typed.options)
 
 
-def _verb_first(line: str) -> tuple[str, str]:
-    """The verb, and the rest of the line as it was typed."""
-    words = words_of(line)
-    at = command_place(words)
-    for word in words[: at + 1]:
-        line = line.lstrip().removeprefix(word)
-    return "".join(words[at : at + 1]), " ".join([*words[:at], line])
-
-
 def _help(name: str) -> str:
     if name not in NAMED:
         return (
@@ -261,10 +253,6 @@ def _help(name: str) -> str:
     options = [(f"  {o.flag} {o.value or ''}", o.help) for o in (*verb.options, *COMMON)]
     head = [f"%task {verb.name} {verb.takes}".rstrip(), f"{verb.summary}."]
     return "\n".join([*head, *columns(options), f"Example: %task {verb.name} {verb.example}"])
-
-
-# The key of our undo stack, kept on the shell so that it outlasts a reload of this module.
-_UNDO = "nbtasks_undo"
 
 
 def load(shell: Any) -> None:
@@ -293,7 +281,12 @@ def load(shell: Any) -> None:
         # First, so that a panel's end-of-cell table already has the task's outcome.
         events.callbacks[event].insert(0, callback)
         undo.callback(_discard, events.callbacks[event], callback)
-    _show_unfinished(magics)
+    try:
+        with in_one_line():
+            if text := unfinished(magics.current()):
+                print(text)
+    except UsageError as error:  # The magics are still of use, for logs or another board.
+        say(str(error))
     _check_loading_cell(shell)
 
 
@@ -315,17 +308,6 @@ def _unregister(shell: Any, magics: TaskMagics) -> None:
             manager.magics[kind].pop(name, None)
     manager.registry.pop(type(magics).__name__, None)
     _discard(shell.configurables, magics)
-
-
-def _show_unfinished(magics: TaskMagics) -> None:
-    try:
-        with in_one_line():
-            text = unfinished(magics.current())
-    except UsageError as error:  # The magics are still of use, for logs or another board.
-        say(str(error))
-        return
-    if text:
-        print(text)
 
 
 def _check_loading_cell(shell: Any) -> None:

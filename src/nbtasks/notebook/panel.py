@@ -8,7 +8,7 @@ import threading
 import time
 import weakref
 from collections.abc import Hashable
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Any
 
 import anywidget
 import ipywidgets
@@ -30,42 +30,6 @@ if TYPE_CHECKING:
     from nbtasks.logs.logs import Logs
 
 
-class StaticOutput:
-    """An output of its own: updating the widget's output would rebuild the view."""
-
-    def __init__(self) -> None:
-        # The display id, and the class by which a live view hides the table.
-        self.name = f"nbtasks-{os.urandom(6).hex()}"
-        self._version: str | None = None
-        self._shell: Any = None
-
-    @property
-    def is_shown(self) -> bool:
-        return self._shell is not None
-
-    def show(self, shell: Any, frame: Frame) -> None:
-        self._shell = shell
-        self._publish(frame, update=False)
-
-    def refresh(self, frame: Frame) -> None:
-        """Bring every copy that was shown up to date."""
-        if self._shell and frame.version != self._version and not isinstance(frame, BrokenFrame):
-            self._publish(frame, update=True)
-
-    def forget(self) -> None:
-        """Make the next refresh happen, in case the last one was lost."""
-        self._version = None
-
-    def _publish(self, frame: Frame, *, update: bool) -> None:
-        self._version = frame.version
-        self._shell.display_pub.publish(
-            table_output(frame, self.name),
-            metadata={},
-            transient={"display_id": self.name},
-            update=update,
-        )
-
-
 _WAIT_SECONDS = 0.25
 _SHORTEST_REST, _LONGEST_REST = 0.1, 0.5
 # Frames are built under the GIL, at the running cell's expense: keep that near 2% of its time,
@@ -79,38 +43,34 @@ _MOST_DEBT = _CREDIT_SECONDS + _LONGEST_REST
 # Jupyter drops messages over its rate limit, the last one too. So resend it after these delays.
 _RESEND_SECONDS = (1.0, 4.0)
 
+_STAND_IN = "The live panel needs a running kernel. After installing nbtasks, reload the page."
+_LONGEST_DELAY = 2.0
+_WIDGET_VIEW = "application/vnd.jupyter.widget-view+json"
 
-class Subscriber(Protocol):
-    def _take(self, frame: Frame) -> None:
-        """Show a frame, unless it is shown already."""
-
-    def _settle(self) -> None:
-        """Send the current frame again, now that changes have stopped."""
+open_panels: weakref.WeakSet[TaskPanel] = weakref.WeakSet()
+_publishers: dict[Hashable, Publisher] = {}
 
 
 class Publisher:
+    """Builds each frame once, for all the panels of one source."""
+
     def __init__(self, key: Hashable, source: object, follow: bool) -> None:
         self.responder = Responder(view_of(source, follow=follow, writable=True))
         self._key = key
         self._source = source  # Its id is in the key, so it must outlive us.
-        self._subscribers: list[Subscriber] = []
+        self._panels: list[TaskPanel] = []
         self._stopping = threading.Event()
         self._thread = threading.Thread(target=self._run, name="nbtasks-panel", daemon=True)
 
-    @staticmethod
-    def of(source: object, follow: bool) -> Publisher:
-        key = identity(source, follow)
-        return _publishers.get(key) or Publisher(key, source, follow)
-
-    def subscribe(self, subscriber: Subscriber) -> None:
-        self._subscribers = [*self._subscribers, subscriber]
+    def subscribe(self, panel: TaskPanel) -> None:
+        self._panels = [*self._panels, panel]
         _publishers[self._key] = self
         if self.responder.view.live and self._thread.ident is None:
             self._thread.start()
 
-    def unsubscribe(self, subscriber: Subscriber) -> None:
-        self._subscribers = [other for other in self._subscribers if other is not subscriber]
-        if self._subscribers or self._stopping.is_set():
+    def unsubscribe(self, panel: TaskPanel) -> None:
+        self._panels = [other for other in self._panels if other is not panel]
+        if self._panels or self._stopping.is_set():
             return
         _publishers.pop(self._key, None)
         self._stopping.set()
@@ -119,7 +79,7 @@ class Publisher:
 
     def _run(self) -> None:
         published: Frame | None = None
-        echoes: list[float] = []
+        resend_at: list[float] = []
         paid_off_at = 0.0
         while not self._stopping.is_set():
             began = time.thread_time()
@@ -127,19 +87,19 @@ class Publisher:
             # A traceback printed from this thread would land in some other cell.
             with contextlib.suppress(Exception):
                 if frame is not published:
-                    for subscriber in self._subscribers:
-                        subscriber._take(frame)
-                    echoes = [time.monotonic() + s for s in _RESEND_SECONDS] if published else []
+                    for panel in self._panels:
+                        panel._take(frame)
+                    resend_at = [time.monotonic() + s for s in _RESEND_SECONDS] if published else []
                     published = frame
                     now = time.monotonic()
                     cost = (time.thread_time() - began + _SENDING_SECONDS) * _REST_PER_CPU_SECOND
                     paid_off_at = min(max(paid_off_at, now) + cost, now + _MOST_DEBT)
                     rest = paid_off_at - now - _CREDIT_SECONDS
                     self._stopping.wait(min(max(rest, _SHORTEST_REST), _LONGEST_REST))
-                elif echoes and time.monotonic() > echoes[0]:
-                    del echoes[0]
-                    for subscriber in self._subscribers:
-                        subscriber._settle()
+                elif resend_at and time.monotonic() > resend_at[0]:
+                    del resend_at[0]
+                    for panel in self._panels:
+                        panel._settle()
             if isinstance(frame, BrokenFrame):
                 self._stopping.wait(_LONGEST_REST)
         self.responder.view.close()
@@ -151,15 +111,6 @@ def identity(source: object, follow: bool) -> Hashable:
     if isinstance(shown, Board):
         return id(access_of(shown).engine), shown.plan
     return id(shown), follow
-
-
-_publishers: dict[Hashable, Publisher] = {}
-
-_STAND_IN = "The live panel needs a running kernel. After installing nbtasks, reload the page."
-_LONGEST_DELAY = 2.0
-_WIDGET_VIEW = "application/vnd.jupyter.widget-view+json"
-
-open_panels: weakref.WeakSet[TaskPanel] = weakref.WeakSet()
 
 
 class TaskPanel(anywidget.AnyWidget):
@@ -192,16 +143,22 @@ class TaskPanel(anywidget.AnyWidget):
     def __init__(
         self, source: Board | PlanTools | Logs, *, follow: bool = False, **traits: Any
     ) -> None:
-        _close_abandoned()
-        publisher = Publisher.of(source, follow)
+        # marimo closes a widget's comm, but not the widget, when its cell runs again.
+        for panel in list(open_panels):
+            if getattr(panel.comm, "_closed", False):
+                panel.close()
+        key = identity(source, follow)
+        publisher = _publishers.get(key) or Publisher(key, source, follow)
         self._responder = publisher.responder
         self._shown = self._responder.frame()
         self._showing = threading.RLock()
-        self._snapshot = StaticOutput()
+        self._table_version: str | None = None  # None until the static table is shown.
         shell: Any = get_ipython()
-        self._shell = shell if getattr(shell, "kernel", None) else None
+        self._shell: Any = shell if getattr(shell, "kernel", None) else None
         self._displayed: list[object] = []
-        super().__init__(_frame=dumps(self._shown), _snapshot_class=self._snapshot.name, **traits)
+        # The table's display id, and the class by which a live view hides it.
+        name = f"nbtasks-{os.urandom(6).hex()}"
+        super().__init__(_frame=dumps(self._shown), _snapshot_class=name, **traits)
         self._comm_id = self.model_id
         self._own_layout = None if "layout" in traits else self.layout
         self.on_msg(lambda _, content, __: self._receive(content))
@@ -234,7 +191,7 @@ class TaskPanel(anywidget.AnyWidget):
             shell_tap.ignore(self._comm_id)
             if self._shell:
                 self._shell.events.unregister("post_run_cell", self._after_cell)
-            if self._shell and _has_display_hooks(self._shell):
+            if _has_display_hooks(self._shell):
                 self._shell.display_pub.unregister_hook(self._note_displayed)
             super().close()
             self.__dict__.pop("_ipython_display_", None)  # ipywidgets 7 has just set it to None.
@@ -245,16 +202,24 @@ class TaskPanel(anywidget.AnyWidget):
         return f"TaskPanel(selected={self.selected!r})"
 
     def _ipython_display_(self) -> None:
-        shell: Any = get_ipython()
         frame = self._responder.frame()
-        if getattr(shell, "kernel", None) is None:
+        if not self._shell:
             print(table_of(frame).text())
             return
         if self._publisher:
             self._take(frame)
             data, metadata = self._repr_mimebundle_() or ({}, {})
-            shell.display_pub.publish({**data, "text/plain": _STAND_IN}, metadata)
-        self._snapshot.show(shell, frame)
+            self._shell.display_pub.publish({**data, "text/plain": _STAND_IN}, metadata)
+        self._publish_table(frame, update=False)
+
+    def _publish_table(self, frame: Frame, *, update: bool) -> None:
+        """An output of its own: updating the widget's output would rebuild the view."""
+        if update and (self._table_version is None or isinstance(frame, BrokenFrame)):
+            return
+        self._table_version, name = frame.version, self._snapshot_class
+        self._shell.display_pub.publish(
+            table_output(frame, name), metadata={}, transient={"display_id": name}, update=update
+        )
 
     def _receive(self, message: object) -> None:
         self.send({"answer": self._responder.respond(message)})
@@ -266,13 +231,13 @@ class TaskPanel(anywidget.AnyWidget):
                 self._shown = frame
 
     def _settle(self) -> None:
+        """Send the current frame again, now that changes have stopped, in case it was lost."""
         self.send_state("_frame")
-        self._snapshot.forget()
-        self._snapshot.refresh(self._shown)
+        self._publish_table(self._shown, update=True)
 
     def _note_displayed(self, message: dict[str, Any]) -> dict[str, Any]:
         view = message["content"].get("data", {}).get(_WIDGET_VIEW)
-        if view and not self._snapshot.is_shown:
+        if view and self._table_version is None:
             find = ipywidgets.widget_serialization["from_json"]
             self._displayed.append(find(f"IPY_MODEL_{view.get('model_id')}", None))
         return message
@@ -280,10 +245,10 @@ class TaskPanel(anywidget.AnyWidget):
     def _after_cell(self, result: ExecutionResult | None) -> None:
         # A Box does not call its children's display method, so add the table at the cell's end.
         shown, self._displayed = [*self._displayed, result and result.result], []
-        if not self._snapshot.is_shown:
+        if self._table_version is None:
             if not any(_holds(widget, self) for widget in shown):
                 return
-            self._snapshot.show(self._shell, self._shown)
+            self._publish_table(self._shown, update=False)
         # A notebook that is run and saved in one go must not end on an earlier state.
         # But no cell should wait for a locked board or a lost server, nor for logs to be reread.
         if isinstance(self._shown, BoardFrame) and not (self._reader and self._reader.is_alive()):
@@ -292,7 +257,8 @@ class TaskPanel(anywidget.AnyWidget):
             )
             self._reader.start()
             self._reader.join(_LONGEST_DELAY)
-        self._snapshot.refresh(self._shown)
+        if self._shown.version != self._table_version:
+            self._publish_table(self._shown, update=True)
 
 
 def _has_display_hooks(shell: object) -> bool:
@@ -302,10 +268,3 @@ def _has_display_hooks(shell: object) -> bool:
 def _holds(widget: object, panel: TaskPanel) -> bool:
     children = widget.children if isinstance(widget, ipywidgets.Box) else ()
     return any(child is panel or _holds(child, panel) for child in children)
-
-
-def _close_abandoned() -> None:
-    # marimo closes a widget's comm, but not the widget, when its cell runs again.
-    for panel in list(open_panels):
-        if getattr(panel.comm, "_closed", False):
-            panel.close()

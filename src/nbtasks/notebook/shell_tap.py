@@ -47,20 +47,16 @@ def _is_wanted() -> bool:
 
 def _can_tap(kernel: Any) -> bool:
     try:
-        reader = kernel.shell_channel_thread_main
+        reader, current = kernel.shell_channel_thread_main, kernel.shell_stream._recv_callback
         return bool(
             kernel.shell_channel_thread.io_loop
             and inspect.iscoroutinefunction(reader)
+            # Our last tap stays in place until the reader's thread gets to removing it.
             # Anything else there is a newer design, or another tool's tap.
-            and (kernel.shell_stream._recv_callback == reader or _is_ours(kernel))
+            and (current == reader or getattr(current, "__module__", None) == __name__)
         )
     except AttributeError:
         return False
-
-
-def _is_ours(kernel: Any) -> bool:
-    # A tap that was just removed stays in place until the reader's thread gets to it.
-    return getattr(kernel.shell_stream._recv_callback, "__module__", None) == __name__
 
 
 class _Tap:

@@ -32,13 +32,14 @@ _RUNNERS = ("system", "system_raw", "system_piped", "getoutput", "shebang")
 _SHELLS = ("IPython.", "ipykernel.", "google.colab.")
 # Magics that run their text as the cell's own code.
 _WRAPPERS = ("time", "capture")
+_LONGEST_RESULT = 2_000
 
 
 class ShellCommandFailed(Exception):
     """Never raised: it is what the task's result says."""
 
 
-class InterruptWatch:
+class _InterruptWatch:
     """Notes an interrupt during a shell command, until it is closed, and passes each one on."""
 
     def __init__(self) -> None:
@@ -60,14 +61,6 @@ class InterruptWatch:
             signal.signal(signal.SIGINT, self._previous)
 
 
-def closing_failure(shell: Any, cell: str) -> ShellCommandFailed | None:
-    """For a cell that ran to its end: the failure of its last statement, if that is `!command`."""
-    code = shell.user_ns.get("_exit_code")
-    if isinstance(code, int) and code and _ends_with_command(shell, cell):
-        return ShellCommandFailed(f"exit code {code}")
-    return None
-
-
 def _ends_with_command(shell: Any, cell: str) -> bool:
     try:
         statements = ast.parse(shell.transform_cell(cell)).body
@@ -87,9 +80,6 @@ def _ends_with_command(shell: Any, cell: str) -> bool:
     return False
 
 
-_LONGEST_RESULT = 2_000
-
-
 class _Refusal(ast.NodeTransformer):
     """Replaces a cell's code with an error, since raising in an event does not stop the cell."""
 
@@ -104,17 +94,7 @@ class _OpenCell(NamedTuple):
     info: ExecutionInfo
     held: Work | _Refusal
     earlier_error: BaseException | None
-    interrupts: InterruptWatch
-
-    def swallowed_error(self) -> BaseException | None:
-        """`%%capture`, and an older `%%time`, show their body's error and then report success."""
-        is_stacked = "\n%%" in (self.info.raw_cell or "").lstrip()
-        shown = _last_shown_error()
-        return shown if is_stacked and shown is not self.earlier_error else None
-
-
-def _last_shown_error() -> BaseException | None:
-    return getattr(sys, "last_value", None)
+    interrupts: _InterruptWatch
 
 
 class Tracker:
@@ -134,7 +114,9 @@ class Tracker:
         except (UsageError, KeyboardInterrupt) as error:
             held = _Refusal(f"The cell was not run. {str(error) or 'Interrupted.'}")
             self._shell.ast_transformers.append(held)
-        self._open.append(_OpenCell(info, held, _last_shown_error(), InterruptWatch()))
+        self._open.append(
+            _OpenCell(info, held, getattr(sys, "last_value", None), _InterruptWatch())
+        )
 
     def after_cell(self, result: ExecutionResult | None) -> None:
         # Match by text, as IPython makes a new `info` when showing the cell's error fails.
@@ -150,12 +132,7 @@ class Tracker:
         # There is no result when a cell that awaits is cancelled before its code begins.
         error: BaseException | None = KeyboardInterrupt()
         if result and not cell.interrupts.stopped_a_command:
-            error = (
-                result.error_before_exec
-                or result.error_in_exec
-                or cell.swallowed_error()
-                or closing_failure(self._shell, cell.info.raw_cell or "")
-            )
+            error = result.error_before_exec or result.error_in_exec or self._hidden_error(cell)
         if result and isinstance(result.result, str | Number):
             held.result = one_line(str(result.result), _LONGEST_RESULT) or None
         elif result and isinstance(result.result, Mapping):
@@ -167,6 +144,17 @@ class Tracker:
             self._shell.show_usage_error(unsaved)
             if result and result.success:
                 result.error_in_exec = unsaved  # Stops Run All.
+
+    def _hidden_error(self, cell: _OpenCell) -> BaseException | None:
+        """The failure of a cell that IPython calls a success."""
+        source, shown = cell.info.raw_cell or "", getattr(sys, "last_value", None)
+        # `%%capture`, and an older `%%time`, show their body's error and then report success.
+        if "\n%%" in source.lstrip() and shown not in (None, cell.earlier_error):
+            return shown
+        code = self._shell.user_ns.get("_exit_code")
+        if isinstance(code, int) and code and _ends_with_command(self._shell, source):
+            return ShellCommandFailed(f"exit code {code}")
+        return None
 
     def close(self) -> None:
         """Pause what is open, as the end of its cell will not be seen."""

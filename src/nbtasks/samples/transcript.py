@@ -35,10 +35,16 @@ class SampleSession:
         self.cwd = f"/sample/{project}"
         self.title = f"Sample: {title}"
         self.now = datetime.fromisoformat(start)
-        self.agents: list[SampleTranscript] = []
+        self.agents: list[Agent] = []
         self.hook_log: list[Json] = []
         self.only_hooks = False
         self.tasks: dict[str, str] = {}
+
+    def begin(self, model: str, prompt: str) -> Agent:
+        agent = Agent(self, model)
+        self.hook("SessionStart", source="startup")
+        agent.hear(prompt)
+        return agent
 
     def between(self, low: float, high: float) -> float:
         # Only `random` itself is promised to give the same numbers in every Python.
@@ -67,8 +73,8 @@ class SampleSession:
         return files
 
 
-class SampleTranscript:
-    """One agent's side of a session."""
+class Agent:
+    """One agent's side of a session: what it hears, says and does."""
 
     def __init__(self, session: SampleSession, model: str, agent_id: str | None = None) -> None:
         self.session, self.model, self.agent_id = session, model, agent_id
@@ -89,10 +95,10 @@ class SampleTranscript:
 
     def use(self, *uses: Use, written: int = 0) -> None:
         """One reply that makes these calls, then their results."""
-        for call_id, use in zip(self.ask(*uses, written=written), uses, strict=True):
-            self.answer(call_id, use)
+        for call_id, use in zip(self._ask(*uses, written=written), uses, strict=True):
+            self._answer(call_id, use)
 
-    def ask(self, *uses: Use, written: int = 0) -> list[str]:
+    def _ask(self, *uses: Use, written: int = 0) -> list[str]:
         ids = [f"toolu_{self.session.token(24)}" for _ in uses]
         blocks = [
             {"type": "tool_use", "id": call_id, "name": use.tool, "input": use.given}
@@ -103,7 +109,7 @@ class SampleTranscript:
             self._hook("PreToolUse", call_id, use)
         return ids
 
-    def answer(self, call_id: str, use: Use) -> None:
+    def _answer(self, call_id: str, use: Use) -> None:
         self._new += use.tokens
         block = {"type": "tool_result", "tool_use_id": call_id, "content": use.text}
         message = {"role": "user", "content": [{**block, "is_error": use.is_error}]}
@@ -154,8 +160,6 @@ class SampleTranscript:
             }
         )
 
-
-class Agent(SampleTranscript):
     def plan(self, tasks: dict[str, str]) -> None:
         """Create a task for each subject and description."""
         uses = []
@@ -257,15 +261,8 @@ class Agent(SampleTranscript):
         given = {"description": errand, "prompt": errand, "subagent_type": kind}
         result = {"status": "completed", "agentId": helper.agent_id, "agentType": kind}
         use = Use("Agent", given, f"Done.\nagentId: {helper.agent_id}", result, tokens=900)
-        (call_id,) = self.ask(use)
+        (call_id,) = self._ask(use)
         helper.hear(errand, 0.1)
         yield helper
         helper.say("Done.")
-        self.answer(call_id, use)
-
-
-def begin(session: SampleSession, model: str, prompt: str) -> Agent:
-    agent = Agent(session, model)
-    session.hook("SessionStart", source="startup")
-    agent.hear(prompt)
-    return agent
+        self._answer(call_id, use)
