@@ -4,7 +4,7 @@ import sys
 import pytest
 
 from nbtasks.cli.main import main
-from nbtasks.commands import serve_mcp_demo
+from nbtasks.commands import servers
 from tests.support.browser import bare_environment, fetch, free_port, serving
 from tests.support.needs import need_module
 
@@ -26,7 +26,7 @@ def test_it_serves_the_tour_from_a_scratch_folder(home, project, tmp_path):
 
 def test_a_notebook_that_is_there_is_kept(tmp_path):
     (tmp_path / "tour.ipynb").write_text("mine")
-    assert (serve_mcp_demo._prepare(str(tmp_path)) / "tour.ipynb").read_text() == "mine"
+    assert (servers._prepare(str(tmp_path)) / "tour.ipynb").read_text() == "mine"
     assert (tmp_path / "analysis.ipynb").exists()
 
 

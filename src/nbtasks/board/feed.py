@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, TypeVar
 
 from nbtasks.board import invariants
 from nbtasks.board.board import Board, access_of, board_for
-from nbtasks.board.jobs import read_tail
+from nbtasks.board.jobs.files import read_tail
 from nbtasks.board.jobs.watch import latest_log
 from nbtasks.board.limits import checked_name
 from nbtasks.board.lookup import TaskRef, find, is_live

@@ -16,7 +16,7 @@ from typing import Any
 from nbtasks.board import history, limits
 from nbtasks.board.access import Access
 from nbtasks.board.board import Board, access_of
-from nbtasks.board.jobs import RunEnding
+from nbtasks.board.jobs.files import RunEnding
 from nbtasks.board.jobs.watch import JOB_VARIABLE, TASK_VARIABLE, why_stopped
 from nbtasks.board.store.queries import Store
 from nbtasks.board.transaction import Transaction

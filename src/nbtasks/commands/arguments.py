@@ -1,18 +1,13 @@
 """What a verb is, and what the command line or `%task` hands to it."""
 
-from __future__ import annotations
+import argparse
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
-
+from nbtasks.board.board import Board
+from nbtasks.board.feed import Feed
 from nbtasks.core.errors import InvalidInput
 from nbtasks.core.text import one_line
-
-if TYPE_CHECKING:
-    from argparse import ArgumentParser
-
-    from nbtasks.board.board import Board
-    from nbtasks.board.feed import Feed
 
 
 class Misuse(InvalidInput):
@@ -32,7 +27,7 @@ class Option(NamedTuple):
     def name(self) -> str:
         return self.flag[2:].replace("-", "_")
 
-    def add_to(self, parser: ArgumentParser) -> None:
+    def add_to(self, parser: argparse.ArgumentParser) -> None:
         if self.value is None:
             parser.add_argument(self.flag, action="store_true", default=None, help=self.help)
         else:
@@ -127,3 +122,9 @@ def unknown(kind: str, word: str, known: Iterable[str]) -> str:
     meant = _SYNONYMS.get(word.lower(), word.lower()[:50])
     near = difflib.get_close_matches(meant, names, 1, cutoff=0.7 if kind == "option" else 0.6)
     return f"Unknown {kind} {one_line(word, 40)!r}." + (f" Did you mean {near[0]}?" if near else "")
+
+
+def check_known(kind: str, words: Iterable[str], known: Collection[str]) -> None:
+    for word in words:
+        if word not in known:
+            raise Misuse(f"{unknown(kind, word, known)} There are: {', '.join(known)}.")

@@ -21,19 +21,20 @@ from nbtasks.commands.terminal import plain_warnings, say
 from nbtasks.core.errors import NbtasksError, NbtasksWarning
 from nbtasks.core.version import __version__
 
+_BROKEN_PIPE = 141
 # Name: module and summary. The task verbs have a table of their own.
 COMMANDS = {
     "logs": ("logs_and_export", "Report what agents did: sessions, costliest tasks, findings"),
     "export": ("logs_and_export", "Write logs as Parquet, CSV or one interactive HTML file"),
-    "serve": ("serve_mcp_demo", "Serve a read-only dashboard and its HTTP API"),
+    "serve": ("servers", "Serve a read-only dashboard and its HTTP API"),
     "install": ("install", "Connect Claude Code to the board"),
     "uninstall": ("install", "Take out what install put in"),
     "doctor": ("doctor", "Check the set-up, and say how to mend it"),
-    "mcp": ("serve_mcp_demo", "Offer the plan tools as an MCP server on stdin and stdout"),
+    "mcp": ("servers", "Offer the plan tools as an MCP server on stdin and stdout"),
     "hook": ("dispatch", "Take one Claude Code hook payload on stdin"),
     "backup": ("backup", "Write the board, with its whole history, to one text file"),
     "restore": ("backup", "Load a backup into an empty board"),
-    "demo": ("serve_mcp_demo", "Open the tour in JupyterLab, in a scratch folder"),
+    "demo": ("servers", "Open the tour in JupyterLab, in a scratch folder"),
 }
 
 
@@ -81,9 +82,6 @@ def help_text() -> str:
         "New here? Try: nbtasks demo\n"
         "More about a command: nbtasks COMMAND --help"
     )
-
-
-_BROKEN_PIPE = 141
 
 
 def dispatch(arguments: list[str]) -> int:

@@ -31,6 +31,9 @@ from nbtasks.core.text import counted, one_line
 from nbtasks.core.version import __version__
 from nbtasks.frames.text_table import columns
 
+_ERRORS_SHOWN = 5
+_INSTALL = "nbtasks install claude-code"
+
 
 class Package(NamedTuple):
     name: str
@@ -54,10 +57,6 @@ def packages_of(extra: str) -> list[Package]:
     return found
 
 
-_ERRORS_SHOWN = 5
-_INSTALL = "nbtasks install claude-code"
-
-
 class Diagnosis(NamedTuple):
     """`fail` is something broken, `warn` worth a look, and `off` a feature that is not set up."""
 
@@ -68,11 +67,7 @@ class Diagnosis(NamedTuple):
 
 def configure_doctor(parser: argparse.ArgumentParser) -> None:
     parser.set_defaults(run=_run_doctor)
-    parser.add_argument(
-        "--clear",
-        action="store_true",
-        help="Forget the hook's past errors",
-    )
+    parser.add_argument("--clear", action="store_true", help="Forget the hook's past errors")
     BOARD.add_to(parser)
     JSON.add_to(parser)
     parser.epilog = "The exit code is 1 if any line says fail."

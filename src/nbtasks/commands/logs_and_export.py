@@ -9,7 +9,8 @@ import warnings
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from nbtasks.commands.arguments import JSON, Misuse, unknown
+from nbtasks.board.board import Board
+from nbtasks.commands.arguments import JSON, Misuse, check_known
 from nbtasks.commands.terminal import json_text
 from nbtasks.core.errors import InvalidInput, NbtasksWarning
 from nbtasks.core.files import atomic_write
@@ -18,10 +19,11 @@ from nbtasks.core.text import counted, one_line
 from nbtasks.frames.schema import ALL_LOG_FRAMES, SPEND_BY
 
 if TYPE_CHECKING:
-    from nbtasks.board.board import Board
     from nbtasks.logs.logs import Logs
 
 _TIME = "a date, a time (in --tz unless it has a zone) or an age such as 7d"
+_IN_JSON = ("sessions", "prompts", "tasks", "findings", "problems")
+_BOARD_FRAMES = ("tasks", "events")
 
 
 def add_filters(parser: argparse.ArgumentParser) -> None:
@@ -38,7 +40,7 @@ def filters(args: argparse.Namespace) -> dict[str, Any]:
     return {name: getattr(args, name) for name in ("since", "until", "project", "agent", "tz")}
 
 
-def add_source(parser: argparse.ArgumentParser) -> None:
+def _add_source(parser: argparse.ArgumentParser) -> None:
     add_filters(parser)
     add = parser.add_argument
     add("--session", metavar="ID", help="One session, by the start of its id")
@@ -47,7 +49,7 @@ def add_source(parser: argparse.ArgumentParser) -> None:
     add("--no-cache", action="store_true", help="Neither read nor write the cache")
 
 
-def read_source(args: argparse.Namespace) -> Logs:
+def _read_source(args: argparse.Namespace) -> Logs:
     from nbtasks.logs.logs import read_logs
 
     logs = read_logs(
@@ -57,12 +59,9 @@ def read_source(args: argparse.Namespace) -> Logs:
     return logs if args.as_of is None else logs.as_of(args.as_of)
 
 
-_IN_JSON = ("sessions", "prompts", "tasks", "findings", "problems")
-
-
 def configure_logs(parser: argparse.ArgumentParser) -> None:
     parser.set_defaults(run=_run_logs)
-    add_source(parser)
+    _add_source(parser)
     instead = parser.add_mutually_exclusive_group().add_argument
     instead("--frame", metavar="NAME", help=f"Print one frame whole: {', '.join(ALL_LOG_FRAMES)}")
     instead("--search", metavar="TEXT", help="Find text in messages, inputs and outputs")
@@ -88,17 +87,13 @@ def configure_logs(parser: argparse.ArgumentParser) -> None:
 
 
 def _run_logs(args: argparse.Namespace) -> int:
-    if args.frame not in (None, *ALL_LOG_FRAMES):
-        raise Misuse(
-            f"{unknown('frame', args.frame, ALL_LOG_FRAMES)} "
-            f"There are: {', '.join(ALL_LOG_FRAMES)}."
-        )
+    if args.frame is not None:
+        check_known("frame", [args.frame], ALL_LOG_FRAMES)
     if args.top < 1:
         raise Misuse(f"--top is {args.top}. Give 1 or more.")
     keys = [key.strip() for given in args.by or () for key in given.split(",")]
-    if wrong := [key for key in keys if key not in SPEND_BY]:
-        raise Misuse(f"{unknown('key', wrong[0], SPEND_BY)} There are: {', '.join(SPEND_BY)}.")
-    logs = read_source(args)
+    check_known("key", keys, SPEND_BY)
+    logs = _read_source(args)
     with gc_paused():  # Importing pandas makes many objects, and no garbage.
         from nbtasks.commands import logs_report
         from nbtasks.frames.dataframes import json_records
@@ -139,12 +134,9 @@ def _listed(hits: list[dict[str, Any]], text: str) -> str:
     return "\n".join(lines) or one_line(f"No message, input or output holds {text!r}.")
 
 
-_BOARD_FRAMES = ("tasks", "events")
-
-
 def configure_export(parser: argparse.ArgumentParser) -> None:
     parser.set_defaults(run=_run_export)
-    add_source(parser)
+    _add_source(parser)
     parser.add_argument(
         "--to",
         required=True,
@@ -198,15 +190,13 @@ def _is_board(args: argparse.Namespace) -> bool:
 
 def _source(args: argparse.Namespace) -> Board | Logs:
     if not _is_board(args):
-        return read_source(args)
+        return _read_source(args)
     if args.source:
         raise InvalidInput("Give either logs or --board/--plan, not both.")
     if args.frame not in (None, *_BOARD_FRAMES):
         raise InvalidInput(
             f"A board has no frame {args.frame!r}. Use {' or '.join(_BOARD_FRAMES)}."
         )
-    from nbtasks.board.board import Board
-
     return Board(args.board, plan=args.plan or "main")
 
 

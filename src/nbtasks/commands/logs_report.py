@@ -18,8 +18,22 @@ from nbtasks.panel.logs_overview import Breakdown
 from nbtasks.panel.logs_protocol import Overview, Share
 
 # The report fits a terminal of this many columns.
-PAGE_WIDTH = 100
+_PAGE_WIDTH = 100
 _NARROWEST = 8
+_BAR = 30
+_LABEL, _TITLE, _ID = 36, 58, 23
+_LATEST_PERIODS = 12
+_KEY = ["list_id", "task_id"]
+_WORK = {"working_time": "Time", "n_tool_calls": "Calls", "n_tool_errors": "Errors"}
+_COSTS = {"cost_usd": "Cost", "fresh_cost": "w/o reads"}
+_TOKENS = {
+    "input_tokens": "Input",
+    "output_tokens": "Output",
+    "cache_read_tokens": "Cache reads",
+    "cache_write_tokens": "Cache writes",
+}
+_ABANDONED = ("left_in_progress", "never_started", "dropped")
+_REPLANNED = ("reopened", "added_late")
 
 
 def _duration(span: timedelta) -> str:
@@ -44,22 +58,25 @@ def _cell(name: str, value: object, width: int | None, is_floor: bool) -> str:
     return one_line(str(value), width)
 
 
-def clipped(text: str, room: int) -> str:
+def _clipped(text: str, room: int) -> str:
     """Inert text that takes at most `room` of a terminal's columns."""
     while wcswidth(text) > room:
         text = text[: min(len(text) - 2, room - 1)] + "…"
     return text
 
 
-def wrapped(text: str, indent: str = "") -> list[str]:
+def _wrapped(text: str, indent: str = "") -> list[str]:
     text = one_line(text)
     # Counted in characters, of which a wide one takes two columns.
-    room = (PAGE_WIDTH - 2 - len(indent)) // (1 if wcswidth(text) <= len(text) else 2)
+    room = (_PAGE_WIDTH - 2 - len(indent)) // (1 if wcswidth(text) <= len(text) else 2)
     return [indent + line for line in textwrap.wrap(text, room, break_on_hyphens=False)]
 
 
-def table(
-    frame: pd.DataFrame, headings: Mapping[str, str], width: int | None = 70, room: int = PAGE_WIDTH
+def _table(
+    frame: pd.DataFrame,
+    headings: Mapping[str, str],
+    width: int | None = 70,
+    room: int = _PAGE_WIDTH,
 ) -> list[str]:
     """These columns under these headings. With a `width`, text is cut to it, and to fit `room`.
 
@@ -88,21 +105,16 @@ def table(
             widest = max(texts, key=widths.__getitem__)
             widths[widest] = max(widths[widest] - 1, _NARROWEST)
         cells = [
-            [clipped(cell, most) for cell in own] for own, most in zip(cells, widths, strict=True)
+            [_clipped(cell, most) for cell in own] for own, most in zip(cells, widths, strict=True)
         ]
     return columns([tuple(headings.values()), *zip(*cells, strict=True)], right)
 
 
 def whole_frame(frame: pd.DataFrame) -> str:
-    return "\n".join(table(frame, {name: name for name in frame.columns}, None))
+    return "\n".join(_table(frame, {name: name for name in frame.columns}, None))
 
 
-_BAR = 30
-_LABEL, _TITLE, _ID = 36, 58, 23
-_LATEST_PERIODS = 12
-
-
-def overview_parts(overview: Overview, short: Mapping[str, str]) -> Iterator[str]:
+def _overview_parts(overview: Overview, short: Mapping[str, str]) -> Iterator[str]:
     """`short` has the name to show for each session."""
     total = overview.total.cost or 0
 
@@ -110,7 +122,7 @@ def overview_parts(overview: Overview, short: Mapping[str, str]) -> Iterator[str
         most = max((share.cost or 0 for share in shares), default=0) or 1
         return [
             [
-                clipped(share.label, _LABEL),
+                _clipped(share.label, _LABEL),
                 _cost(share),
                 f"{share.cost / total:.0%}" if share.cost else "",
                 counted(share.sessions, "session"),
@@ -123,16 +135,16 @@ def overview_parts(overview: Overview, short: Mapping[str, str]) -> Iterator[str
         busy = [share for share in overview.periods if share.sessions]
         latest = busy[-_LATEST_PERIODS:]
         some = f" (the latest {len(latest)} of {len(busy)})" if latest != busy else ""
-        yield from _part(f"Spend by {overview.period}{some}", spent(latest))
-        yield from _part("By model", spent(overview.models))
-        yield from _part("By project", spent(overview.projects))
-    yield from _part(
+        yield from _section(f"Spend by {overview.period}{some}", spent(latest))
+        yield from _section("By model", spent(overview.models))
+        yield from _section("By project", spent(overview.projects))
+    yield from _section(
         "Costliest work",
         [
             [
-                clipped(piece.title, _TITLE),
+                _clipped(piece.title, _TITLE),
                 dollars(piece.cost, piece.is_partial),
-                clipped(short[piece.session], _ID),
+                _clipped(short[piece.session], _ID),
             ]
             for piece in overview.costliest
         ],
@@ -141,11 +153,11 @@ def overview_parts(overview: Overview, short: Mapping[str, str]) -> Iterator[str
         [s.label, f"{s.count:,}", _cost(s), counted(s.sessions, "session")] for s in overview.waste
     ]
     wasted = sum(share.cost or 0 for share in overview.waste)
-    yield from _part(f"Waste: {wasted / total:.1%} of the spend" if wasted else "Waste", waste)
+    yield from _section(f"Waste: {wasted / total:.1%} of the spend" if wasted else "Waste", waste)
     attention = [
         [s.label, f"{s.count:,}", counted(s.sessions, "session")] for s in overview.attention
     ]
-    yield from _part("Needs attention", attention)
+    yield from _section("Needs attention", attention)
 
 
 def _cost(share: Share) -> str:
@@ -154,26 +166,13 @@ def _cost(share: Share) -> str:
     return dollars(share.cost, share.is_partial)
 
 
-def _part(title: str, rows: list[list[str]]) -> Iterator[str]:
+def _section(title: str, rows: list[list[str]]) -> Iterator[str]:
     if rows:
-        yield titled(title, columns(rows, right=(1, 2, 3)))
+        yield _titled(title, columns(rows, right=(1, 2, 3)))
 
 
-def titled(title: str, lines: Iterable[str]) -> str:
+def _titled(title: str, lines: Iterable[str]) -> str:
     return "\n".join([title, *(f"  {line}" for line in lines)])
-
-
-_KEY = ["list_id", "task_id"]
-_WORK = {"working_time": "Time", "n_tool_calls": "Calls", "n_tool_errors": "Errors"}
-_COSTS = {"cost_usd": "Cost", "fresh_cost": "w/o reads"}
-_TOKENS = {
-    "input_tokens": "Input",
-    "output_tokens": "Output",
-    "cache_read_tokens": "Cache reads",
-    "cache_write_tokens": "Cache writes",
-}
-_ABANDONED = ("left_in_progress", "never_started", "dropped")
-_REPLANNED = ("reopened", "added_late")
 
 
 def report(logs: Logs, top: int) -> str:
@@ -206,11 +205,11 @@ def spend_table(logs: Logs, keys: list[str]) -> str:
         return "These logs record no tokens. Widen the filters, or read the transcripts."
     headings = {key: key.capitalize() for key in keys} | _TOKENS | {"cost_usd": "Cost"}
     total = f"In all: {_total(logs)}. Days are in {contents_of(logs).zone}."
-    return "\n".join([*table(frame, headings, 40), "", total, *_floor_note(logs)])
+    return "\n".join([*_table(frame, headings, 40), "", total, *_floor_note(logs)])
 
 
 def _with_floors(logs: Logs, name: str) -> pd.DataFrame:
-    """A frame of_which cost is that of the priced replies, so that none of its rows looks free."""
+    """A frame whose cost is that of the priced replies, so that none of its rows looks free."""
     frame = contents_of(logs).frame(name)
     known = contents_of(logs).table(name)["known_cost"].to_numpy()
     if "active_time" in frame:  # An archive of version 1 has no working time.
@@ -242,9 +241,9 @@ class _Report:
 
     def parts(self) -> Iterator[str]:
         logs = self._logs
-        yield "\n".join(wrapped(self._heading()))
+        yield "\n".join(_wrapped(self._heading()))
         if not self._is_one:
-            yield from overview_parts(Breakdown(self._contents).overview, self._short)
+            yield from _overview_parts(Breakdown(self._contents).overview, self._short)
         yield self._sessions()
         if self._statuses:
             yield self._tasks()
@@ -299,11 +298,11 @@ class _Report:
         if "session" in headings:
             shown = shown.assign(session=[self._short.get(s, s) for s in shown["session_id"]])
         count = f" ({len(shown):,} of {len(frame):,})" if len(shown) < len(frame) else ""
-        heading, *rows = table(shown, headings, PAGE_WIDTH, PAGE_WIDTH - 2)
+        heading, *rows = _table(shown, headings, _PAGE_WIDTH, _PAGE_WIDTH - 2)
         if below:
             pairs = zip(rows, shown[below].fillna(""), strict=True)
-            rows = [line for row, more in pairs for line in (row, *wrapped(more, "    "))]
-        return titled(title + count, [heading, *rows])
+            rows = [line for row, more in pairs for line in (row, *_wrapped(more, "    "))]
+        return _titled(title + count, [heading, *rows])
 
     def _heading(self) -> str:
         logs = self._logs
@@ -365,7 +364,7 @@ class _Report:
         bare = logs.sessions.loc[logs.sessions["n_tasks"] == 0, "session_id"].tolist()
         if why := bare and self._contents.why_no_tasks(bare[-1] if self._statuses else None):
             which = f"Session {one_line(self._short[bare[-1]])}: " if self._statuses else ""
-            yield "\n".join(wrapped(f"{which}{why}"))
+            yield "\n".join(_wrapped(f"{which}{why}"))
 
     def _spend(self) -> str:
         spend = spend_by_phase(self._logs)
@@ -412,7 +411,7 @@ def compared(frame: pd.DataFrame, a: Logs, b: Logs) -> str:
     subject = subject.mask(differs, frame["subject_a"] + " | " + frame["subject_b"])
     paired = {"status": "Status", "cost_usd": "Cost", "active_time": "Time"}
     headings = {f"{name}_{s}": f"{word} {s.upper()}" for name, word in paired.items() for s in "ab"}
-    rows = table(
+    rows = _table(
         frame.assign(subject=subject),
         {"match": "Match", **headings, "subject": "Task"},
         120,

@@ -15,10 +15,11 @@ from nbtasks.commands.arguments import (
     Option,
     Verb,
     VerbOutput,
-    unknown,
+    check_known,
 )
-from nbtasks.commands.task_list import (
+from nbtasks.commands.task_text import (
     answered_text,
+    details,
     inbox_text,
     plans_text,
     task_line,
@@ -93,6 +94,10 @@ def delete(call: Invocation) -> VerbOutput:
     return _changed(call.board.delete(call.task))
 
 
+def stop(call: Invocation) -> VerbOutput:
+    return _changed(call.board.stop(call.task))
+
+
 def note(call: Invocation) -> VerbOutput:
     task = call.board.note(call.task, call.text)
     return VerbOutput(lambda: task_line(task, noted=True), lambda: task_to_json(task))
@@ -160,9 +165,7 @@ def _handed_out(call: Invocation, task: Task | None) -> VerbOutput:
 
 def list_(call: Invocation) -> VerbOutput:
     statuses = [part for value in call.options.get("status", ()) for part in value.split(",")]
-    for status in statuses:
-        if status not in tuple(Status):
-            raise Misuse(f"{unknown('status', status, Status)} There are: {', '.join(Status)}.")
+    check_known("status", statuses, tuple(Status))
     feed = call.feed
     plan = None if call.options.get("all") else feed.plan
     tasks = [record.task for record in feed.page(plan, statuses=statuses, limit=None)[0]]
@@ -176,8 +179,6 @@ def list_(call: Invocation) -> VerbOutput:
 
 
 def show(call: Invocation) -> VerbOutput:
-    from nbtasks.commands.task_details import details
-
     record = call.feed.record(call.task)
     events = call.feed.events(task_id=record.task.id)
     return VerbOutput(
@@ -206,10 +207,6 @@ def delegate(call: Invocation) -> VerbOutput:
     except ValueError as error:
         raise Misuse(f"The arguments for claude cannot be read: {error}.") from None
     return _changed(call.board.delegate(call.task, *words))
-
-
-def stop(call: Invocation) -> VerbOutput:
-    return _changed(call.board.stop(call.task))
 
 
 def output(call: Invocation) -> VerbOutput:
@@ -271,14 +268,7 @@ VERBS = (
     Verb("claim", "", "Start the next task, so that nobody else gets it", "", claim),
     Verb("start", "TASK", "Mark a task as in progress, or resume a paused one", "2", start),
     Verb("note", "TASK TEXT", "Add a note", '2 "3 of 8 folds done"', note),
-    Verb(
-        "complete",
-        "TASK [RESULT]",
-        "Finish a task",
-        '2 "R² 0.93"',
-        complete,
-        alias="done",
-    ),
+    Verb("complete", "TASK [RESULT]", "Finish a task", '2 "R² 0.93"', complete, alias="done"),
     Verb("fail", "TASK [RESULT]", "Finish a task as failed", '2 "Out of memory"', fail),
     Verb("pause", "TASK", "Keep a task from being handed out", "2", pause),
     Verb("reopen", "TASK", "Make a task pending again, a deleted one too", "2", reopen),
@@ -294,11 +284,7 @@ VERBS = (
     Verb("move", "TASK", "Change a task's place", "3 --before 1", move, (_BEFORE,)),
     Verb("inbox", "", "List what waits for a person, in every plan", "", inbox),
     Verb(
-        "answer",
-        "ID TEXT",
-        "Answer a request: yes approves, other text refuses",
-        "1 yes",
-        answer,
+        "answer", "ID TEXT", "Answer a request: yes approves, other text refuses", "1 yes", answer
     ),
     Verb("reset", "", "Make every task of the plan pending again", "", reset),
     Verb("brief", "", "Print the task file: enough to resume from", "", brief),

@@ -15,7 +15,7 @@ from nbtasks.board.board import Board, access_of, board_for
 from nbtasks.board.bulk_add import add_listed
 from nbtasks.board.limits import checked_name
 from nbtasks.commands.arguments import BOARD, COMMON, PLAN, Misuse, Option, unknown
-from nbtasks.commands.task_list import unfinished
+from nbtasks.commands.task_text import unfinished
 from nbtasks.commands.task_verbs import NAMED, perform, verbs_help
 from nbtasks.commands.terminal import say
 from nbtasks.core.text import counted, one_line

@@ -1,18 +1,23 @@
-"""The routes of the HTTP API, and the runs that it lists: a log's sessions or a board's plans."""
+"""The HTTP API and dashboard: who may read them, the runs that they list, and their routes."""
 
 from __future__ import annotations
 
+import hmac
+import re
 import threading
 from collections.abc import AsyncIterator, Iterable
 from contextlib import asynccontextmanager
-from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
+from ipaddress import IPv4Address, IPv6Address, ip_address
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from starlette.applications import Starlette
+from starlette.datastructures import MutableHeaders
 from starlette.exceptions import HTTPException
 from starlette.middleware import Middleware
-from starlette.requests import Request
+from starlette.requests import HTTPConnection, Request
 from starlette.responses import HTMLResponse, JSONResponse, Response
 from starlette.routing import Route
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from nbtasks.board.board import Board
 from nbtasks.board.feed import Feed
@@ -20,11 +25,73 @@ from nbtasks.core.errors import InvalidInput, NbtasksError
 from nbtasks.core.task import Status, Task
 from nbtasks.core.text import one_line
 from nbtasks.panel.logs_protocol import task_names
-from nbtasks.server.guard import Guard, refusal
 
 if TYPE_CHECKING:
     from nbtasks.logs.logs import Logs
     from nbtasks.panel.dashboard import Dashboard
+
+_PRIVATE = {
+    "Cache-Control": "no-store",
+    "Cross-Origin-Resource-Policy": "same-origin",
+    "Referrer-Policy": "no-referrer",
+    "X-Content-Type-Options": "nosniff",
+}
+_PAGE, _LARGEST_PAGE = 100, 1_000
+
+
+def is_loopback(host: str) -> bool:
+    address = _address(host)
+    return address.is_loopback if address else host.lower() == "localhost"
+
+
+def _address(host: str) -> IPv4Address | IPv6Address | None:
+    try:
+        address = ip_address(host)
+    except ValueError:
+        return None
+    return getattr(address, "ipv4_mapped", None) or address
+
+
+def refusal(status: int, message: str, headers: dict[str, str] | None = None) -> JSONResponse:
+    return JSONResponse({"error": message}, status, headers)
+
+
+class _Guard:
+    """Keeps other machines, and web pages open on this one, from reading private logs."""
+
+    def __init__(self, app: ASGIApp, token: str | None, allowed_hosts: Iterable[str]) -> None:
+        self._app, self._token = app, token
+        self._hosts = {host.lower() for host in allowed_hosts}
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        async def send_privately(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                MutableHeaders(scope=message).update(_PRIVATE)
+            await send(message)
+
+        objection = self._objection(HTTPConnection(scope)) if scope["type"] == "http" else None
+        await (objection or self._app)(scope, receive, send_privately)
+
+    def _objection(self, request: HTTPConnection) -> JSONResponse | None:
+        if self._token and not self._has_token(request):
+            message = "Send the token as 'Authorization: Bearer TOKEN', or as ?token=TOKEN."
+            return refusal(401, message, {"WWW-Authenticate": "Bearer"})
+        if self._token and not self._hosts:
+            return None
+        # A page can point its own domain at 127.0.0.1, but the browser still sends that domain.
+        found = re.fullmatch(r"(?:\[(.+)\]|([^:]+))(?::\d+)?", request.headers.get("host", ""))
+        host = (found[1] or found[2]).lower() if found else ""
+        if not (is_loopback(host) or host in self._hosts):
+            return refusal(400, "This Host is not served. Use localhost, a token or allowed_hosts.")
+        peer = _address(request.client.host) if request.client else None
+        if peer and not peer.is_loopback and not self._hosts:
+            return refusal(403, "Only this machine is served. For others, set a token.")
+        return None
+
+    def _has_token(self, request: HTTPConnection) -> bool:
+        scheme, _, bearer = request.headers.get("authorization", "").partition(" ")
+        given = bearer if scheme.lower() == "bearer" else request.query_params.get("token", "")
+        return hmac.compare_digest(given.encode(), (self._token or "").encode())
 
 
 class Run(NamedTuple):
@@ -39,20 +106,13 @@ class Run(NamedTuple):
     n_completed: int
 
 
-class Runs(Protocol):
-    def page(self, offset: int, limit: int) -> tuple[list[Run], int]:
-        """Some runs, the most recent first, and how many there are."""
-
-    def tasks(self, run_id: str) -> list[Task] | None:
-        """None if there is no such run."""
-
-
-class Sessions:
+class _Sessions:
     def __init__(self, logs: Logs) -> None:
         self._logs = logs
         self._lock = threading.Lock()
 
     def page(self, offset: int, limit: int) -> tuple[list[Run], int]:
+        """Some runs, the most recent first, and how many there are."""
         from nbtasks.frames.dataframes import json_records
         from nbtasks.logs.logs import contents_of, refreshed
 
@@ -84,7 +144,7 @@ class Sessions:
         return [task._replace(id=names[task.plan, task.id]) for task in tasks]
 
 
-class Plans:
+class _Plans:
     def __init__(self, board: Board) -> None:
         self._feed = Feed(board)
 
@@ -110,19 +170,6 @@ class Plans:
         return [record.task for record in self._feed.page(run_id, limit=None)[0]]
 
 
-def open_source(source: object) -> tuple[Board | Logs, Runs]:
-    board = getattr(source, "board", source)
-    if isinstance(board, Board):
-        return board, Plans(board)
-    from nbtasks.logs.logs import Logs, open_logs
-
-    logs = source if isinstance(source, Logs) else open_logs(source)
-    return logs, Sessions(logs)
-
-
-_PAGE, _LARGEST_PAGE = 100, 1_000
-
-
 def create_app(
     source: object = None, *, token: str | None = None, allowed_hosts: Iterable[str] = ()
 ) -> Starlette:
@@ -142,7 +189,7 @@ def create_app(
             Route("/api/runs", site.runs),
             Route("/api/runs/{run_id:path}/tasks", site.tasks),
         ],
-        middleware=[Middleware(Guard, token=token, allowed_hosts=hosts)],
+        middleware=[Middleware(_Guard, token=token, allowed_hosts=hosts)],
         exception_handlers={HTTPException: _as_json, NbtasksError: _as_json},
         lifespan=site.lifespan,
     )
@@ -152,7 +199,13 @@ class _Site:
     """Its routes block, so Starlette runs them in threads."""
 
     def __init__(self, source: object) -> None:
-        self._shown, self._runs = open_source(source)
+        shown = getattr(source, "board", source)
+        if not isinstance(shown, Board):
+            from nbtasks.logs.logs import Logs, open_logs
+
+            shown = source if isinstance(source, Logs) else open_logs(source)
+        self._shown = shown
+        self._runs = _Plans(shown) if isinstance(shown, Board) else _Sessions(shown)
         self._dashboard: Dashboard | None = None
         self._opening = threading.Lock()
 

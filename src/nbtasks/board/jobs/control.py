@@ -1,7 +1,7 @@
 """Launch, delegate, attach, stop and read jobs. Only `start` runs a command: the one it is given.
 
-The job is a program of its own, `claude_code/delegated_run.py`. All that depends on the
-client's flags, hooks and output is there.
+A delegated run's job is a program of its own, `claude_code/delegated_run.py`. All that depends on
+the client's flags, hooks and output is there.
 """
 
 from __future__ import annotations
@@ -17,7 +17,8 @@ from typing import Any
 
 from nbtasks.board import gate, limits, spending
 from nbtasks.board.access import Access
-from nbtasks.board.jobs import JobFiles, Order, read_end, watch
+from nbtasks.board.jobs import watch
+from nbtasks.board.jobs.files import JobFiles, Order, read_end
 from nbtasks.board.jobs.watch import JOB_VARIABLE, TASK_VARIABLE
 from nbtasks.board.location import Location, locate, nearest_project
 from nbtasks.board.lookup import TaskRef, find, once_named, quoted
@@ -33,6 +34,7 @@ from nbtasks.core.task import UNFINISHED, Job, Status, Task
 
 _MAX_OUTPUT_BYTES = 10_000_000
 _STOP_WAIT_SECONDS = 5.0
+_RUNNER = "nbtasks.claude_code.delegated_run"
 # The package may be importable here only through this process's own sys.path.
 _SUPERVISOR = (
     "import sys; sys.path.append(sys.argv[1]); "
@@ -263,9 +265,6 @@ def output(access: Access, task: TaskRef) -> str:
         return read_end(path, _MAX_OUTPUT_BYTES)
     except OSError as error:
         raise NbtasksError(f"Cannot read {path}: {error.strerror}.") from None
-
-
-_RUNNER = "nbtasks.claude_code.delegated_run"
 
 
 def delegate(access: Access, task: TaskRef, arguments: Sequence[object]) -> Task:

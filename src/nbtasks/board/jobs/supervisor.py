@@ -12,7 +12,7 @@ import time
 from contextlib import suppress
 from typing import Any
 
-from nbtasks.board.jobs import JobFiles, Order, Report
+from nbtasks.board.jobs.files import JobFiles, Order, Report
 from nbtasks.board.location import Location
 from nbtasks.board.system import native
 
@@ -26,13 +26,12 @@ def _say(word: bytes) -> None:
 
 
 def _run(order: Order, files: JobFiles) -> Report:
-    command = order.command
     options: dict[str, Any] = native.own_group()
     with open(JobFiles(order.jobs_folder, order.session).log, "ab", buffering=0) as log:
         try:
             child = subprocess.Popen(
-                command,
-                shell=isinstance(command, str),
+                order.command,
+                shell=isinstance(order.command, str),
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,

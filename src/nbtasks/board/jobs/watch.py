@@ -3,7 +3,7 @@
 import os
 
 from nbtasks.board import attempts
-from nbtasks.board.jobs import JobFiles, Report, RunEnding, read_tail
+from nbtasks.board.jobs.files import JobFiles, Report, RunEnding, read_tail
 from nbtasks.board.limits import fitted
 from nbtasks.board.record import Process, Record
 from nbtasks.board.store.queries import Store

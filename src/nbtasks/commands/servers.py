@@ -1,7 +1,5 @@
 """The commands that start a server: `nbtasks serve`, `mcp` and `demo`."""
 
-from __future__ import annotations
-
 import argparse
 import os
 import shutil
@@ -11,9 +9,10 @@ import sys
 import tempfile
 from importlib.util import find_spec
 from pathlib import Path
-from typing import TYPE_CHECKING
 from urllib.parse import quote
 
+from nbtasks.board.board import Board
+from nbtasks.board.feed import Feed
 from nbtasks.board.location import find_project, locate
 from nbtasks.commands.arguments import BOARD, PLAN, Misuse
 from nbtasks.commands.logs_and_export import add_filters, filters
@@ -26,10 +25,13 @@ from nbtasks.core.errors import (
     missing_extra,
 )
 
-if TYPE_CHECKING:
-    from nbtasks.logs.logs import Logs
-
 TOKEN_VARIABLE = "NBTASKS_TOKEN"
+# Clients give up on a long call, or go on without it, so the agent asks again instead.
+_ASK_SECONDS = 50
+_PACKAGE = Path(__file__).resolve().parents[1]
+# A wheel carries the notebooks. In an editable install they are only in the checkout.
+_HOMES = (_PACKAGE / "notebooks", _PACKAGE.parents[1] / "notebooks")
+_TOUR = "tour.ipynb"
 
 
 def configure_serve(parser: argparse.ArgumentParser) -> None:
@@ -46,11 +48,9 @@ def _run_serve(args: argparse.Namespace) -> int:
     try:
         import uvicorn
 
-        from nbtasks.server.app import create_app
-        from nbtasks.server.guard import is_loopback
+        from nbtasks.server.app import create_app, is_loopback
     except ImportError:
         raise missing_extra("nbtasks serve", "server") from None
-    from nbtasks.board.board import Board
 
     token = args.token or os.environ.get(TOKEN_VARIABLE) or None
     if args.board and args.source:
@@ -64,7 +64,12 @@ def _run_serve(args: argparse.Namespace) -> int:
             f"Other machines could read your logs at {args.host!r}, so that needs a token. "
             f"Set {TOKEN_VARIABLE}, or give --token."
         )
-    app = create_app(Board(_board_at(args.board)) if args.board else _logs(args), token=token)
+    if args.board:
+        app = create_app(Board(_board_at(args.board)), token=token)
+    else:
+        from nbtasks.logs.logs import open_logs
+
+        app = create_app(open_logs(args.source or None, **filters(args)), token=token)
     with _listening(args.host, args.port) as listener:
         host = f"[{args.host}]" if ":" in args.host else args.host
         query = f"?token={quote(token, safe='')}" if token else ""
@@ -80,17 +85,8 @@ def _run_serve(args: argparse.Namespace) -> int:
     return 0
 
 
-def _logs(args: argparse.Namespace) -> Logs:
-    from nbtasks.logs.logs import open_logs
-
-    return open_logs(args.source or None, **filters(args))
-
-
 def _board_at(given: str) -> str:
     """The project that holds the given folder. A read-only server cannot create a board."""
-    from nbtasks.board.board import Board
-    from nbtasks.board.feed import Feed
-
     location = locate(given)
     if location.url or not location.folder:
         return given
@@ -115,10 +111,6 @@ def _listening(host: str, port: int) -> socket.socket:
         ) from None
 
 
-# Clients give up on a long call, or go on without it, so the agent asks again instead.
-_ASK_SECONDS = 50
-
-
 def configure_mcp(parser: argparse.ArgumentParser) -> None:
     parser.set_defaults(run=_run_mcp)
     BOARD.add_to(parser)
@@ -138,7 +130,6 @@ def configure_mcp(parser: argparse.ArgumentParser) -> None:
 
 def _run_mcp(args: argparse.Namespace) -> int:
     from nbtasks.agents.plan_tools import PlanTools
-    from nbtasks.board.board import Board
     from nbtasks.commands.doctor import packages_of
 
     for package in packages_of("mcp"):
@@ -154,12 +145,6 @@ def _run_mcp(args: argparse.Namespace) -> int:
     plan = PlanTools(board, owner=args.owner, ask=args.ask is not None, timeout=args.ask)
     serve(plan, basic=args.basic)
     return 0
-
-
-_PACKAGE = Path(__file__).resolve().parents[1]
-# A wheel carries the notebooks. In an editable install they are only in the checkout.
-_HOMES = (_PACKAGE / "notebooks", _PACKAGE.parents[1] / "notebooks")
-_TOUR = "tour.ipynb"
 
 
 def configure_demo(parser: argparse.ArgumentParser) -> None:

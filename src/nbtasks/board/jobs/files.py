@@ -1,0 +1,118 @@
+"""What passes between a job and the board: its order and its files.
+
+Its `.log` is the output. Its supervisor holds the `.lock` while it lives, and writes the `.json`
+report when the command starts and when it ends. A delegated run adds its `.ending`.
+"""
+
+import json
+import os
+from datetime import UTC, datetime
+from typing import NamedTuple
+
+from nbtasks.board.locks import is_locked
+from nbtasks.core.files import atomic_write
+from nbtasks.core.secrets import excerpt
+from nbtasks.core.text import as_last_shown, last_lines
+
+_TAIL_BYTES = 4_000
+_TAIL_LINES = 20
+
+
+class Order(NamedTuple):
+    """What a launcher asks of a supervisor. `folder` and `url` are the board's location.
+
+    `variables` are added to the command's environment.
+    """
+
+    command: str | list[str]
+    jobs_folder: str
+    session: str
+    folder: str | None
+    url: str | None
+    variables: dict[str, str]
+
+
+class Report(NamedTuple):
+    """`start` tells the command's process from a later one with its id."""
+
+    pid: int | None = None
+    start: str | None = None
+    exit_code: int | None = None
+
+
+class RunEnding(NamedTuple):
+    """What a delegated run adds to its exit code, and the folder in which it worked.
+
+    If it `is_cut_short`, an exit code of 0 does not mean that the work is done.
+    """
+
+    result: str
+    folder: str
+    is_cut_short: bool = False
+
+
+class JobFiles(NamedTuple):
+    folder: str
+    session: str
+
+    def _path(self, ending: str) -> str:
+        return os.path.join(self.folder, os.path.basename(self.session) + ending)
+
+    @property
+    def log(self) -> str:
+        return self._path(".log")
+
+    @property
+    def lock(self) -> str:
+        return self._path(".lock")
+
+    @property
+    def ending(self) -> str:
+        return self._path(".ending")
+
+    def read_ending(self) -> RunEnding | None:
+        try:
+            with open(self.ending, "rb") as file:
+                return RunEnding(*json.load(file))
+        except (OSError, ValueError, TypeError):
+            return None
+
+    def is_supervised(self) -> bool:
+        return is_locked(self.lock)
+
+    def read_report(self) -> Report:
+        try:
+            with open(self._path(".json"), "rb") as file:
+                return Report(**json.load(file))
+        except (OSError, ValueError, TypeError):
+            return Report()
+
+    def reported_at(self) -> datetime | None:
+        try:
+            return datetime.fromtimestamp(os.stat(self._path(".json")).st_mtime, UTC)
+        except OSError:
+            return None
+
+    def write_report(self, report: Report) -> bool:
+        known = {name: value for name, value in report._asdict().items() if value is not None}
+        try:
+            with atomic_write(self._path(".json"), durable=False) as file:
+                file.write(json.dumps(known).encode())
+        except OSError:
+            return False
+        return True
+
+
+def read_end(path: str, size: int) -> str:
+    with open(path, "rb") as file:
+        file.seek(max(0, os.fstat(file.fileno()).st_size - size))
+        return file.read(size).decode(errors="replace")
+
+
+def read_tail(path: str) -> str:
+    """The last lines of a log, as a terminal would show them."""
+    try:
+        text = as_last_shown(read_end(path, 2 * _TAIL_BYTES).replace("\0", ""))
+    except OSError:
+        return ""
+    return last_lines(excerpt(text.strip(), _TAIL_BYTES, -_TAIL_BYTES), _TAIL_LINES)
