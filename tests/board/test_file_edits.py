@@ -11,7 +11,7 @@ import pytest
 from nbtasks import Board
 from nbtasks.board.store import queries
 from nbtasks.board.system import native
-from nbtasks.board.taskfile import disk
+from nbtasks.board.taskfile import sync
 from nbtasks.core.errors import NbtasksWarning
 from tests.support.processes import wait_for
 from tests.support.task_file import answer_all, asked, statuses
@@ -310,7 +310,7 @@ def test_text_that_is_no_task_stays_while_it_fits_then_moves_to_the_daily_note(b
 @pytest.mark.parametrize("moment", ["before the check", "in place", "by rename"])
 def test_an_edit_that_races_a_write(board, file, monkeypatch, moment):
     loaded = file.read().replace(END, f"## Raced in\n\n{END}")
-    owner, name = (disk, "replace") if moment == "before the check" else (native, "swap_in")
+    owner, name = (sync, "_replace") if moment == "before the check" else (native, "swap_in")
     original = getattr(owner, name)
 
     def racing(*arguments):

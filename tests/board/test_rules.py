@@ -10,7 +10,7 @@ from nbtasks import NbtasksError, Status, TaskNotFound
 from nbtasks.board.board import access_of, board_for
 from nbtasks.board.bulk_add import Listed, add_listed
 from nbtasks.board.feed import Feed
-from nbtasks.core.events import fold
+from tests.support.history import fold
 
 
 @pytest.fixture

@@ -5,9 +5,9 @@ import json
 import pytest
 
 from nbtasks import PlanTools, read_logs
-from nbtasks.core.events import fold
 from nbtasks.core.task_list import TaskList
 from nbtasks.logs.logs import contents_of
+from tests.support.history import fold
 from tests.support.logs_builder import Session, listing
 
 

@@ -2,8 +2,24 @@
 
 from nbtasks.board import history
 from nbtasks.board.record import Record
-from nbtasks.core.events import fold
+from nbtasks.core.events import apply
 from nbtasks.core.task import Task
+
+
+def fold(events):
+    """The tasks of one board or list by id, in their order, deleted ones included."""
+    tasks = {}
+    order = []
+    for event in events:
+        known = tasks.get(event.task_id)
+        tasks[event.task_id] = apply(known, event)
+        if known is None:
+            order.append(event.task_id)
+        elif event.kind == "moved" or "plan" in event.data:
+            order.remove(event.task_id)
+            before = event.data.get("before")
+            order.insert(order.index(before) if before in order else len(order), event.task_id)
+    return {task_id: tasks[task_id] for task_id in order}
 
 
 def rebuild(events):

@@ -3,7 +3,7 @@
 The fold accepts whatever it is told, since a log can say anything. Rules live in the board.
 """
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from datetime import UTC, datetime
 from enum import StrEnum
 from typing import Any, Literal, NamedTuple
@@ -23,6 +23,20 @@ _PLAIN_FIELDS = (
     *("parent", "check", "review", "budget", "waiting"),
 )
 _TUPLE_FIELDS = ("blocked_by", "notes")
+
+_TIMES = ("created_at", "started_at", "finished_at", "updated_at")
+
+_VERBS = {
+    Status.PENDING: "Reopened",
+    Status.IN_PROGRESS: "Started",
+    Status.PAUSED: "Paused",
+    Status.COMPLETED: "Completed",
+    Status.FAILED: "Failed",
+    Status.DELETED: "Deleted",
+}
+_FIELD_WORDS = {"blocked_by": "blockers"}
+VERDICT_WORDS = {True: "passed", False: "failed", None: "could not run"}
+_QUOTED = 80
 
 
 class Role(StrEnum):
@@ -90,22 +104,6 @@ def apply(task: Task | None, event: Event) -> Task:
     return task._replace(**changes)
 
 
-def fold(events: Iterable[Event]) -> dict[str, Task]:
-    """The tasks of one board or list by id, in their order, deleted ones included."""
-    tasks: dict[str, Task] = {}
-    order: list[str] = []
-    for event in events:
-        known = tasks.get(event.task_id)
-        tasks[event.task_id] = apply(known, event)
-        if known is None:
-            order.append(event.task_id)
-        elif event.kind == "moved" or "plan" in event.data:
-            order.remove(event.task_id)
-            before = event.data.get("before")
-            order.insert(order.index(before) if before in order else len(order), event.task_id)
-    return {task_id: tasks[task_id] for task_id in order}
-
-
 def _transition(task: Task, status: Status, fresh: bool, now: datetime | None) -> dict[str, Any]:
     changes: dict[str, Any] = {"status": status, "interrupted": False}
     if status == task.status and not fresh:
@@ -131,9 +129,6 @@ def _with_job(jobs: tuple[Job, ...], job: Job) -> tuple[Job, ...]:
     if any(job_key(known) == key for known in jobs):
         return tuple(job if job_key(known) == key else known for known in jobs)
     return (*jobs, job)
-
-
-_TIMES = ("created_at", "started_at", "finished_at", "updated_at")
 
 
 def task_to_json(task: Task) -> dict[str, Any]:
@@ -177,19 +172,6 @@ def event_from_json(encoded: Mapping[str, Any]) -> Event:
 
 def _time(text: str | None) -> datetime | None:
     return datetime.fromisoformat(text).astimezone(UTC) if text else None
-
-
-_VERBS = {
-    Status.PENDING: "Reopened",
-    Status.IN_PROGRESS: "Started",
-    Status.PAUSED: "Paused",
-    Status.COMPLETED: "Completed",
-    Status.FAILED: "Failed",
-    Status.DELETED: "Deleted",
-}
-_FIELD_WORDS = {"blocked_by": "blockers"}
-VERDICT_WORDS = {True: "passed", False: "failed", None: "could not run"}
-_QUOTED = 80
 
 
 def narrate(event: Event) -> str:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 
 from nbtasks.core.task import FINISHED, Status, Task
 
-SIMILAR = 0.6
+_SIMILAR = 0.6
 _FILLER = frozenset(("a", "an", "and", "for", "in", "of", "on", "the", "to", "with"))
 # A word that this many subjects share cannot single one out, and trying it would be quadratic.
 _COMMON = 50
@@ -25,7 +25,7 @@ def similarity(a: frozenset[str], b: frozenset[str]) -> float:
         return 0.0
     share = 2 * shared / (len(a) + len(b))
     if shared > 1 and shared == min(len(a), len(b)):  # Words were only added.
-        return max(share, SIMILAR)
+        return max(share, _SIMILAR)
     # "Step 1" and "Step 2" are siblings, however much else they share.
     renumbered = any(map(str.isdigit, a - b)) and any(map(str.isdigit, b - a))
     return share / 2 if renumbered else share
@@ -50,7 +50,7 @@ def pair_similar(
         rare = (holders[word] for word in found if 0 < len(holders.get(word, ())) <= _COMMON)
         for other in {other for places in rare for other in places}:
             score = similarity(old_words[other], found)
-            if score >= SIMILAR and allowed(other, place):
+            if score >= _SIMILAR and allowed(other, place):
                 candidates.append((-score, abs(other - place), place, other))
     pairs: dict[int, tuple[int, float]] = {}
     taken = set()

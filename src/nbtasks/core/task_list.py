@@ -34,6 +34,10 @@ TODO_TOOLS = frozenset(
     )
 )
 
+PLAN_TOOLS = ("add_tasks", "get_next_pending_task", "update_task_status", "list_all_tasks")
+
+_STATUS = "|".join(Status)
+
 
 class TaskList:
     """One list as its client holds it, plus the history that the client forgets.
@@ -170,7 +174,7 @@ class TaskList:
             if seen.get("status") in CLIENT_STATUSES:
                 fields["status"] = seen["status"]
             if exact or "owner" in seen:
-                fields["owner"] = tool_values.first_text(seen, "owner") or None
+                fields["owner"] = first_text(seen, "owner") or None
             kept = known.blocked_by if known and not exact else ()
             edges = dict.fromkeys((*kept, *as_ids(seen.get("blockedBy"))))
             fields["blocked_by"] = [other for other in edges if not self._is_deleted(other)]
@@ -271,11 +275,6 @@ def number(task_id: str) -> int:
     return int(task_id) if task_id.isdecimal() and len(task_id) < 19 else 0
 
 
-PLAN_TOOLS = ("add_tasks", "get_next_pending_task", "update_task_status", "list_all_tasks")
-
-_STATUS = "|".join(Status)
-
-
 def plan_tool(name: str) -> str | None:
     """Which plan tool this is, called directly or through any MCP server."""
     if not name.endswith(PLAN_TOOLS):
@@ -300,7 +299,9 @@ class PlanList(TaskList):
                     self._find(name)
         elif tool == "get_next_pending_task":
             handed = as_object(result) if "name" in as_object(result) else as_object(text)
-            handed = as_object(handed.get("result")) or handed or as_object(_inner(result))
+            # MCP wraps a structured value that may be None as `{"result": value}`.
+            wrapped = (as_object(result) or as_object(result_text(result))).get("result")
+            handed = as_object(handed.get("result")) or handed or as_object(wrapped)
             if name := first_text(handed, "name"):
                 self.taken_up = self._find(name)
                 self.change(self.taken_up, {"status": "in_progress"})
@@ -325,8 +326,3 @@ class PlanList(TaskList):
             self._ids[subject] = self.next_id()
             self.create(self._ids[subject], {"subject": subject})
         return self._ids[subject]
-
-
-def _inner(result: Any) -> Any:
-    """MCP wraps a structured value that may be None as `{"result": value}`."""
-    return (as_object(result) or as_object(result_text(result))).get("result")

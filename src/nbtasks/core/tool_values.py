@@ -15,6 +15,12 @@ _ITEM_STATUSES: dict[str, str] = {s: s for s in CLIENT_STATUSES} | {
 
 Fields = dict[str, Any]
 
+JOB_STOPPERS = ("TaskStop", "KillShell", "KillBash")
+JOB_READERS = ("TaskOutput", "BashOutput")
+NOTICE_TAGS = ("<task-notification>", "<bash-notification>")
+
+_ENDINGS = ("completed", "failed", "killed", "stopped")
+
 
 def unpacked(value: Any) -> Any:
     """The object or array that JSON text spells; any other value as it is."""
@@ -181,13 +187,6 @@ def unnamed_subject(task_id: str) -> str:
 
 def is_unnamed(task: Task) -> bool:
     return task.subject == unnamed_subject(task.id)
-
-
-JOB_STOPPERS = ("TaskStop", "KillShell", "KillBash")
-JOB_READERS = ("TaskOutput", "BashOutput")
-NOTICE_TAGS = ("<task-notification>", "<bash-notification>")
-
-_ENDINGS = ("completed", "failed", "killed", "stopped")
 
 
 class JobEnd(NamedTuple):

@@ -19,7 +19,7 @@ CATEGORIES: dict[str, tuple[str, ...]] = {
     "phase": PHASES,
 }
 
-DTYPES: dict[str, str] = {
+_DTYPES: dict[str, str] = {
     "text": "string",
     "int": "Int64",
     "float": "float64",
@@ -39,7 +39,7 @@ class Column(NamedTuple):
     @property
     def dtype(self) -> str:
         """The pandas dtype, as it prints."""
-        return DTYPES[self.type]
+        return _DTYPES[self.type]
 
 
 Schema = tuple[Column, ...]
@@ -70,6 +70,7 @@ _ERRORS = Column("n_tool_errors", "int", "Tool calls whose result is marked as a
 _FILES = Column("files", "texts", "Files changed with an editing tool")
 _PHASE = Column("phase", "phase", "`before_plan`, `in_task`, `between_tasks` or `after_plan`")
 _WORKING = Column("working_time", "duration", "Time at work, without waits for a person")
+_PRICED = Column("cost_usd", "float", "Estimate for the replies that have a price")
 _PARTIAL = Column(
     "is_partial", "bool", "Whether some spend is missing: it was not logged, or has no price"
 )
@@ -201,7 +202,7 @@ WORK: Schema = (
     _ERRORS,
     _FILES,
     *TOKENS,
-    Column("cost_usd", "float", "Estimate for the replies that have a price"),
+    _PRICED,
     _PARTIAL,
     Column("findings", "texts", "Names of the findings that apply"),
 )
@@ -283,7 +284,7 @@ SUBAGENTS: Schema = (
     Column("n_tool_calls", "int", "Its own tool calls; missing if its log is absent"),
     _ERRORS,
     *TOKENS,
-    Column("cost_usd", "float", "Estimate for the replies that have a price"),
+    _PRICED,
     _PARTIAL,
     _PROMPT,
     _LIST,

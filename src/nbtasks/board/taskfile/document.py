@@ -74,6 +74,22 @@ _COMPLETED = (
     r"|(最近|近期)?已?完成的?(任务)?( ?(最近|近期))?|归档"
 )
 
+_TEXT_FIELDS = ("subject", "description", "result", "owner", "plan", "blocked_by", "parent")
+
+_MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
+# CST, IST and BST each mean several zones, so they are left out.
+_ZONES = {
+    "z": 0, "utc": 0, "gmt": 0, "cet": 1, "cest": 2, "eet": 2, "eest": 3, "msk": 3, "hkt": 8,
+    "sgt": 8, "jst": 9, "kst": 9, "est": -5, "edt": -4, "cdt": -5, "mst": -7, "mdt": -6,
+    "pst": -8, "pdt": -7,
+}  # fmt: skip
+_CLOCK = (
+    r"(?:^|[\s,t]|(?<=日))(?:at )?(?P<hour>\d\d?)[:：](?P<minute>\d\d)"
+    r"(?::(?P<second>\d\d)(?:\.\d+)?)?"
+    r"\s*(?P<half>[ap]\.?m\.?)?\s*\(?(?P<zone>[a-z]{1,4})?"
+    r"\s*(?:(?P<sign>[+-])(?P<hours>\d\d?):?(?P<minutes>\d\d)?)?\)?$"
+)
+
 
 class Wording(NamedTuple):
     """A status as written. The emoji and the word can disagree, when only one was edited."""
@@ -143,9 +159,6 @@ def says_nothing(line: str) -> bool:
     )
 
 
-TEXT_FIELDS = ("subject", "description", "result", "owner", "plan", "blocked_by", "parent")
-
-
 @dataclass(eq=False)
 class Entry:
     """One task as the file shows it. None is a field that it does not give."""
@@ -208,7 +221,7 @@ class Entry:
 
     def texts(self) -> Iterator[str]:
         """Every piece of its author's own text."""
-        yield from filter(None, (getattr(self, name) for name in TEXT_FIELDS))
+        yield from filter(None, (getattr(self, name) for name in _TEXT_FIELDS))
         yield from self.notes
         yield from (job.command for job in self.jobs)
         yield from (f"{label}: {value}" for label, value in self.extras)
@@ -226,21 +239,6 @@ class Document:
     language: str | None = None
     # How many unfinished tasks its footer says that it has no room for.
     hidden: int = 0
-
-
-_MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
-# CST, IST and BST each mean several zones, so they are left out.
-_ZONES = {
-    "z": 0, "utc": 0, "gmt": 0, "cet": 1, "cest": 2, "eet": 2, "eest": 3, "msk": 3, "hkt": 8,
-    "sgt": 8, "jst": 9, "kst": 9, "est": -5, "edt": -4, "cdt": -5, "mst": -7, "mdt": -6,
-    "pst": -8, "pdt": -7,
-}  # fmt: skip
-_CLOCK = (
-    r"(?:^|[\s,t]|(?<=日))(?:at )?(?P<hour>\d\d?)[:：](?P<minute>\d\d)"
-    r"(?::(?P<second>\d\d)(?:\.\d+)?)?"
-    r"\s*(?P<half>[ap]\.?m\.?)?\s*\(?(?P<zone>[a-z]{1,4})?"
-    r"\s*(?:(?P<sign>[+-])(?P<hours>\d\d?):?(?P<minutes>\d\d)?)?\)?$"
-)
 
 
 def read_time(text: str) -> datetime | None:

@@ -20,6 +20,21 @@ _EMPHASIS = r"(?<! )\*|\*(?! )|(?<![^\W_])_|_(?![^\W_])|(?<![^ ])#(?=#*$)|(?<=\\
 _IN_LINE = "|[⏳🔄⏸✅❌}]|[—–]$"
 _SIGNS = frozenset(f"<({NEWLINE}⏳🔄⏸✅❌}}*_#—–")
 
+# Twice what a file can show, since masking shortens a text.
+_MASKED_CHARACTERS = 4_000
+# Each rendering shows mostly the same texts again.
+_masked = lru_cache(256)(mask_secrets)
+
+MARK_PATTERN = r"\s*<!--\s*nbtasks v(\d{1,4})(?: (\w+)\.(\d{1,18})\.(\d{1,18}) (\w+))?.*?-->"
+FORMAT_VERSION = 2
+# markdownlint would end no heading with a full stop, and would put brackets round an address.
+NO_LINT = "<!-- markdownlint-disable-file -->"
+
+# The field that shows it.
+RENAMED = "Renamed"
+# The bytes of a subject that every entry shows.
+SHOWN_SUBJECT = 100
+
 
 def escape(text: str, *, in_line: bool = False) -> str:
     if text.isprintable() and _SIGNS.isdisjoint(text):
@@ -64,12 +79,6 @@ def cut(text: str, size: int) -> str:
     return head[: size - 3].decode(errors="ignore").rstrip() + CUT
 
 
-# Twice what a file can show, since masking shortens a text.
-_MASKED_CHARACTERS = 4_000
-# Each rendering shows mostly the same texts again.
-_masked = lru_cache(256)(mask_secrets)
-
-
 def shows(shown: str | None, full: str | None) -> bool:
     """Whether text from the file is the stored text, but for a cut, a mask or a formatter."""
     if shown == full or not (shown and full):
@@ -86,12 +95,6 @@ def _unformatted(text: str) -> str:
     if "<" in text:
         text = re.sub(r"<([^\s<>@:]+[@:][^\s<>]+)>", r"\1", text)
     return text.replace("_", "*").rstrip(" .,;:!。，；：！") or text
-
-
-MARK_PATTERN = r"\s*<!--\s*nbtasks v(\d{1,4})(?: (\w+)\.(\d{1,18})\.(\d{1,18}) (\w+))?.*?-->"
-FORMAT_VERSION = 2
-# markdownlint would end no heading with a full stop, and would put brackets round an address.
-NO_LINT = "<!-- markdownlint-disable-file -->"
 
 
 class FileMark(NamedTuple):
@@ -121,18 +124,6 @@ def checksum(data: bytes) -> str:
 
 def text_digest(body: str) -> str:
     return checksum(body.encode())[:8]
-
-
-def read_mark(found: re.Match[str] | None) -> FileMark | None:
-    if not found or not found[2]:
-        return None
-    return FileMark(found[2], int(found[3]), int(found[4]), found[5], int(found[1]))
-
-
-# The field that shows it.
-RENAMED = "Renamed"
-# The bytes of a subject that every entry shows.
-SHOWN_SUBJECT = 100
 
 
 def subject_digest(subject: str) -> str:

@@ -4,13 +4,14 @@ An edit is a difference from the save before, or else from the rendering that it
 So it counts once, however often it is saved, checked out or pulled.
 """
 
+import re
 from collections.abc import Callable, Sequence
 from itertools import pairwise
 
 from nbtasks.board.lookup import quoted
 from nbtasks.board.record import Record
 from nbtasks.board.store import supervision
-from nbtasks.board.taskfile import disk, edit_requests
+from nbtasks.board.taskfile import edit_requests
 from nbtasks.board.taskfile.document import Document, Entry
 from nbtasks.board.taskfile.escape import CUT, FORMAT_VERSION, checksum
 from nbtasks.board.taskfile.merge_entry import EntryMerge, create
@@ -22,12 +23,15 @@ from nbtasks.board.taskfile.merge_match import (
     known_texts,
     trace,
 )
-from nbtasks.board.taskfile.parse import decode, has_conflict_markers, is_our_layout, parse
-from nbtasks.board.taskfile.state import OTHER_LAYOUT, FileState, Paragraph, TypedText
+from nbtasks.board.taskfile.parse import decode, is_our_layout, parse
+from nbtasks.board.taskfile.state import OTHER_LAYOUT, FileState, Paragraph, TypedText, Unreadable
 from nbtasks.board.transaction import Transaction
 from nbtasks.core.errors import InvalidInput, Refused
 from nbtasks.core.task import UNFINISHED, Status
 from nbtasks.core.text import one_line
+
+_MAX_FILE_LINES = 200_000
+_CONFLICT_MARKER = r"^(<{7}|>{7})( |$)"
 
 
 class Merge:
@@ -203,9 +207,6 @@ class Merge:
         return (*(typed for typed in waiting if typed.text not in whole), *new)
 
 
-MAX_FILE_LINES = 200_000
-
-
 def merge_version(
     tx: Transaction,
     site: str,
@@ -228,7 +229,7 @@ def merge_version(
 
     if not is_displaced:
         state = state._replace(blocked=None, is_foreign=False)
-    if isinstance(raw, disk.Unreadable):
+    if isinstance(raw, Unreadable):
         return refuse(f"cannot be read: {raw.decode()}")
     try:
         text = decode(raw)
@@ -238,14 +239,14 @@ def merge_version(
         return refuse(reason, decode(raw, "backslashreplace"))
     if not text.strip():
         return state
-    if text.count("\n") > MAX_FILE_LINES:
-        return refuse(f"cannot be read: it is over the limit of {MAX_FILE_LINES:,} lines")
+    if text.count("\n") > _MAX_FILE_LINES:
+        return refuse(f"cannot be read: it is over the limit of {_MAX_FILE_LINES:,} lines")
     document = parse(text)
     mark = str(document.mark or "")
     known = [] if mark else known_texts(tx.store, site)
     if any(whole != text and whole.startswith(text) for whole in known):
         return state  # Half a save, with nothing new in it.
-    if has_conflict_markers(text):
+    if re.search(_CONFLICT_MARKER, text, re.M):
         return refuse("has git conflict markers; resolve them", text)
     if document.format_version > FORMAT_VERSION:
         return refuse(f"has format version {document.format_version}; upgrade nbtasks", text)

@@ -47,8 +47,8 @@ def create(tx: Transaction, entry: Entry, *, is_adoption: bool) -> Record:
     if status == Status.IN_PROGRESS and entry.wording and entry.wording.interrupted:
         record = tx.emit(record, "interrupted", {"reason": "the task file says so"}, at=updated)
     if entry.renamed:
-        record = with_extras(tx, record, [(RENAMED, entry.renamed)])
-    return with_wording(tx, record, entry.wording)
+        record = _with_extras(tx, record, [(RENAMED, entry.renamed)])
+    return _with_wording(tx, record, entry.wording)
 
 
 def _date_in(title: str, now: datetime) -> datetime | None:
@@ -57,7 +57,7 @@ def _date_in(title: str, now: datetime) -> datetime | None:
     return min(moment, now) if moment else None
 
 
-def with_wording(tx: Transaction, record: Record, wording: Wording | None) -> Record:
+def _with_wording(tx: Transaction, record: Record, wording: Wording | None) -> Record:
     """Keep a status in its author's words, in a form that reads back as the task's status."""
     if wording is None or record.task.status == Status.DELETED or wording.text.endswith(CUT):
         return record
@@ -66,21 +66,17 @@ def with_wording(tx: Transaction, record: Record, wording: Wording | None) -> Re
         text = f"{LABELS['en'][record.task.status][0]} {text}"
         text = text if read_status(text).status == record.task.status else None
     if text and record.task.status in FINISHED:  # A one-line entry has no room for it.
-        return with_extras(tx, record, [("Status as written", wording.text)])
+        return _with_extras(tx, record, [("Status as written", wording.text)])
     return tx.annotate(record, wording=text)
 
 
-def with_extras(tx: Transaction, record: Record, extras: list[tuple[str, str]]) -> Record:
+def _with_extras(tx: Transaction, record: Record, extras: list[tuple[str, str]]) -> Record:
     kept = list(record.extras)
     for label, value in extras:
         if not any(label == old_label and shows(value, old) for old_label, old in kept):
             kept = [(name, old) for name, old in kept if name != label or not value.startswith(old)]
             kept.append((label, fitted(value)))
     return tx.annotate(record, extras=tuple(kept))
-
-
-# The file's times have no seconds.
-MINUTE = timedelta(minutes=1)
 
 
 class EntryMerge:
@@ -131,7 +127,7 @@ class EntryMerge:
     def details(self) -> None:
         self._jobs()
         new = [e for e in self.entry.extras if all(e not in old.extras for old in self.olds)]
-        self.record = with_extras(self.tx, self.record, new)
+        self.record = _with_extras(self.tx, self.record, new)
 
     def _history(self, name: str) -> list[Any]:
         """What the field has been on the board, the latest first."""
@@ -231,7 +227,7 @@ class EntryMerge:
         seen = [job for old in self.olds for job in old.jobs]
         # A process that began well after the entry was last touched only inherited the id.
         stamp = None if self.base else self.entry.updated or self.entry.requested
-        not_after = (stamp + 2 * MINUTE).timestamp() if stamp else None
+        not_after = (stamp + timedelta(minutes=2)).timestamp() if stamp else None
         for written in self.entry.jobs:
             key = job_key(written)
             is_known = any(
@@ -323,7 +319,7 @@ class EntryMerge:
         elif result:
             self.record = self.tx.edit(self.record, result=result)
         if wording and self.is_sure and not (self.previous and self.previous.wording == wording):
-            self.record = with_wording(self.tx, self.record, wording)
+            self.record = _with_wording(self.tx, self.record, wording)
             if wording.status is None:
                 self.edit["problem"] = (
                     f"Its status stays: {one_line(wording.text, 60)!r} is not one."
@@ -354,7 +350,7 @@ class EntryMerge:
             must_ask = self._must_ask(field, written)
             if unknown := [name for name in found if not found[name]]:
                 if not must_ask:
-                    record = with_extras(self.tx, record, [(label, ", ".join(unknown))])
+                    record = _with_extras(self.tx, record, [(label, ", ".join(unknown))])
                 if self.entry.is_unfinished and ids_are_ours:
                     self.edit["problem"] = (
                         f"It names {one_line(', '.join(unknown), 60)!r}, which is no task."

@@ -19,6 +19,8 @@ UNMERGED = "unmerged"
 
 _COMPARED_SAVES = 16
 
+_SHORTEST_CUT = 80
+
 
 class Ancestry(NamedTuple):
     # The rendering that its author started from, if we have it.
@@ -35,13 +37,13 @@ class Ancestry(NamedTuple):
     was_undone: bool = False
 
 
-def is_unedited(document: Document, text: str) -> bool:
+def _is_unedited(document: Document, text: str) -> bool:
     body, _, rest = text.rpartition(document.mark.line if document.mark else "\0")
     return bool(document.mark and not rest.strip() and text_digest(body) == document.mark.digest)
 
 
 def trace(store: Store, board: str, document: Document, text: str) -> Ancestry:
-    mark, unedited = document.mark, is_unedited(document, text)
+    mark, unedited = document.mark, _is_unedited(document, text)
     is_ours = mark is not None and mark.board == board
     rendering = store.rendering(str(mark)) if mark else None
     # Of another board, we know only the versions that reached us.
@@ -51,7 +53,7 @@ def trace(store: Store, board: str, document: Document, text: str) -> Ancestry:
     base = None if rendering is None else parse(rendering)
     is_old = was_undone = False
     if mark:
-        written = [save for save, saved in seen if is_unedited(save, saved)]
+        written = [save for save, saved in seen if _is_unedited(save, saved)]
         if base := base or next((w for w in written if w.mark == mark), None):
             saves = [save for save in saves if save.mark == mark]
             was_undone = bool(saves) and saves[0] in written
@@ -83,9 +85,6 @@ def cut_short(text: str, known: list[str]) -> tuple[Document, Ancestry] | None:
         return None
     source = max(sources, key=lambda source: len(lines.intersection(source.split("\n"))))
     return parse(whole), Ancestry(parse(source))
-
-
-_SHORTEST_CUT = 80
 
 
 def is_named(record: Record, entry: Entry) -> bool:

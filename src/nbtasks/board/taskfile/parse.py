@@ -23,8 +23,8 @@ from nbtasks.board.taskfile.escape import (
     MARK_PATTERN,
     NEWLINE,
     NO_LINT,
+    FileMark,
     from_version_1,
-    read_mark,
     unescape,
 )
 from nbtasks.board.taskfile.state import Paragraph
@@ -52,6 +52,7 @@ _BACKGROUND = re.compile(
     r"(?:(?:\bon |@|在 ?)\s*(?P<host>[^\s`,—]+))?[\s,:：—–-]*",
     re.I,
 )
+# A one-line entry, a job or a time, exactly as we write those.
 _OUR_FORM = (
     rf"[-*+] (?:\\?\[(?>.*?(?:{OUR_LABELS}))(?: \(interrupted\))?(?: \{{review\}})?"
     rf"(?: [\d: -]{{16}})?(?:{_TAG})*+(?: {CUT}|(?: — .*)? \(memory/[\d-]+\.md\))?"
@@ -59,13 +60,21 @@ _OUR_FORM = (
     r"|\*\*(?:Requested|Updated)\*\*: [\d: -]{16})"
 )
 
+_HEADING = re.compile(r" {0,3}(#{1,6})(?:\s+|(?=[\[【])|(?<=##)(?=[^\s#]))(\S.*)")
+_BULLET = re.compile(r"(\s*+)(?:[-*+–—]\s+|[•·‣◦]\s*|\d{1,3}[.)]\s+|-(?=\*\*|\[))?(.*)")
+_BOLD_FIELD = re.compile(r"(\*\*|__)([^*]{1,60}?)\s*(?:[:：]\s*\1|\1\s*[:：])\s*(.*)")
+_PLAIN_FIELD = re.compile(r"[*_]?([^:：*_]{1,20}?)[*_]?\s*[:：][*_]?\s*(.*)")
+_FENCE = re.compile(r"\s*+(`{3,}+(?!.*`)|~{3,})")
+_FOOTER = re.compile(
+    r"> (Not shown: .* \(`nbtasks list --all`\)\. ?)?(… marks a cut \(`nbtasks show ID`\)\.)?"
+    r"|> Needs you: .* \(`nbtasks inbox`\)"
+)
+_WRAPPED = re.compile(
+    r"^[-*+] .*+(?:\n  (?!\s*[-*+] ).++)++|^> N.*+(?:\n> (?!Needs you: |Not shown: ).++)++", re.M
+)
 
-def has_our_form(line: str) -> bool:
-    """Whether it is a one-line entry, a job or a time, exactly as we write those."""
-    return re.fullmatch(_OUR_FORM, line) is not None
 
-
-def read_title(title: str, *, is_line: bool) -> Entry:
+def _read_title(title: str, *, is_line: bool) -> Entry:
     """A heading's text, or a one-line entry after its bullet."""
     entry = Entry(None, "", title, is_line)
     rest = title
@@ -84,7 +93,7 @@ def read_title(title: str, *, is_line: bool) -> Entry:
     return entry
 
 
-def take_status_from_title(entry: Entry) -> None:
+def _take_status_from_title(entry: Entry) -> None:
     """For a heading such as `## [x] [3] Fit model`, or with no Status, `## [3] Fit model ✅`."""
     tick, status = entry.tick, entry.status
     # Beside a Status line, `## [x] Title` may also be a task with the id x.
@@ -106,7 +115,7 @@ def take_tick(entry: Entry, subjects: list[str], *, may_be_renamed: bool) -> Non
         is_new = may_be_renamed and all(found[0].strip() not in known for known in subjects)
         if rest and entry.subject not in subjects and (is_new or rest in subjects):
             entry.subject, entry.tick = rest, read_status(found[0])
-            take_status_from_title(entry)
+            _take_status_from_title(entry)
             return
 
 
@@ -162,15 +171,15 @@ def _read_after_status(entry: Entry, rest: str) -> None:
         entry.notes.append(unescape(tail["result"]))
 
 
-def read_field(entry: Entry, label: str, raw: str) -> None:
+def _read_field(entry: Entry, label: str, raw: str) -> None:
     """Add one field, with its continuation lines, to the entry. What is not understood is kept."""
     name, value = FIELDS.get(label.lower()), unescape(raw).strip()
     if name and value in ("", "-", "—", "…", "...", "（无）", "(none)"):
         return
     if name in ("status", "requested", "updated", "background") and "\n" in raw:
         raw, _, more = raw.partition("\n")
-        read_field(entry, label, raw)
-        read_field(entry, "notes", more)
+        _read_field(entry, label, raw)
+        _read_field(entry, "notes", more)
     elif name == "status":
         entry.repeats_status |= entry.wording is not None
         if entry.wording and not entry.wording.is_plain:
@@ -224,7 +233,8 @@ def _is_derived(name: str | None, value: str) -> bool:
 
 def _read_background(entry: Entry, label: str, raw: str) -> None:
     raw = raw if "`" in raw else raw.removesuffix(" (lost)")
-    start = raw.find("`", _end_of_quoted_session(raw))
+    quoted_session = re.match(r"`[\w.-]+`(?=\s*[(（])", raw)
+    start = raw.find("`", quoted_session.end() if quoted_session else 0)
     fence = re.match("`*", raw[start:]) if start >= 0 else None
     end = raw.rfind(fence[0]) if fence else -1
     if fence and end > start:
@@ -248,25 +258,6 @@ def _read_background(entry: Entry, label: str, raw: str) -> None:
         entry.extras.append((f"{label} (as written)" if entry.jobs else label, unescape(raw)))
 
 
-def _end_of_quoted_session(raw: str) -> int:
-    found = re.match(r"`[\w.-]+`(?=\s*[(（])", raw)
-    return found.end() if found else 0
-
-
-_HEADING = re.compile(r" {0,3}(#{1,6})(?:\s+|(?=[\[【])|(?<=##)(?=[^\s#]))(\S.*)")
-_BULLET = re.compile(r"(\s*+)(?:[-*+–—]\s+|[•·‣◦]\s*|\d{1,3}[.)]\s+|-(?=\*\*|\[))?(.*)")
-_BOLD_FIELD = re.compile(r"(\*\*|__)([^*]{1,60}?)\s*(?:[:：]\s*\1|\1\s*[:：])\s*(.*)")
-_PLAIN_FIELD = re.compile(r"[*_]?([^:：*_]{1,20}?)[*_]?\s*[:：][*_]?\s*(.*)")
-_FENCE = re.compile(r"\s*+(`{3,}+(?!.*`)|~{3,})")
-_FOOTER = re.compile(
-    r"> (Not shown: .* \(`nbtasks list --all`\)\. ?)?(… marks a cut \(`nbtasks show ID`\)\.)?"
-    r"|> Needs you: .* \(`nbtasks inbox`\)"
-)
-_WRAPPED = re.compile(
-    r"^[-*+] .*+(?:\n  (?!\s*[-*+] ).++)++|^> N.*+(?:\n> (?!Needs you: |Not shown: ).++)++", re.M
-)
-
-
 def decode(raw: bytes, errors: str = "strict") -> str:
     """The text with plain newlines. Raises UnicodeDecodeError if the bytes are not Unicode."""
     # Incremental, since half a save can end inside a character.
@@ -274,10 +265,6 @@ def decode(raw: bytes, errors: str = "strict") -> str:
     # Text pasted from a terminal or a web page brings colour codes and no-break spaces.
     text = strip_ansi(text.rstrip("\0\x1a")).replace("\ufeff", "").replace("\xa0", " ")
     return storable(re.sub(r"\r\r\n|\r\n?", "\n", text))
-
-
-def has_conflict_markers(text: str) -> bool:
-    return re.search(r"^(<{7}|>{7})( |$)", text, re.M) is not None
 
 
 def parse(text: str) -> Document:
@@ -290,7 +277,7 @@ def parse(text: str) -> Document:
 def _unwrapped(found: re.Match[str]) -> str:
     """A line in our own form, whole again after a formatter has wrapped it. Others stay."""
     line = re.sub(r" *\n(?:> | +)", " ", found[0])
-    is_ours = len(line) < 5000 and (_FOOTER.fullmatch(line) or has_our_form(line))
+    is_ours = len(line) < 5000 and (_FOOTER.fullmatch(line) or re.fullmatch(_OUR_FORM, line))
     return line if is_ours else found[0]
 
 
@@ -375,7 +362,9 @@ class _Parser:
 
     def _ours(self, line: str) -> bool:
         if found := re.match(MARK_PATTERN, line):
-            self.document.mark, self.document.format_version = read_mark(found), int(found[1])
+            version, board, seq, next_id, digest = found.groups()
+            mark = board and FileMark(board, int(seq), int(next_id), digest, int(version))
+            self.document.mark, self.document.format_version = mark or None, int(version)
             self._enter("tail")
             if rest := line[found.end() :].strip():
                 self._line(len(self.lines), rest)
@@ -396,7 +385,7 @@ class _Parser:
             self._body(line)
 
     def _heading(self, number: int, line: str, level: int, title: str) -> None:
-        entry = read_title(title, is_line=False)
+        entry = _read_title(title, is_line=False)
         has_fields = self._opens_with_field(number)
         is_nested = self.entry is not None and not self.entry.is_line and level > self.entry_level
         is_entry = entry.id or (has_fields and level > 1)
@@ -422,16 +411,10 @@ class _Parser:
             self._enter("other")
             self.paragraph.append(line)
 
-    def _following(self, number: int) -> list[str]:
-        body = []
+    def _opens_with_field(self, number: int) -> bool:
         for line in self.lines[number + 1 : number + 13]:
             if _HEADING.fullmatch(line) or re.match(MARK_PATTERN, line):
                 break
-            body += [line] if line else []
-        return body
-
-    def _opens_with_field(self, number: int) -> bool:
-        for line in self._following(number):
             found = _as_field(_split_bullet(line)[2])
             name = found and FIELDS.get(found[0].lower())
             if name == "status" or (name and line.lstrip("-*+ ") != line):
@@ -440,12 +423,15 @@ class _Parser:
 
     def _body(self, line: str) -> None:
         indent, has_bullet, text = _split_bullet(line)
-        if self.field and indent >= self.field[1] + 2 and not self._is_sibling_field(text):
+        found, outer = _as_field(text), self.field and FIELDS.get(self.field[0].lower())
+        # Under a one-word field, a deeper field is only untidy indentation.
+        is_sibling = found and outer in ("status", "requested", "updated")
+        if self.field and indent >= self.field[1] + 2 and not is_sibling:
             self._text(line, verbatim=False)
-        elif self.entry and (found := _as_field(text)) and not self._is_pasted(line, found[0]):
+        elif self.entry and found and not self._is_pasted(line, found[0]):
             self._end_field()
             self.field = (found[0], indent, [found[1]])
-        elif not self.entry and _BOLD_FIELD.fullmatch(text) and _names_field(text):
+        elif not self.entry and found and found[0].lower() in FIELDS and _BOLD_FIELD.match(text):
             self.paragraph.append(line)  # Its heading is gone.
         elif has_bullet and (entry := self._one_line_entry(indent, text)):
             self._begin(entry, 7)
@@ -461,14 +447,8 @@ class _Parser:
         is_in_text = self.field and FIELDS.get(self.field[0].lower()) in ("notes", "result")
         return bool(is_second and is_in_text and line.lstrip().startswith(label))
 
-    def _is_sibling_field(self, text: str) -> bool:
-        # Under a one-word field, a deeper field is only untidy indentation.
-        assert self.field is not None
-        takes_one_line = FIELDS.get(self.field[0].lower()) in ("status", "requested", "updated")
-        return takes_one_line and _as_field(text) is not None
-
     def _one_line_entry(self, indent: int, text: str) -> Entry | None:
-        entry = read_title(text, is_line=True)
+        entry = _read_title(text, is_line=True)
         in_block = self.entry is not None and not self.entry.is_line
         if not entry.subject or (self.entry and indent >= 2):
             return None
@@ -512,14 +492,14 @@ class _Parser:
 
     def _end_field(self) -> None:
         if self.entry and self.field:
-            read_field(self.entry, self.field[0], "\n".join(self.field[2]).strip("\n"))
+            _read_field(self.entry, self.field[0], "\n".join(self.field[2]).strip("\n"))
         self.field = None
 
     def _end_entry(self) -> None:
         self._end_field()
         self._end_paragraph()
         if self.entry and not self.entry.is_line:
-            take_status_from_title(self.entry)
+            _take_status_from_title(self.entry)
         self.entry = None
 
     def _end_paragraph(self) -> None:
@@ -532,11 +512,6 @@ def _split_bullet(line: str) -> tuple[int, bool, str]:
     found = _BULLET.fullmatch(line)
     assert found is not None
     return len(found[1].expandtabs(4)), found.start(2) > found.end(1), found[2]
-
-
-def _names_field(text: str) -> bool:
-    found = _as_field(text)
-    return found is not None and found[0].lower() in FIELDS
 
 
 def _as_field(text: str) -> tuple[str, str] | None:

@@ -36,8 +36,19 @@ _TEXT = (80, 0, 240, 2000)
 _COMMAND = (0, 400, 400, 2000)
 _REPEATS = (0, 3, 3, 50)
 
+MAX_BYTES = 1_999
+_MAX_LINES = 49
+RECENT_SECONDS = 3 * 24 * 3600
+_RECENT_COUNT = 10
 
-def local_time(moment: datetime | None) -> str:
+_SHOWN_REQUESTS = 3
+_SHOWN_SESSIONS = 20
+
+_ACTIVE, _COMPLETED = "# Active Tasks", "# Completed (recent)"
+_CUT_HINT = f"{CUT} marks a cut (`nbtasks show ID`)."
+
+
+def _local_time(moment: datetime | None) -> str:
     return moment.astimezone().isoformat(" ")[:16] if moment else ""
 
 
@@ -72,13 +83,13 @@ def _details(record: Record, repeats: int) -> tuple[list[tuple[str, str]], int]:
     return [(label, text) for label, text in details if text and not text.isspace()], left
 
 
-def one_liner(record: Record, language: str, level: int = LINE) -> str:
+def _one_liner(record: Record, language: str, level: int = LINE) -> str:
     task = record.task
     subject = escape(cut(task.subject, _SUBJECT[level]), in_line=True)
     parts = ["-", _bracketed(task.id), subject, _status_text(record, language) + _review_mark(task)]
     is_finished = task.status in FINISHED
     if is_finished and task.finished_at:
-        parts.append(local_time(task.finished_at))
+        parts.append(_local_time(task.finished_at))
     tags = (
         ("plan", task.plan != "main" and task.plan),
         ("after", task.blocked_by and _blockers(task, 200)),
@@ -96,7 +107,7 @@ def one_liner(record: Record, language: str, level: int = LINE) -> str:
     return " ".join(parts)
 
 
-def background(job: Job, size: int | None) -> str:
+def _background(job: Job, size: int | None) -> str:
     parts = [
         escape(job.session or ""),
         job.pid and f"({job.pid})",
@@ -109,7 +120,7 @@ def background(job: Job, size: int | None) -> str:
     return " — ".join(filter(None, (where, command))) + f" ({job.state})" * bool(has_ended)
 
 
-def block(record: Record, language: str, level: int) -> list[str]:
+def _block(record: Record, language: str, level: int) -> list[str]:
     """A heading with its fields."""
     task, size, repeats = record.task, _TEXT[level], _REPEATS[level]
     wording = record.wording and escape(cut(record.wording, _SUBJECT[level]))
@@ -118,12 +129,12 @@ def block(record: Record, language: str, level: int) -> list[str]:
         fields.append(("Plan", code_span(task.plan)))
     if level > TIGHT:
         fields += [
-            ("Requested", local_time(task.created_at)),
-            ("Updated", local_time(task.updated_at)),
+            ("Requested", _local_time(task.created_at)),
+            ("Updated", _local_time(task.updated_at)),
         ]
     live = [job for job in task.jobs if job.state not in ("finished", "lost")]
     jobs = task.jobs if level == FULL else (live or task.jobs[-1:])[-repeats * 3 :]
-    fields += [("Background", background(job, _COMMAND[level])) for job in jobs]
+    fields += [("Background", _background(job, _COMMAND[level])) for job in jobs]
     fields += [
         ("Blocked by", escape(_blockers(task, size or 200))),
         ("Parent", escape(task.parent or "")),
@@ -144,18 +155,6 @@ def block(record: Record, language: str, level: int) -> list[str]:
     return [heading, *(f"- **{label}**: {text}" for label, text in fields if text)]
 
 
-MAX_BYTES = 1_999
-MAX_LINES = 49
-RECENT_SECONDS = 3 * 24 * 3600
-RECENT_COUNT = 10
-
-_SHOWN_REQUESTS = 3
-_SHOWN_SESSIONS = 20
-
-_ACTIVE, _COMPLETED = "# Active Tasks", "# Completed (recent)"
-_CUT_HINT = f"{CUT} marks a cut (`nbtasks show ID`)."
-
-
 class Rendering(NamedTuple):
     text: str
     mark: str
@@ -168,7 +167,7 @@ class _Room:
 
     def __init__(self, language: str, fixed: Sequence[str]) -> None:
         self.language = language
-        self.bytes, self.lines = MAX_BYTES - _size(fixed), MAX_LINES - len(fixed)
+        self.bytes, self.lines = MAX_BYTES - _size(fixed), _MAX_LINES - len(fixed)
         self.shown: dict[str, list[str]] = {}
 
     def fit(self, key: str, lines: list[str]) -> bool:
@@ -182,11 +181,11 @@ class _Room:
         return True
 
     def show(self, record: Record, level: int) -> bool:
-        if level == FULL and len(record.task.notes) + len(record.task.jobs) > MAX_LINES:
+        if level == FULL and len(record.task.notes) + len(record.task.jobs) > _MAX_LINES:
             return False
         if level == LINE or record.task.status in FINISHED:
-            return self.fit(record.task.id, [one_liner(record, self.language, level)])
-        return self.fit(record.task.id, [*block(record, self.language, level), ""])
+            return self.fit(record.task.id, [_one_liner(record, self.language, level)])
+        return self.fit(record.task.id, [*_block(record, self.language, level), ""])
 
     def admit(self, records: Iterable[Record], *levels: int) -> list[Record]:
         """Show tasks in order, each at the first level that fits, until one does not."""
@@ -214,9 +213,9 @@ def _size(lines: Sequence[str]) -> int:
 def render(store: Store, head: Head, language: str, loose: Sequence[Paragraph]) -> Rendering:
     since = store.now().timestamp() - RECENT_SECONDS
     totals = store.status_counts()
-    finished = store.finished_since(since, RECENT_COUNT)
+    finished = store.finished_since(since, _RECENT_COUNT)
     sessions = queries.latest_mirrors(store, since, _SHOWN_SESSIONS)
-    latest = list(islice(queries.unfinished_in(store, sessions[0]), MAX_LINES)) if sessions else []
+    latest = list(islice(queries.unfinished_in(store, sessions[0]), _MAX_LINES)) if sessions else []
 
     def wanted(status: Status, *, takeable: bool) -> Iterable[Record]:
         """The latest session's tasks and the board's own, by turns, so that both find room."""
@@ -338,9 +337,9 @@ def finished_task(store: Store, record: Record, event: Event, language: str) -> 
         f"## [{escape(task.id)}] {escape(mask_secrets(task.subject))}",
         f"- **Status**: {LABELS[language][Status(event.data['status'])]}",
         *([f"- **Plan**: {code_span(task.plan)}"] if task.plan != "main" else []),
-        *_field("Requested", local_time(task.created_at)),
-        *_field("Finished", local_time(event.timestamp)),
-        *(f"- **Background**: {background(job, None)}" for job in jobs),
+        *_field("Requested", _local_time(task.created_at)),
+        *_field("Finished", _local_time(event.timestamp)),
+        *(f"- **Background**: {_background(job, None)}" for job in jobs),
     ]
     details = [
         *(("Owner", task.owner), ("Description", task.description)),
@@ -357,7 +356,7 @@ def kept_text(pieces: Iterable[str]) -> str:
     )
 
 
-def append(path: str, notes: Sequence[DailyNote]) -> None:
+def append_notes(path: str, notes: Sequence[DailyNote]) -> None:
     """Append in the file's own encoding, skipping what an earlier try wrote."""
     with open(path, "a+b", buffering=0) as file:
         file.seek(0)

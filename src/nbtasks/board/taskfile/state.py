@@ -30,6 +30,10 @@ LABELS = {
 OTHER_LAYOUT = "is in another layout"
 
 
+class Unreadable(bytes):
+    """Stands for the content of a file that cannot be read. Its bytes are the cause."""
+
+
 class Paragraph(NamedTuple):
     """Text in the file that belongs to no task. `place` is top, active or end."""
 

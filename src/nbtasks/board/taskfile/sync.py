@@ -1,28 +1,37 @@
 """Keep one folder's task file and the store in step."""
 
 import os
+import stat
+import sys
+import time
 from collections.abc import Callable
+from contextlib import suppress
 from typing import NamedTuple
 
 from nbtasks.board.location import Location
 from nbtasks.board.store.queries import Store
 from nbtasks.board.system import native
-from nbtasks.board.taskfile import disk
 from nbtasks.board.taskfile.escape import NO_LINT, checksum, escape
-from nbtasks.board.taskfile.render import Rendering, append, finished_task, kept_text, render
+from nbtasks.board.taskfile.render import Rendering, append_notes, finished_task, kept_text, render
 from nbtasks.board.taskfile.state import (
     DEFAULT_LANGUAGE,
     LABELS,
     DailyNote,
     FileState,
+    Unreadable,
     load_state,
     save_state,
 )
 from nbtasks.board.transaction import Transaction
+from nbtasks.core.files import atomic_write
 from nbtasks.core.secrets import mask_secrets
 from nbtasks.core.task import FINISHED
 
 Warn = Callable[[str], None]
+
+_MAX_FILE_BYTES = 8_000_000
+
+_SETTLE_SECONDS = 0.3
 
 
 class FileDraft(NamedTuple):
@@ -50,7 +59,7 @@ class TaskFile:
         return self._fallback if os.path.exists(self._fallback) else self._main
 
     def digest(self) -> str:
-        return checksum(disk.read(self._path()))
+        return checksum(_read(self._path()))
 
     def start_over(self, store: Store) -> None:
         """Forget the file, so that it is read afresh against a restored history."""
@@ -62,7 +71,7 @@ class TaskFile:
         return f"{self._path()} {state.blocked}" if state.blocked and not state.is_foreign else None
 
     def has_news(self, store: Store) -> bool:
-        state, raw = load_state(store, self.site), disk.read(self._path())
+        state, raw = load_state(store, self.site), _read(self._path())
         return checksum(raw) not in state.seen and bool(raw or state.seen)
 
     def absorb(self, tx: Transaction, warn: Warn) -> None:
@@ -71,10 +80,10 @@ class TaskFile:
         state = load_state(tx.store, self.site)
         is_new = not state.seen
         # The temporary file outlives a write only if it was killed, or displaced an unseen edit.
-        leftover = disk.temporary_for(path)
+        leftover = _temporary_for(path)
         self._leftover = leftover if os.path.exists(leftover) else None
-        displaced = disk.read(leftover, settle=True) if self._leftover else b""
-        raw = disk.read(path, settle=True)
+        displaced = _read(leftover, settle=True) if self._leftover else b""
+        raw = _read(path, settle=True)
         self._last_read = (path, raw)
         is_known = checksum(raw) in state.seen
         if is_known and not displaced:
@@ -95,7 +104,7 @@ class TaskFile:
 
     def committed(self) -> None:
         if self._leftover:
-            disk.remove(self._leftover)
+            _remove(self._leftover)
             self._leftover = None
 
     def draft(self, tx: Transaction, language: str | None, warn: Warn) -> FileDraft | None:
@@ -148,12 +157,12 @@ class TaskFile:
         os.makedirs(self.folder, exist_ok=True)
         for day in dict.fromkeys(note.day for note in draft.notes):
             path = os.path.join(self.folder, f"{os.path.basename(day)}.md")
-            append(path, [note for note in draft.notes if note.day == day])
+            append_notes(path, [note for note in draft.notes if note.day == day])
         if draft.text is None:
             return True
         if draft.save_original:
-            disk.save_aside(draft.path, draft.replaces)
-        return disk.replace(draft.path, draft.text, draft.replaces)
+            _save_aside(draft.path, draft.replaces)
+        return _replace(draft.path, draft.text, draft.replaces)
 
 
 def _asked_language(warn: Warn | None = None) -> str | None:
@@ -199,3 +208,79 @@ def current_text(store: Store, file: TaskFile | None, language: str | None) -> s
     state = load_state(store, file.site) if file else FileState()
     language = language or _asked_language() or state.language or DEFAULT_LANGUAGE
     return render(store, store.head(), language, state.loose).text
+
+
+def _read(path: str, *, settle: bool = False) -> bytes:
+    """The content, or none if it is missing. `settle` lets a save that is under way finish."""
+    if settle:
+        deadline = time.monotonic() + _SETTLE_SECONDS
+        while native.is_being_written(path) and time.monotonic() < deadline:
+            time.sleep(0.001)
+    try:
+        size = os.stat(path).st_size
+        if size > _MAX_FILE_BYTES:
+            return Unreadable(f"it is over the limit of {_MAX_FILE_BYTES:,} bytes".encode())
+        with open(path, "rb", buffering=0) as file:
+            return file.read()
+    except (FileNotFoundError, NotADirectoryError):
+        return b""
+    except OSError as error:
+        return Unreadable(str(error.strerror).encode())
+
+
+def _target(path: str) -> str:
+    return os.path.realpath(path) if os.path.islink(path) else path
+
+
+def _temporary_for(path: str) -> str:
+    folder, name = os.path.split(_target(path))
+    return os.path.join(folder, f".{name}.tmp")
+
+
+def _remove(path: str) -> None:
+    with suppress(OSError):
+        if sys.platform == "win32":  # There a read-only file cannot be removed.
+            os.chmod(path, stat.S_IWRITE)
+        os.remove(path)
+
+
+def _replace(path: str, content: bytes, expected: bytes) -> bool:
+    """Replace the file atomically. False if it was not as expected: that edit is still on disk,
+    in the file itself or in the temporary file.
+
+    Other programs save it at any moment, without our lock, and a plain atomic write would overwrite
+    such an edit. So the new file is exchanged with the old one, which is then checked.
+    """
+    temporary = _temporary_for(path)
+    try:
+        with open(temporary, "wb") as file:
+            file.write(content)
+        with suppress(OSError):
+            old = os.stat(path)
+            os.chmod(temporary, stat.S_IMODE(old.st_mode))
+            if hasattr(os, "chown"):  # Windows has no groups.
+                os.chown(temporary, -1, old.st_gid)
+    except OSError:
+        _remove(temporary)
+        raise
+    if _read(path) != expected:
+        _remove(temporary)
+        return False
+    native.swap_in(temporary, _target(path))
+    if _read(temporary, settle=True) not in (expected, b""):
+        return False
+    _remove(temporary)
+    return True
+
+
+def _save_aside(path: str, content: bytes) -> None:
+    """Keep an adopted file whole, beside it, and never over an earlier one."""
+    stem, number = path.removesuffix(".md"), 1
+    copy = f"{stem}.original.md"
+    while os.path.exists(copy):
+        if _read(copy) == content:
+            return
+        number += 1
+        copy = f"{stem}.original-{number}.md"
+    with atomic_write(copy) as file:
+        file.write(content)
