@@ -11,6 +11,7 @@ if TYPE_CHECKING:
 
     from nbtasks.agents.plan_tools import PlanTools
     from nbtasks.board.board import Board
+    from nbtasks.core import __version__ as __version__
     from nbtasks.core.errors import (
         Conflict,
         InvalidInput,
@@ -23,7 +24,6 @@ if TYPE_CHECKING:
         TaskNotFound,
     )
     from nbtasks.core.task import Job, Request, Status, Task
-    from nbtasks.core.version import __version__ as __version__
     from nbtasks.logs.logs import Logs, read_logs
     from nbtasks.notebook.panel import TaskPanel
 
@@ -66,7 +66,7 @@ _HOMES = {
     "Task": "core.task",
     "TaskNotFound": "core.errors",
     "TaskPanel": "notebook.panel",
-    "__version__": "core.version",
+    "__version__": "core",
     "read_logs": "logs.logs",
 }
 

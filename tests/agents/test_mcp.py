@@ -9,7 +9,7 @@ import pytest
 
 from nbtasks import Board, PlanTools
 from nbtasks.agents.news import HEADING
-from nbtasks.core.version import __version__
+from nbtasks.core import __version__
 from tests.support.browser import wait_until
 from tests.support.hooks import records
 from tests.support.needs import need_module

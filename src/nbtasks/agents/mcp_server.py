@@ -17,8 +17,8 @@ from nbtasks.agents.tool_replies import AsGiven, Tool
 from nbtasks.board import attempts
 from nbtasks.board.board import access_of
 from nbtasks.board.transaction import Transaction
+from nbtasks.core import __version__
 from nbtasks.core.errors import NbtasksError
-from nbtasks.core.version import __version__
 
 _IS_VERSION_2 = find_spec("mcp.server.mcpserver") is not None
 

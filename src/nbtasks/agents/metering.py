@@ -15,11 +15,11 @@ from nbtasks.board.location import STATE_FOLDER
 from nbtasks.board.spending import meter_of
 from nbtasks.board.store.places import make_state_folder
 from nbtasks.board.store.usage import NO_TASK, Totals
+from nbtasks.core import __version__
 from nbtasks.core.errors import NbtasksError, NbtasksWarning
 from nbtasks.core.secrets import excerpt
 from nbtasks.core.task import Status, Task
 from nbtasks.core.text import one_line
-from nbtasks.core.version import __version__
 
 FORMAT_VERSION = 1
 

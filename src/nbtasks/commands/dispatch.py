@@ -18,8 +18,8 @@ from nbtasks.board.board import Board
 from nbtasks.commands.arguments import COMMON, Arguments, Misuse, command_place, unknown
 from nbtasks.commands.task_verbs import NAMED, perform, verbs_help
 from nbtasks.commands.terminal import plain_warnings, say
+from nbtasks.core import __version__
 from nbtasks.core.errors import NbtasksError, NbtasksWarning
-from nbtasks.core.version import __version__
 
 _BROKEN_PIPE = 141
 # Name: module and summary. The task verbs have a table of their own.

@@ -25,10 +25,10 @@ from nbtasks.claude_code import hook_log, install
 from nbtasks.claude_code.install import SettingsFile, local_settings_in_use, settings_path
 from nbtasks.commands.arguments import BOARD, JSON
 from nbtasks.commands.terminal import json_text
+from nbtasks.core import __version__
 from nbtasks.core.errors import EXTRAS, NbtasksError, install_command
 from nbtasks.core.task import UNFINISHED
 from nbtasks.core.text import counted, one_line
-from nbtasks.core.version import __version__
 from nbtasks.frames.text_table import columns
 
 _ERRORS_SHOWN = 5

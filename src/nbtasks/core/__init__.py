@@ -1,1 +1,3 @@
-"""Tasks, events and the fold between them. No I/O, standard library only."""
+"""Tasks, events and the fold between them, and the version. Standard library only."""
+
+__version__ = "1.1.0"

@@ -21,8 +21,8 @@ import msgspec
 import platformdirs
 from msgspec import Raw, Struct, msgpack
 
+from nbtasks.core import __version__
 from nbtasks.core.files import DRAFT_SUFFIX, atomic_write
-from nbtasks.core.version import __version__
 from nbtasks.logs.history.session_groups import Links, links_of
 from nbtasks.logs.limits import MIB
 from nbtasks.logs.reading.sources import Stamp
