@@ -310,7 +310,7 @@ def test_text_that_is_no_task_stays_while_it_fits_then_moves_to_the_daily_note(b
 @pytest.mark.parametrize("moment", ["before the check", "in place", "by rename"])
 def test_an_edit_that_races_a_write(board, file, monkeypatch, moment):
     loaded = file.read().replace(END, f"## Raced in\n\n{END}")
-    owner, name = (sync, "_replace") if moment == "before the check" else (native, "swap_in")
+    owner, name = (sync, "_swap_file") if moment == "before the check" else (native, "swap_in")
     original = getattr(owner, name)
 
     def racing(*arguments):

@@ -162,7 +162,7 @@ class TaskFile:
             return True
         if draft.save_original:
             _save_aside(draft.path, draft.replaces)
-        return _replace(draft.path, draft.text, draft.replaces)
+        return _swap_file(draft.path, draft.text, draft.replaces)
 
 
 def _asked_language(warn: Warn | None = None) -> str | None:
@@ -244,7 +244,7 @@ def _remove(path: str) -> None:
         os.remove(path)
 
 
-def _replace(path: str, content: bytes, expected: bytes) -> bool:
+def _swap_file(path: str, content: bytes, expected: bytes) -> bool:
     """Replace the file atomically. False if it was not as expected: that edit is still on disk,
     in the file itself or in the temporary file.
 
