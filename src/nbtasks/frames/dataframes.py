@@ -1,4 +1,4 @@
-"""DataFrames: built from a schema or from a board, and written as JSON values or safe CSV."""
+"""DataFrames: from a schema, a board or two lists of tasks, and as JSON values or safe CSV."""
 
 from __future__ import annotations
 
@@ -17,11 +17,21 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from nbtasks.core.events import Event, apply
+from nbtasks.core.matching import pair_similar
 from nbtasks.core.task import Task
 from nbtasks.core.text import inert
 from nbtasks.core.timeline import active_time, steps_of
 from nbtasks.frames.arrow import build_table
-from nbtasks.frames.schema import CATEGORIES, EVENT_KINDS, EVENTS, SPEND, TASKS, Column, Schema
+from nbtasks.frames.schema import (
+    CATEGORIES,
+    COMPARISON,
+    EVENT_KINDS,
+    EVENTS,
+    SPEND,
+    TASKS,
+    Column,
+    Schema,
+)
 
 # Spelled out, because pandas 2 and 3 have different defaults for text.
 _TEXT = pd.StringDtype("pyarrow")
@@ -184,6 +194,38 @@ def events_frame(events: Iterable[Event], plan: str) -> pd.DataFrame:
     names = (column.name for column in BOARD_EVENTS)
     columns = dict(zip(names, map(list, zip(*rows, strict=True)), strict=False))
     return build_frame(BOARD_EVENTS, columns)
+
+
+def comparison_frame(a: pa.Table, b: pa.Table) -> pd.DataFrame:
+    """Two tables of tasks side by side. Rows follow `a`, and those that only `b` has come last."""
+
+    def plain(subject: str | None) -> str:
+        return " ".join((subject or "").casefold().split())
+
+    left, right = (dict(enumerate(table["subject"].to_pylist())) for table in (a, b))
+    queues: dict[str, list[int]] = {}
+    for place in reversed(right):
+        queues.setdefault(plain(right[place]), []).append(place)
+    pairs: dict[int, tuple[int, str, float]] = {}
+    for place, subject in list(left.items()):
+        if subject is not None and (queue := queues.get(plain(subject))):
+            pairs[place] = (queue.pop(), "exact", 1.0)
+            del left[place], right[pairs[place][0]]
+    similar = pair_similar(*({n: s or "" for n, s in side.items()} for side in (right, left)))  # type: ignore[arg-type]
+    for place, (other, score) in similar.items():
+        pairs[place] = (other, "similar", score)
+        del right[other]
+    rows: list[tuple[Any, ...]] = [
+        (place, *pairs.get(place, (None, "only_a", None))) for place in range(len(a))
+    ]
+    rows += [(None, place, "only_b", None) for place in right]
+    columns: dict[str, Any] = {"match": [r[2] for r in rows], "similarity": [r[3] for r in rows]}
+    for side, table in enumerate((a, b)):
+        chosen = table.take(pa.array([row[side] for row in rows], pa.int64()))
+        for name in chosen.column_names:
+            columns[f"{name}_{'ab'[side]}"] = chosen[name].combine_chunks()
+    missing = {column.name: [None] * len(rows) for column in COMPARISON}
+    return build_frame(COMPARISON, missing | columns)
 
 
 def _detail(event: Event) -> str | None:

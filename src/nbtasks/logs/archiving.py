@@ -104,13 +104,9 @@ def _keep_text(sources: Sources, options: Options, work: Path) -> None:
 def _check_target(folder: Path) -> bool:
     if (folder / archive.MARKER).exists():
         archive.check_version(str(folder))
-    elif folder.is_file() or any(not name.startswith(".") for name in _names(folder)):
+    elif folder.is_file() or any(folder.glob("[!.]*")):
         raise InvalidInput(f"{folder} exists and is not an nbtasks archive. Choose another path.")
     return not folder.exists()
-
-
-def _names(folder: Path) -> list[str]:
-    return os.listdir(folder) if folder.is_dir() else []
 
 
 class _SpilledFile:
@@ -123,11 +119,11 @@ class _SpilledFile:
         self.starts = [next((row.time for row in rows_of(p) if row.time), None) for p in parts]
 
     def parts(self, places: list[int]) -> list[Part]:
-        return list(map(self._part, places))
-
-    def _part(self, place: int) -> Part:
-        self._spill.seek(self._offsets[place])
-        return unpack_part(self._spill.read(self.links[place].size))
+        parts = []
+        for place in places:
+            self._spill.seek(self._offsets[place])
+            parts.append(unpack_part(self._spill.read(self.links[place].size)))
+        return parts
 
 
 def _stage(
@@ -200,7 +196,7 @@ def _select(group: Group, held: set[str], options: Options) -> Selection:
 def _write_frames(tables: TableSet, work: Path, month: str, number: int) -> None:
     for name in LOG_FRAMES.keys() - {"problems"}:
         path = work / name / f"month={month}" / f"part-{number:05}.parquet"
-        _write_table(tables.public_table(name), path)
+        _write_table(tables.table(name).select([c.name for c in LOG_FRAMES[name][1]]), path)
 
 
 def _write_table(table: pa.Table, path: Path) -> None:

@@ -6,8 +6,7 @@ This is also all that the panel, the server and the command line use besides the
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Iterator
-from datetime import tzinfo
+from collections.abc import Iterator
 from functools import cached_property
 from math import inf
 from typing import TYPE_CHECKING
@@ -15,11 +14,11 @@ from typing import TYPE_CHECKING
 from nbtasks.core.task import Status, Task
 from nbtasks.core.task_list import TASK_TOOLS, TODO_TOOLS
 from nbtasks.core.text import counted, dollars, one_line
-from nbtasks.frames.schema import ALL_LOG_FRAMES, DETAIL_FRAMES, LOG_FRAMES
+from nbtasks.frames.schema import ALL_LOG_FRAMES, DETAIL_FRAMES, LOG_FRAMES, SPEND_PERIODS, TOKENS
 from nbtasks.logs.history.session_groups import Group, History, Selection, in_batches
 from nbtasks.logs.limits import MIB
 from nbtasks.logs.reading.cache import Cache
-from nbtasks.logs.reading.snapshot import SourceSnapshot
+from nbtasks.logs.reading.snapshot import SourceSnapshot, assemble, whole_read
 from nbtasks.logs.reading.sources import ProblemRow
 from nbtasks.logs.rows import Part
 
@@ -37,29 +36,7 @@ _TURN_ON = (
 _INSTEAD = "The prompts show the work by what was asked."
 
 
-def describe_logs(table: Callable[[str], pa.Table], why_no_tasks: Callable[[], str | None]) -> str:
-    sessions, statuses = table("sessions"), Counter(table("tasks")["status"].to_pylist())
-    nouns = (("sessions", "session"), ("prompts", "prompt"), ("tool_calls", "tool call"))
-    lines = ["Logs: " + ", ".join(counted(len(table(name)), word) for name, word in nouns)]
-    starts, ends = (sessions[name].drop_null().to_pylist() for name in ("started_at", "ended_at"))
-    if starts:
-        lines[0] += f", {min(starts):%Y-%m-%d %H:%M} to {max(ends):%Y-%m-%d %H:%M} UTC"
-    if statuses:
-        parts = ", ".join(f"{n:,} {status.replace('_', ' ')}" for status, n in statuses.items())
-        lines.append(f"{counted(statuses.total(), 'task')}: {parts}")
-    elif why := why_no_tasks():
-        lines.append(why)
-    if len(table("usage")):
-        lines.append(_spend(table("usage")))
-    if findings := Counter(table("findings")["finding"].to_pylist()):
-        lines.append("Findings: " + ", ".join(f"{n:,} {name}" for name, n in findings.items()))
-    if problems := len(table("problems")):
-        lines.append(f"{counted(problems, 'problem')}: see `problems`")
-    lines += ["Frames: " + ", ".join(LOG_FRAMES), "In detail: " + ", ".join(DETAIL_FRAMES)]
-    return "\n  ".join(lines)
-
-
-def explain_no_tasks(sessions: list[Part], had_lists: bool) -> str:
+def _explain_no_tasks(sessions: list[Part], had_lists: bool) -> str:
     if had_lists:
         return f"No tasks are left: they were deleted, or were a subagent's own. {_INSTEAD}"
     calls = [c for s in sessions for c in s.calls if c.tool in TASK_TOOLS or c.tool in TODO_TOOLS]
@@ -86,7 +63,7 @@ def describe_cost(usage: pa.Table) -> str:
     return ", ".join(facts)
 
 
-def _spend(table: pa.Table) -> str:
+def _describe_spend(table: pa.Table) -> str:
     usage, cost = table.select(["cost_usd", "task_id"]).to_pandas(), describe_cost(table)
     if usage["cost_usd"].isna().all():
         return f"Cost unknown: {cost}"
@@ -106,29 +83,20 @@ class LogContents:
         only: str | None = None,
         until: float | None = None,
     ) -> None:
-        self._snapshot, self._store, self._only, self._until = snapshot, store, only, until
+        self._snapshot, self._store, self._only, self.until = snapshot, store, only, until
+        self.zone = snapshot.options.zone
+        self._is_whole = only is None and until is None
         self._selections: dict[bytes, Selection] = {}
 
-    @property
-    def zone(self) -> tzinfo:
-        return self._snapshot.options.zone
-
-    @property
-    def until(self) -> float | None:
-        """The moment at which `as_of` cut these logs off."""
-        return self._until
-
     def narrowed(self, session_id: str) -> LogContents:
-        return LogContents(self._snapshot, None, session_id, self._until)
+        return LogContents(self._snapshot, None, session_id, self.until)
 
     def as_of(self, time: float) -> LogContents:
-        return LogContents(self._snapshot, None, self._only, min(time, self._until or inf))
+        return LogContents(self._snapshot, None, self._only, min(time, self.until or inf))
 
     def refreshed(self) -> LogContents:
-        snapshot = self._snapshot.refreshed()
-        if snapshot is self._snapshot:
-            return self
-        return LogContents(snapshot, None, self._only, self._until)
+        now = self._snapshot.refreshed()
+        return self if now is self._snapshot else LogContents(now, None, self._only, self.until)
 
     def table(self, name: str) -> pa.Table:
         """A frame as Arrow. It also has the `INTERNAL_COLUMNS` of `tables/table_set.py`."""
@@ -141,6 +109,44 @@ class LogContents:
         from nbtasks.frames.dataframes import to_frame
 
         return to_frame(ALL_LOG_FRAMES[name][1], self.table(name))
+
+    def spend(self, keys: list[str]) -> pd.DataFrame:
+        """Tokens and cost by some of `SPEND_BY`."""
+        sessions = self.frame("sessions").set_index("session_id")[["project", "agent"]]
+        rows = self.frame("usage").join(sessions, on="session_id")
+        rows["is_floor"] = self.table("usage")["is_floor"].to_numpy() | rows["cost_usd"].isna()
+        local = rows["timestamp"].dt.tz_convert(self.zone).dt.tz_localize(None)
+        for name in SPEND_PERIODS.keys() & keys:
+            starts = local.dt.to_period(SPEND_PERIODS[name]).dt.start_time
+            rows[name] = starts.astype("datetime64[us]")
+        groups = rows.groupby(keys, dropna=False)
+        frame = groups[[*(column.name for column in TOKENS), "cost_usd"]].sum(min_count=1)
+        frame["is_partial"] = groups["is_floor"].any().astype("boolean")
+        if keys[0] not in SPEND_PERIODS:
+            frame = frame.sort_values("cost_usd", ascending=False, kind="stable")
+        return frame.reset_index()
+
+    def describe(self) -> str:
+        table = self.table
+        sessions, statuses = table("sessions"), Counter(table("tasks")["status"].to_pylist())
+        nouns = (("sessions", "session"), ("prompts", "prompt"), ("tool_calls", "tool call"))
+        lines = ["Logs: " + ", ".join(counted(len(table(name)), word) for name, word in nouns)]
+        starts, ends = (sessions[n].drop_null().to_pylist() for n in ("started_at", "ended_at"))
+        if starts:
+            lines[0] += f", {min(starts):%Y-%m-%d %H:%M} to {max(ends):%Y-%m-%d %H:%M} UTC"
+        if statuses:
+            parts = ", ".join(f"{n:,} {name.replace('_', ' ')}" for name, n in statuses.items())
+            lines.append(f"{counted(statuses.total(), 'task')}: {parts}")
+        elif why := self.why_no_tasks():
+            lines.append(why)
+        if len(table("usage")):
+            lines.append(_describe_spend(table("usage")))
+        if findings := Counter(table("findings")["finding"].to_pylist()):
+            lines.append("Findings: " + ", ".join(f"{n:,} {rule}" for rule, n in findings.items()))
+        if problems := len(table("problems")):
+            lines.append(f"{counted(problems, 'problem')}: see `problems`")
+        lines += ["Frames: " + ", ".join(LOG_FRAMES), "In detail: " + ", ".join(DETAIL_FRAMES)]
+        return "\n  ".join(lines)
 
     def text_reader(self) -> TextReader:
         """Serves one request for text, or for a frame that is worked out on demand."""
@@ -196,7 +202,7 @@ class LogContents:
             return None
         found = list(map(self._session, names))
         had_lists = any(history.ledgers(session) for history, session in found)
-        return explain_no_tasks([session for _, session in found], had_lists)
+        return _explain_no_tasks([session for _, session in found], had_lists)
 
     def _groups(self) -> list[Group]:
         if self._only is None:
@@ -207,19 +213,13 @@ class LogContents:
     def _select(self, group: Group) -> Selection:
         if group.key not in self._selections:
             chosen = self._snapshot.history(group).select(self._snapshot.options, self._only)
-            self._selections[group.key] = (
-                chosen if self._until is None else chosen.as_of(self._until)
-            )
+            self._selections[group.key] = chosen if self.until is None else chosen.as_of(self.until)
         return self._selections[group.key]
 
     def _batches(self) -> Iterator[list[Selection]]:
         """A whole read keeps none of them, so that memory stays flat."""
-        snapshot, is_whole = self._snapshot, self._only is None and self._until is None
-        for groups in in_batches(self._groups(), MIB):
-            if is_whole:
-                yield [snapshot.history(g, keep=False).select(snapshot.options) for g in groups]
-            else:
-                yield list(map(self._select, groups))
+        select = self._snapshot.select if self._is_whole else self._select
+        return (list(map(select, groups)) for groups in in_batches(self._groups(), MIB))
 
     def _session(self, session_id: str) -> tuple[History, Part]:
         history = self._select(self._snapshot.group_of[session_id]).history
@@ -234,9 +234,7 @@ class LogContents:
 
     @cached_property
     def _tables(self) -> TableSet:
-        from nbtasks.logs.reading.snapshot import assemble, whole_read
-
-        if self._only is not None or self._until is not None:
+        if not self._is_whole:
             return assemble(self._snapshot, self._groups(), self._select, [])
         tables = whole_read(self._snapshot, self._store)
         self._snapshot.tables = [tables]

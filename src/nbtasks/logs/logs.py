@@ -11,8 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from nbtasks.core.errors import InvalidInput, NbtasksWarning
 from nbtasks.core.text import storable
-from nbtasks.frames.schema import ALL_LOG_FRAMES, HITS
-from nbtasks.logs import contents
+from nbtasks.frames.schema import ALL_LOG_FRAMES, HITS, SPEND_BY
 from nbtasks.logs.contents import LogContents
 from nbtasks.logs.options import Moment, make_options, to_seconds
 from nbtasks.logs.reading.cache import Cache
@@ -156,11 +155,11 @@ class Logs:
         A period is given by its first day in the read's `tz`, and weeks begin on Monday. Rows are
         in order of time if a period comes first, and else the costliest first.
         """
-        from nbtasks.logs.tables.spend_and_compare import spend
-
-        floors = self._contents.table("usage")["is_floor"].to_numpy()
-        usage = self._contents.frame("usage").assign(is_floor=floors)
-        return spend(usage, self._contents.frame("sessions"), by, self._contents.zone)
+        keys = list(by) if isinstance(by, Iterable) and not isinstance(by, str) else [by]
+        if not keys or any(key not in SPEND_BY for key in keys):
+            known = ", ".join(SPEND_BY)
+            raise InvalidInput(f"by={by!r:.80} is not known. Use one or more of {known}.")
+        return self._contents.spend(list(dict.fromkeys(keys)))
 
     def session(self, id_or_prefix: str) -> Logs:
         """One session. A list that it shared is shown whole, with this session's spend."""
@@ -178,17 +177,20 @@ class Logs:
 
         `match` says how each row was paired. If neither has a task, prompts are compared.
         """
-        from nbtasks.logs.tables.spend_and_compare import compare, prompts_as_tasks
+        from nbtasks.frames.dataframes import comparison_frame
 
         sides = [
             (side if isinstance(side, Logs) else self.session(side))._contents for side in (a, b)
         ]
-        if any(len(side.table("tasks")) for side in sides):
-            return compare(*(side.table("tasks") for side in sides))
-        return compare(*(prompts_as_tasks(side.table("prompts")) for side in sides))
+        tables = [side.table("tasks") for side in sides]
+        if not any(map(len, tables)):
+            names = {"prompt_id": "task_id", "text": "subject"}
+            prompts = (side.table("prompts") for side in sides)
+            tables = [t.rename_columns([names.get(n, n) for n in t.column_names]) for t in prompts]
+        return comparison_frame(*tables)
 
     def __repr__(self) -> str:
-        return contents.describe_logs(self._contents.table, self._contents.why_no_tasks)
+        return self._contents.describe()
 
     def _ipython_display_(self) -> None:
         from nbtasks.notebook.display import show
@@ -202,19 +204,13 @@ class Logs:
 
     def _with_text(self, name: str) -> pd.DataFrame:
         from nbtasks.frames.dataframes import to_frame
-        from nbtasks.logs.text.frames import (
-            changes,
-            messages,
-            subagents,
-            with_reasons,
-            with_results,
-        )
+        from nbtasks.logs.text import frames
 
         reader, schema = self._contents.text_reader(), ALL_LOG_FRAMES[name][1]
-        if build := {"messages": messages, "subagents": subagents, "changes": changes}.get(name):
-            table = reader.table(schema, build)
+        if name in ("messages", "subagents", "changes"):
+            table = reader.table(schema, getattr(frames, name))
         else:
-            add_text = with_reasons if name == "incidents" else with_results
+            add_text = frames.with_reasons if name == "incidents" else frames.with_results
             table = add_text(reader, self._contents.table(name))
         reader.warn()
         return to_frame(schema, table)
@@ -225,9 +221,7 @@ class Logs:
         found = self._contents.sessions_starting(prefix)
         if len(found) == 1:
             return found[0]
-        latest = [
-            name for name in self._contents.session_ids() if name.startswith(prefix) or not found
-        ]
+        latest = [name for name in self._contents.session_ids() if name in found or not found]
         shown = ", ".join(f"{name!r:.60}" for name in latest[-5:])
         if found:
             raise InvalidInput(f"{len(found)} sessions start with {prefix!r}: {shown}. Give more.")

@@ -14,6 +14,9 @@ _BY_REPOSITORY = re.compile(r"(.+?)(?:/\.claude/worktrees|/?\.worktrees)/.")
 # Host applications keep a folder of worktrees for each repository.
 _BY_HOST = re.compile(r"/(?:conductor/workspaces|\.cursor/worktrees|\.claude-worktrees)/([^/]+)/.")
 _HOME = re.compile(r"(?:\w:)?(?:/(?:home|Users)/[^/]+|/root)")
+TimeRange = tuple[float, float] | tuple[None, None]
+Moment = str | date | datetime | timedelta
+_UNITS = {"m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
 
 
 def project_of(cwd: str | None) -> str | None:
@@ -23,18 +26,17 @@ def project_of(cwd: str | None) -> str | None:
     """
     if not cwd:
         return None
-    folder = _repository(cwd) or trim_folder(cwd)
     if hosted := _BY_HOST.search(_forward(cwd)):
         return hosted[1]
-    return _last_part(folder)
+    return _last_part(_repository(cwd) or _trimmed(cwd))
 
 
-def project_names(cwd: str) -> set[str | None]:
+def _project_names(cwd: str) -> set[str | None]:
     """All that the `project` filter accepts for a folder, a worktree's own name included."""
-    return {project_of(cwd), _last_part(trim_folder(cwd)), trim_folder(cwd), _repository(cwd)}
+    return {project_of(cwd), _last_part(_trimmed(cwd)), _trimmed(cwd), _repository(cwd)}
 
 
-def trim_folder(folder: str) -> str:
+def _trimmed(folder: str) -> str:
     return folder.rstrip("/\\") or folder
 
 
@@ -49,12 +51,6 @@ def _last_part(folder: str) -> str:
 
 def _forward(folder: str) -> str:
     return folder.replace("\\", "/")
-
-
-TimeRange = tuple[float, float] | tuple[None, None]
-Moment = str | date | datetime | timedelta
-
-_UNITS = {"m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
 
 
 class Options(NamedTuple):
@@ -78,7 +74,7 @@ class Options(NamedTuple):
             return False
         if self.until is not None and (start is None or start > self.until):
             return False
-        names = (name for cwd in folders if cwd for name in project_names(cwd))
+        names = (name for cwd in folders if cwd for name in _project_names(cwd))
         return self.projects is None or any(name in self.projects for name in names)
 
 
@@ -100,17 +96,10 @@ def make_options(
     end = None if until is None else to_seconds(until, "until", zone, end_of_day=True)
     if start is not None and end is not None and start > end:
         raise InvalidInput(f"since={since!r} is after until={until!r}. Swap them.")
-    projects = None if project is None else tuple(map(trim_folder, _names(project)))
+    projects = None if project is None else tuple(map(_trimmed, _names(project)))
     agent = None if agent == "all" else agent
-    return Options(
-        start,
-        end,
-        projects,
-        _shared_lists(shared_lists or {}),
-        configured_prices(prices or {}),
-        agent,
-        zone,
-    )
+    lists = _shared_lists(shared_lists or {})
+    return Options(start, end, projects, lists, configured_prices(prices or {}), agent, zone)
 
 
 def to_seconds(moment: Any, name: str, zone: tzinfo = UTC, *, end_of_day: bool = False) -> float:

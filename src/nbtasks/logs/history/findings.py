@@ -22,9 +22,20 @@ _CHECKS = words(
     "run rerun verify verification check test tests suite full all lint linter linting format fmt"
     " build typecheck type final commit push change code quality pass fix any issue error"
 )
+_ASKS_FOR_FAILURE = re.compile(
+    r"\b(?:write|add|create)\b.{0,30}\b(?:failing|red)\b.{0,30}\b(?:test|spec)|^\W*red\b|\(red\)"
+    r"|\bred phase|\b(?:test|spec)s?\b.{0,40}\b(?:(?:should|must|to) fail|reproduc)|^reproduce\b"
+    r"|\b(?:verify|confirm|watch|see)\b.{0,40}\bfails?\b",
+    re.I,
+)
+# Tests are what the subject is about, as in "Add unit tests for tax" but not "Add tax with tests".
+_WRITES_TESTS = re.compile(
+    r"(?:\w+ ?\d+: )?(?:(?!(?:fix|update|run|make|get|and|with)\b)[\w.-]+ ){0,3}(?:test|spec)s?\b",
+    re.I,
+)
 
 
-class Replanning:
+class _Replanning:
     """Which tasks of some lists were replaced, removed after a prompt, or added late."""
 
     def __init__(self, changes: list[Change], prompts: list[float], turns: list[Turn]) -> None:
@@ -137,19 +148,6 @@ def _is_routine_check(subject: str) -> bool:
     return subject[:3].casefold() == "run" and words(subject) <= _CHECKS
 
 
-_ASKS_FOR_FAILURE = re.compile(
-    r"\b(?:write|add|create)\b.{0,30}\b(?:failing|red)\b.{0,30}\b(?:test|spec)|^\W*red\b|\(red\)"
-    r"|\bred phase|\b(?:test|spec)s?\b.{0,40}\b(?:(?:should|must|to) fail|reproduc)|^reproduce\b"
-    r"|\b(?:verify|confirm|watch|see)\b.{0,40}\bfails?\b",
-    re.I,
-)
-# Tests are what the subject is about, as in "Add unit tests for tax" but not "Add tax with tests".
-_WRITES_TESTS = re.compile(
-    r"(?:\w+ ?\d+: )?(?:(?!(?:fix|update|run|make|get|and|with)\b)[\w.-]+ ){0,3}(?:test|spec)s?\b",
-    re.I,
-)
-
-
 class TaskFinding(NamedTuple):
     name: str
     time: float | None
@@ -189,7 +187,7 @@ class Evidence:
         self._runs.sort(key=_end)
         prompts = sorted(prompt.at for session in sessions for prompt in session.prompts)
         turns = [turn for session in sessions for turn in shares[session.session].turns()]
-        self._plans = Replanning(changes, prompts, turns)
+        self._plans = _Replanning(changes, prompts, turns)
 
     def findings(self, logged: LoggedTask) -> Iterator[TaskFinding]:
         task, is_lost = logged.task, logged not in self._plans.replaced

@@ -1,12 +1,16 @@
-"""Join all that the files say about each session, counting nothing twice."""
+"""Join all that the files say about each session, counting nothing twice, and name its list."""
 
 import os
+import re
+import zlib
 from bisect import bisect_right
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from itertools import chain
 from math import inf
 from operator import attrgetter
 from typing import Any
 
+from nbtasks.core import tool_values
 from nbtasks.logs.formats.otlp.traces import assembled
 from nbtasks.logs.prices import RATES
 from nbtasks.logs.rows import (
@@ -24,6 +28,7 @@ from nbtasks.logs.rows import (
     Part,
     PromptRow,
     ReplyRow,
+    pack,
 )
 
 # Ids this long are random. Shorter ones may be counters, and need an equal time to be the same.
@@ -42,14 +47,17 @@ _FIRST_KNOWN = (
     "parent",
     "launcher",
 )
+_SESSION_ID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 
 Row = CallRow | ReplyRow | PromptRow | MarkRow | NoteRow
+SharedLists = Mapping[str, Sequence[str]]
+_TaskKey = tuple[str | None, str]  # A task's id, and its subject or description.
 
 
-def merge_sessions(files: Iterable[list[Part]]) -> tuple[list[Part], list[Part]]:
-    """One part for each session, and the task folders. The parts given are changed in place."""
+def merge_sessions(files: Iterable[list[Part]], shared_lists: SharedLists) -> list[Part]:
+    """One part for each session. The parts given are changed in place."""
     found: dict[str, list[Part]] = {}
-    folders: list[Part] = []
+    folders: dict[str, Part] = {}  # The only mark of each has all its tasks.
     untimed_files = 0
     for parts in assembled(files):
         untimed = [part for part in parts if part.source != TASK_FILES and _is_untimed(part)]
@@ -57,10 +65,10 @@ def merge_sessions(files: Iterable[list[Part]]) -> tuple[list[Part], list[Part]]
             _move(part, (untimed_files * _UNTIMED_FILE_GAP).__add__)
         untimed_files += bool(untimed)
         for part in parts:
-            if is_folder(part):
-                folders.append(part)
-            else:
+            if not is_folder(part):
                 found.setdefault(part.session, []).append(part)
+            elif (folder := folders.setdefault(part.session, part)) is not part:
+                folder.marks[0].data += part.marks[0].data
     for name, parts in list(found.items()):
         client = parts[0].client_session  # An Abbado run, whose own logs may be here too.
         if client and client in found and client != name:
@@ -68,7 +76,7 @@ def merge_sessions(files: Iterable[list[Part]]) -> tuple[list[Part], list[Part]]
     sessions = [_merge(name, parts) for name, parts in found.items()]
     _name_launchers(sessions)
     _drop_copies([session for session in sessions if session.source == SESSION_LOG])
-    return [session for session in sessions if _settle(session)], folders
+    return _share_lists(list(filter(_settle, sessions)), folders, shared_lists)
 
 
 def is_folder(part: Part) -> bool:
@@ -77,20 +85,16 @@ def is_folder(part: Part) -> bool:
 
 def copy_keys(part: Part) -> list[bytes]:
     """A key for each row. Copies of a row have the same key."""
-    rows: list[Row] = [*part.prompts, *part.replies, *part.calls, *part.marks]
-    keys = [r.id if len(r.id) >= _UNIQUE_ID_LENGTH else f"{r.id} {r.time}" for r in rows]
+    keys = [r.id if len(r.id) >= _UNIQUE_ID_LENGTH else f"{r.id} {r.time}" for r in rows_of(part)]
     keys += [span.response for span in part.spans if span.response]
     return [] if is_folder(part) else list(map(str.encode, keys))
 
 
 def rows_of(part: Part) -> Iterator[Row]:
-    yield from part.prompts
-    yield from part.replies
-    yield from part.calls
-    yield from part.marks
+    return chain(part.prompts, part.replies, part.calls, part.marks)
 
 
-def last_at(part: Part) -> float:
+def _last_at(part: Part) -> float:
     ends = [call.end_at for call in part.calls if call.end_at]
     return max([*ends, *map(_AT, rows_of(part))], default=0.0)
 
@@ -112,9 +116,8 @@ def _merge(name: str, parts: list[Part]) -> Part:
         replies = {reply.id: reply for reply in session.replies}
         for part in parts[1:]:
             _absorb(session, part, calls, replies)
-        for rows in (session.calls, session.replies, session.prompts, session.marks):
+        for rows in (session.calls, session.replies, session.prompts, session.marks, session.notes):
             rows.sort(key=_AT)
-        session.notes.sort(key=_AT)
     return session
 
 
@@ -133,7 +136,7 @@ def _drop_reread(old: Part, parts: list[Part]) -> bool:
         if new.source != old.source or is_version_1(new):
             continue
         agents = {row.agent for row in new.calls} | {row.agent for row in new.replies}
-        first, last = min([new.opened or inf, *map(_AT, rows_of(new))]), last_at(new)
+        first, last = min([new.opened or inf, *map(_AT, rows_of(new))]), _last_at(new)
         old.calls = [r for r in old.calls if not (r.agent in agents and first <= r.at <= last)]
         old.replies = [r for r in old.replies if not (r.agent in agents and first <= r.at <= last)]
         old.prompts = [r for r in old.prompts if not (None in agents and first <= r.at <= last)]
@@ -163,14 +166,9 @@ def _absorb(
         _move(part, _aligned(session, part, calls))
     if part.source == STREAM:
         _name_agents(part, calls)
-    placed: list[CallRow | ReplyRow | PromptRow | NoteRow] = [
-        *part.calls,
-        *part.replies,
-        *part.prompts,
-    ]
-    placed += part.notes
-    for row in placed if part.path != session.path else ():
-        row.path = row.path or part.path
+    for rows in (part.calls, part.replies, part.prompts, part.notes):
+        for row in rows if part.path != session.path else ():
+            row.path = row.path or part.path
     for call in part.calls:
         known = calls.setdefault(call.id, call)
         if known is call:
@@ -269,7 +267,7 @@ def _aligned(session: Part, part: Part, calls: dict[str, CallRow]) -> Callable[[
             if call.at != call.end_at:
                 pairs.append((call.at, known.at))
     if not pairs:
-        shift = last_at(session) + TICK - min(map(_AT, rows_of(part)), default=0.0)
+        shift = _last_at(session) + TICK - min(map(_AT, rows_of(part)), default=0.0)
         return shift.__add__
     pairs.sort()
     theirs, ours = [pair[0] for pair in pairs], [pair[1] for pair in pairs]
@@ -368,3 +366,99 @@ def _settle(session: Part) -> bool:
     # Hooks, streams and warm-up agents also name sessions that never began.
     is_real = session.source == ABBADO or session.began or session.origin.is_archived
     return bool(prompts or session.replies or session.calls or session.marks or is_real)
+
+
+def is_list_name(folder: str) -> bool:
+    """Whether a task folder is named by a person or a team, and not after a session."""
+    return _SESSION_ID.fullmatch(folder) is None
+
+
+def folder_name(list_name: str) -> str:
+    return re.sub(r"[^A-Za-z0-9_-]", "-", list_name)
+
+
+def _share_lists(sessions: list[Part], folders: dict[str, Part], given: SharedLists) -> list[Part]:
+    """Name each session's shared list. A task folder that no session used becomes a session."""
+    by_id = {session.session: session for session in sessions}
+    for name, members in given.items():
+        for member in filter(None, map(by_id.get, members)):
+            member.list_name = name
+    holders: dict[_TaskKey, set[str]] = {}
+    for name in folders.keys() - by_id.keys():
+        for key in task_keys(folders[name]):
+            holders.setdefault(key, set()).add(name)
+    users: dict[str, list[Part]] = {}
+    for session in sessions if folders else ():
+        teams = teams_of(session)
+        if session.list_name is None and session.session not in folders and not teams:
+            session.list_name = _folder_used_by(session, holders)
+        for name in (folder_name(session.list_name or session.session), *teams):
+            users.setdefault(name, []).append(session)
+    for name, folder in folders.items():
+        shown = {"name": name, "tasks": folder.marks[0].data}
+        last = max(users.get(name) or [by_id.get(name, folder)], key=_last_at)
+        mark_id = f"{name}-{zlib.crc32(pack(shown))}"
+        marks = [mark for mark in last.marks if last is not folder and mark.id != mark_id]
+        last.marks = marks
+        marks.append(MarkRow(mark_id, "files", _last_at(last) + TICK, None, shown))
+        if last is folder and shown["tasks"]:
+            by_id[name] = folder
+    return list(by_id.values())
+
+
+def teams_of(session: Part) -> list[str]:
+    results = (call.result for call in session.calls if call.tool == "TeamCreate")
+    names = (tool_values.as_object(result).get("team_name") for result in results)
+    return [folder_name(name) for name in names if isinstance(name, str)]
+
+
+def task_keys(part: Part) -> set[_TaskKey]:
+    """The tasks that a named folder holds, or that a session saw."""
+    if not is_folder(part):
+        return {key for keys in _tasks_seen(part).values() for key in keys}
+    tasks = part.marks[0].data if is_list_name(part.session) else ()
+    return {key for task in tasks for key in _keys_of_task(tool_values.as_id(task.get("id")), task)}
+
+
+def _folder_used_by(session: Part, holders: dict[_TaskKey, set[str]]) -> str | None:
+    """No log names its shared list, but a folder's tasks tell which sessions made or saw them."""
+    if not holders or session.source == TASK_FILES:
+        return None
+    votes: dict[str, int] = {}
+    seen = _tasks_seen(session)
+    for task_id, keys in seen.items():
+        for name in set().union(*(holders.get(key, ()) for key in keys)):
+            votes[name] = votes.get(name, 0) + bool(task_id)
+    best = max(sorted(votes), key=votes.__getitem__, default=None)
+    return best if best and 2 * votes[best] > len(seen) else None
+
+
+def _tasks_seen(session: Part) -> dict[str, list[_TaskKey]]:
+    """The tasks whose text the session wrote or read, and did not delete."""
+    seen: dict[str, list[_TaskKey]] = {}
+    for call in session.calls:
+        if call.given is None or call.is_error is not False:
+            continue
+        shown = []
+        if call.tool == "TaskCreate" and (made := tool_values.read_create(call.given, call.result)):
+            shown = [{**made[1], "id": made[0]}]
+        elif call.tool == "TaskUpdate" and (
+            new := tool_values.read_update(call.given, call.result)
+        ):
+            shown = [{**new[1], "id": new[0]}]
+        elif call.tool == "TaskList":
+            shown = tool_values.read_task_list(call.result, {}) or []
+        elif call.tool == "TaskGet":
+            shown = tool_values.read_task(call.result, {})
+        for task in shown:
+            task_id = tool_values.as_id(task.get("id")) or ""
+            if task.get("status") == "deleted":
+                seen.pop(task_id, None)
+            elif keys := _keys_of_task(task_id, task):
+                seen.setdefault(task_id, []).extend(keys)
+    return seen
+
+
+def _keys_of_task(task_id: str | None, task: tool_values.Fields) -> list[_TaskKey]:
+    texts = (task.get("subject"), task.get("description"))
+    return [(task_id, text) for text in texts if text and isinstance(text, str)]

@@ -15,10 +15,12 @@ from nbtasks.core.events import Event, apply
 from nbtasks.core.task import FINISHED, UNFINISHED, Status, Task
 from nbtasks.core.task_list import TASK_TOOLS, TODO_TOOLS, PlanList, TaskList, number, plan_tool
 from nbtasks.logs.decoding.recorder import guess_task_tool
-from nbtasks.logs.history.shared_lists import folder_name
+from nbtasks.logs.history.merge import folder_name
 from nbtasks.logs.rows import HOOKS, CallRow, MarkRow, Part
 
 T = TypeVar("T")
+Worker = tuple[str, str | None]  # A session, and a subagent or None.
+_KINDS = ("tasks", "todos", "plan")
 
 
 class ValueOverTime(Generic[T]):
@@ -108,9 +110,6 @@ class Ledger:
         return logged_tasks
 
 
-Worker = tuple[str, str | None]  # A session, and a subagent or None.
-
-
 @dataclass(eq=False, slots=True)
 class WorkInterval:
     """From when a worker put a task in progress, until it left that status or was abandoned."""
@@ -123,7 +122,7 @@ class WorkInterval:
     end_time: float | None = inf
 
 
-class Focus:
+class _Focus:
     """Which task each agent was on. A replay calls `settle` once it has reported the whole log."""
 
     def __init__(self) -> None:
@@ -159,9 +158,7 @@ class Focus:
 
     def _forget(self, session: Part, intervals: list[WorkInterval]) -> None:
         """An interval ends at the first prompt after the agent last touched it."""
-        prompts = (
-            [prompt for prompt in session.prompts if not prompt.is_mid_turn] if intervals else []
-        )
+        prompts = [p for p in session.prompts if not p.is_mid_turn] if intervals else []
         for interval in intervals:
             touched = self._touched[session.session, interval.logged]
             place = bisect_right(prompts, touched, key=lambda prompt: prompt.at)
@@ -172,9 +169,7 @@ class Focus:
 def _latest(intervals: list[WorkInterval]) -> ValueOverTime[LoggedTask | None]:
     focus: ValueOverTime[LoggedTask | None] = ValueOverTime(None)
     waiting, taken = intervals[::-1], []
-    for at in sorted(
-        {at for interval in intervals for at in (interval.at, interval.end_at)} - {inf}
-    ):
+    for at in sorted({at for one in intervals for at in (one.at, one.end_at)} - {inf}):
         while waiting and waiting[-1].at <= at:
             taken.append(waiting.pop())
         while taken and taken[-1].end_at <= at:
@@ -183,7 +178,7 @@ def _latest(intervals: list[WorkInterval]) -> ValueOverTime[LoggedTask | None]:
     return focus
 
 
-def use_board_ids(ledgers: list[Ledger], marks: list[MarkRow]) -> None:
+def _use_board_ids(ledgers: list[Ledger], marks: list[MarkRow]) -> None:
     """Give a mirrored session's tasks the ids that they have on the board.
 
     Each mark has a call's id, and the client's id, subject and board id of the tasks it changed.
@@ -216,9 +211,6 @@ def _board_id(logged: LoggedTask, by_call: dict[str, list[list[str]]]) -> str | 
     return None
 
 
-_KINDS = ("tasks", "todos", "plan")
-
-
 class Replay:
     """`focus` says which task each agent was on, and `phase` where the plan stood otherwise."""
 
@@ -230,28 +222,28 @@ class Replay:
         self._open: dict[tuple[str, str, str | None], Ledger] = {}
         self._teams: dict[str, Ledger] = {}
         self._team_of: dict[str, Ledger] = {}
-        self._focus = Focus()
+        self._focus = _Focus()
         self._unfinished = 0
         rows = [row for session in sessions for row in _task_rows(session)]
         delegated: dict[str, LoggedTask] = {}
         mirrored: list[MarkRow] = []
         charged: dict[tuple[str, str], float] = {}
         for at, session, row in sorted(rows, key=lambda row: row[0]):
-            if isinstance(row, MarkRow) and row.kind == "task":
-                self._follow_board(session, row)
-            elif isinstance(row, MarkRow) and row.kind == "delegated":
-                delegated[session] = self._delegate(session, row)
-            elif isinstance(row, MarkRow) and row.kind == "mirrored":
-                mirrored.append(row)
-            elif isinstance(row, MarkRow) and row.kind == "charged":
-                charged[session, row.data] = at
-            elif isinstance(row, MarkRow):
-                self._observe(session, row)
-            else:
+            if isinstance(row, CallRow):
                 self._call(session, row, at)
+            elif row.kind == "task":
+                self._follow_board(session, row)
+            elif row.kind == "delegated":
+                delegated[session] = self._delegate(session, row)
+            elif row.kind == "mirrored":
+                mirrored.append(row)
+            elif row.kind == "charged":
+                charged[session, row.data] = at
+            else:
+                self._observe(session, row)
         self._name_lists()
         if mirrored:
-            use_board_ids(self.ledgers, mirrored)
+            _use_board_ids(self.ledgers, mirrored)
         for interval in self._focus.intervals if charged else ():
             session = interval.worker[0]
             if last := charged.get((session, interval.logged.board_id or "")):
@@ -452,8 +444,7 @@ def _task_rows(session: Part) -> list[tuple[float, str, CallRow | MarkRow]]:
     # A delegated task has a start, the run's outcome, and then the board's, which overrides that.
     for replaced in [mark for mark in marks if mark.kind == "delegated"][1:-1]:
         marks.remove(replaced)
-    rows += [(mark.at, name, mark) for mark in marks]
-    return rows
+    return rows + [(mark.at, name, mark) for mark in marks]
 
 
 def _reported_calls(launch: CallRow) -> list[CallRow]:

@@ -11,19 +11,20 @@ import hashlib
 import zlib
 from array import array
 from collections.abc import Iterable, Iterator, Sequence
-from typing import NamedTuple, Protocol
+from typing import NamedTuple, Protocol, TypeVar
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from nbtasks.core.gc_pause import gc_paused
 from nbtasks.core.timeline import has_happened
-from nbtasks.logs.history import merge, shared_lists
-from nbtasks.logs.history.merge import merge_sessions
+from nbtasks.logs.history import merge
+from nbtasks.logs.history.merge import SharedLists, folder_name
 from nbtasks.logs.history.replay import Ledger, Replay
-from nbtasks.logs.history.shared_lists import SharedLists, folder_name, share_lists
 from nbtasks.logs.options import Options, TimeRange
 from nbtasks.logs.rows import UNTIMED, CallRow, Part
+
+S = TypeVar("S", bound="PartSource")
 
 
 class Selection(NamedTuple):
@@ -51,10 +52,6 @@ class History:
         self._time_ranges: dict[str, TimeRange] = {}
         for session in self._unsorted:
             self._scopes.setdefault(scope(session), []).append(session)
-
-    @classmethod
-    def of(cls, files: Iterable[list[Part]], shared_lists: SharedLists) -> History:
-        return cls(share_lists(*merge_sessions(files), shared_lists))
 
     @classmethod
     def joined(cls, histories: list[History]) -> History:
@@ -85,9 +82,7 @@ class History:
             sessions = [s for s in sessions if options.admits(self.time_range(s), [s.cwd])]
         if only is None and options.agent:
             sessions = [session for session in sessions if session.agent == options.agent]
-        return Selection(
-            self, {session.session: self.time_range(session)[0] for session in sessions}
-        )
+        return Selection(self, {s.session: self.time_range(s)[0] for s in sessions})
 
     def time_range(self, session: Part) -> TimeRange:
         """The times of a session's first and last activity."""
@@ -128,8 +123,7 @@ def _cut(session: Part, limit: float) -> Part:
     def until_then(call: CallRow) -> CallRow:
         if call.end_at is None or is_past(call.end_time, call.end_at):
             return call
-        pending = {"end_at": None, "end_time": None, "is_error": None, "result": None}
-        pending["end_line"] = None
+        pending = dict.fromkeys(("end_at", "end_time", "end_line", "is_error", "result"))
         return replace(call, **pending, test=None, job=None, outcome=None, exit_code=None)
 
     return replace(
@@ -177,11 +171,12 @@ class Group(NamedTuple):
         return [file.links[place].session for file, places in self.members for place in places]
 
     def history(self, given_lists: SharedLists) -> History:
-        return History.of((file.parts(places) for file, places in self.members), given_lists)
+        files = (file.parts(places) for file, places in self.members)
+        return History(merge.merge_sessions(files, given_lists))
 
 
 def links_of(part: Part, packed: bytes) -> Links:
-    names = (part.session, part.list_name, part.client_session, *shared_lists.teams_of(part))
+    names = (part.session, part.list_name, part.client_session, *merge.teams_of(part))
     names += (part.parent, part.launcher, *part.subagents, *sorted({s.trace for s in part.spans}))
     keys = merge.copy_keys(part)
     rows = array("I", bytes(8 * len(keys)))
@@ -198,7 +193,7 @@ def links_of(part: Part, packed: bytes) -> Links:
     )
 
 
-def link_tasks(files: Sequence[PartSource]) -> list[PartSource]:
+def link_tasks(files: Sequence[S]) -> list[S]:
     """If there is a named task folder, note what each session saw. Returns the files changed."""
     if not any(links.is_folder and links.tasks for file in files for links in file.links):
         return []
@@ -240,7 +235,7 @@ def in_batches(groups: Iterable[Group], size: int) -> Iterator[list[Group]]:
 
 
 def _task_checksums(part: Part) -> list[int]:
-    return [zlib.crc32(f"{key} {text}".encode()) for key, text in shared_lists.task_keys(part)]
+    return [zlib.crc32(f"{key} {text}".encode()) for key, text in merge.task_keys(part)]
 
 
 def _group(members: list[tuple[PartSource, list[int]]]) -> Group:

@@ -30,6 +30,12 @@ from nbtasks.logs.rows import Decoded, Part
 
 _split = msgpack.Decoder(list[Raw]).decode
 unpack_part = msgpack.Decoder(Part).decode
+Kind = Literal["rows", "recent-rows", "tables", "recent-tables"]
+MAX_BYTES = 1024 * MIB
+MAX_FILES = 400
+# Recent changes join the main file when they pass this share of it.
+RECENT_SHARE = 1 / 8
+_ABANDONED_SECONDS = 3600
 
 
 class LogFile(Struct, array_like=True, dict=True):
@@ -56,15 +62,6 @@ class LogFile(Struct, array_like=True, dict=True):
     @cached_property
     def packed_parts(self) -> list[Raw]:
         return _split(self.decoded.packed)
-
-
-Kind = Literal["rows", "recent-rows", "tables", "recent-tables"]
-
-MAX_BYTES = 1024 * MIB
-MAX_FILES = 400
-# Recent changes join the main file when they pass this share of it.
-RECENT_SHARE = 1 / 8
-_ABANDONED_SECONDS = 3600
 
 
 class Cache:

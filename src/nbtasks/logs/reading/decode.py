@@ -31,6 +31,14 @@ _SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
 # Each failed attempt costs up to the length of the text, so they share a budget of characters.
 _ATTEMPT_BUDGET = 1 << 30
 _LENIENT = json.JSONDecoder(strict=False)
+_LIST_KEYS = ("events", "records", "messages", "items", "data")
+_NOT_A_LOG = Problem(
+    None, "This is not an agent log: no record in it is of a known format.", "not_a_log"
+)
+_TOO_DAMAGED = "The rest of the file was skipped, as so much of it is damaged."
+_BLANK = b" \t\r\n\0"
+_JSON = re.compile(rb"(\xef\xbb\xbf)?\s*[\[{]")
+_HEAD_BYTES, _TAIL_BYTES = 4096, 1024
 
 
 class Salvaged(NamedTuple):
@@ -47,7 +55,7 @@ def salvage_objects(text: str, line: int) -> Iterator[Salvaged | Problem]:
     """
     place, counted, budget, damaged = 0, 0, _ATTEMPT_BUDGET, False
     has_surrogates = _SURROGATE.search(text) is not None
-    while (place := _skip_between(text, place)) < len(text):
+    while (gap := _BETWEEN.match(text, place)) and (place := gap.end()) < len(text):
         line += text.count("\n", counted, place)
         counted = place
         try:
@@ -56,7 +64,7 @@ def salvage_objects(text: str, line: int) -> Iterator[Salvaged | Problem]:
                 raise ValueError
             value = scrubbed(value) if has_surrogates else value
         except RecursionError:
-            yield too_deep(line)
+            yield _too_deep(line)
             end = text.find("\n", place) % (len(text) + 1)
             budget -= end - place
         except ValueError as error:
@@ -76,13 +84,8 @@ def salvage_objects(text: str, line: int) -> Iterator[Salvaged | Problem]:
         place = end
 
 
-def too_deep(line: int) -> Problem:
+def _too_deep(line: int) -> Problem:
     return Problem(line, "The JSON is nested too deeply.", "over_limit")
-
-
-def _skip_between(text: str, place: int) -> int:
-    found = _BETWEEN.match(text, place)
-    return found.end() if found else place
 
 
 def _problem(line: int, error: ValueError, text: str, place: int) -> Problem:
@@ -92,35 +95,6 @@ def _problem(line: int, error: ValueError, text: str, place: int) -> Problem:
         reason = "The record is cut short, perhaps by an unfinished write."
         return Problem(line, reason, "cut_short")
     return Problem(line, f"The JSON is broken: {error.msg.removesuffix(' at')}.")
-
-
-_LIST_KEYS = ("events", "records", "messages", "items", "data")
-
-
-class Dispatcher:
-    """Records go to the format of the one before. Others are asked only when it is not sure."""
-
-    def __init__(self, recorder: Recorder) -> None:
-        self._recorder = recorder
-        self._decoders: dict[str, JsonFormat[Any]] = {}
-        self.current: JsonFormat[Any] | None = None
-
-    def select(self, name: str) -> JsonFormat[Any]:
-        if name not in self._decoders:
-            self._decoders[name] = _json_formats()[name](self._recorder)
-        self.current = self._decoders[name]
-        return self.current
-
-    def read(self, record: Fields) -> bool:
-        """False if the record is of no known format."""
-        if self.current is not None and self.current.recognise(record) is Match.SURE:
-            self.current.read(record)
-            return True
-        if name := identify(record):
-            self.select(name).read(record)
-            return True
-        found = [self.read(item) for item in _inner_records(record)]
-        return any(found)
 
 
 def texts_in(record: Fields, likely: str) -> Iterator[Text]:
@@ -152,7 +126,7 @@ def identify(record: Fields) -> str | None:
     return found
 
 
-def is_whole_record(value: Fields) -> bool:
+def _is_whole_record(value: Fields) -> bool:
     """Whether an object found after damage is a record, and not a piece of the broken one."""
     key_sets = (keys for format in _json_formats().values() for keys in format.record_keys)
     return any(all(key in value for key in keys) for keys in key_sets)
@@ -163,15 +137,6 @@ def _json_formats() -> dict[str, type[JsonFormat[Any]]]:
     return {format.name: format for format in all_formats() if issubclass(format, JsonFormat)}
 
 
-_NOT_A_LOG = Problem(
-    None, "This is not an agent log: no record in it is of a known format.", "not_a_log"
-)
-_TOO_DAMAGED = "The rest of the file was skipped, as so much of it is damaged."
-_BLANK = b" \t\r\n\0"
-_JSON = re.compile(rb"(\xef\xbb\xbf)?\s*[\[{]")
-_HEAD_BYTES, _TAIL_BYTES = 4096, 1024
-
-
 def decode_file(path: str, earlier: Decoded | None = None) -> Decoded:
     """The rows of a file. Given what it held `earlier`, only the bytes added since are read."""
     decoder = _Decoder(path)
@@ -180,7 +145,7 @@ def decode_file(path: str, earlier: Decoded | None = None) -> Decoded:
             if earlier and earlier.position and has_only_grown(file, earlier.position):
                 decoder.resume(earlier, earlier.position)
                 file.seek(earlier.position.offset)
-                decoder.read(file)
+                decoder.read(opening.blocks(file))
                 return decoder.finish(file)
             file.seek(0)
             head = file.peek(_HEAD_BYTES)[:_HEAD_BYTES]
@@ -190,7 +155,7 @@ def decode_file(path: str, earlier: Decoded | None = None) -> Decoded:
             if not opening.is_named_like_a_log(path) and not opening.may_hold_json(head):
                 return Recorder(path).finish([_NOT_A_LOG], is_log=False)
             text = opening.as_utf8(file, decoder.failures)
-            decoder.read(text)
+            decoder.read(opening.blocks(text))
             return decoder.finish(file if text is file else None)
     except OSError as error:
         decoder.failures.append(f"The file cannot be read: {error.strerror or error}.")
@@ -200,13 +165,13 @@ def decode_file(path: str, earlier: Decoded | None = None) -> Decoded:
 def decode_open_file(name: str, file: IO[Any]) -> Decoded:
     decoder = _Decoder(name)
     with opening.from_open_file(file, decoder.failures) as stream:
-        decoder.read(opening.as_utf8(stream, decoder.failures))
+        decoder.read(opening.blocks(opening.as_utf8(stream, decoder.failures)))
     return decoder.finish()
 
 
 def decode_events(events: Iterable[Any]) -> Decoded:
     decoder = _Decoder("<events>")
-    decoder.read_blocks([_as_line(event)] for event in events)
+    decoder.read([_as_line(event)] for event in events)
     return decoder.finish()
 
 
@@ -255,9 +220,10 @@ class _Decoder:
     def __init__(self, path: str) -> None:
         self.failures: list[str] = []
         self._recorder = Recorder(path)
-        self._dispatcher = Dispatcher(self._recorder)
+        self._formats: dict[str, JsonFormat[Any]] = {}
+        self._format: JsonFormat[Any] | None = None  # That of the latest record.
         self._problems: list[Problem] = []
-        self._unlisted_problems = 0
+        self._n_unlisted = 0
         self._is_log = self._has_given_up = False
         self._line = 0
         self._last = b"\n"
@@ -270,14 +236,11 @@ class _Decoder:
         recorder.clock, recorder.session = position.clock, position.session
         recorder.offsets = [position.offset]
         for part, state in zip(earlier.parts(), position.states, strict=True):
-            self._dispatcher.select(part.format).resume(part, state)
+            self._select(part.format).resume(part, state)
         self._problems = [p for p in earlier.problems if p.line and p.line <= position.line]
         self._line, self._is_log = position.line, True
 
-    def read(self, text: io.BufferedReader) -> None:
-        self.read_blocks(opening.blocks(text))
-
-    def read_blocks(self, found: Iterable[list[bytes] | None]) -> None:
+    def read(self, found: Iterable[list[bytes] | None]) -> None:
         try:
             for block in found:
                 if block is None:
@@ -306,8 +269,8 @@ class _Decoder:
     def _read_records(self, lines: list[bytes]) -> None:
         place = 0
         while place < len(lines):
-            if self._dispatcher.current is not None and not self._unparsed:
-                place = self._dispatcher.current.read_lines(lines, place)
+            if self._format is not None and not self._unparsed:
+                place = self._format.read_lines(lines, place)
             if place < len(lines):
                 try:
                     self._read_line(lines[place], self._line + place + 1)
@@ -327,11 +290,9 @@ class _Decoder:
         if self._is_log:
             # Logs gain record types all the time, so those count only against other files.
             problems = [problem for problem in problems if problem.kind != "unknown_type"]
-            if self._unlisted_problems:
-                problems.append(
-                    Problem(None, f"{self._unlisted_problems} more lines were not used.")
-                )
-            if self._unlisted_problems > limits.PROBLEMS_BEFORE_GIVING_UP:
+            if self._n_unlisted:
+                problems.append(Problem(None, f"{self._n_unlisted} more lines were not used."))
+            if self._n_unlisted > limits.PROBLEMS_BEFORE_GIVING_UP:
                 problems.append(Problem(None, _TOO_DAMAGED))
             return problems
         over_limit = [problem for problem in problems if problem.kind == "over_limit"]
@@ -355,12 +316,9 @@ class _Decoder:
             return None
         if line == self._line and not self._last.endswith(b"\n"):
             line -= 1  # The newline that is still to come ends this line.
-        is_resumable = is_whole and clock == recorder.clock and not self._unlisted_problems
-        if (
-            not (file and is_resumable and self._is_log)
-            or self._has_given_up
-            or recorder.has_unnamed_session()
-        ):
+        is_resumable = is_whole and clock == recorder.clock and not self._n_unlisted
+        is_resumable &= self._is_log and not self._has_given_up
+        if not (file and is_resumable) or recorder.has_unnamed_session():
             return None
         tail = _tail_checksum(file, offset)
         states = [pack(draft.state) for draft in recorder.drafts.values()]
@@ -384,11 +342,7 @@ class _Decoder:
         if len(self._unparsed) > limits.RECORD_BYTES:
             self._report(_too_long(self._unparsed_from, "JSON document"))
             raise _GivenUp
-        if (
-            not self._is_log
-            and len(self._unparsed) > limits.MIB
-            and not _JSON.match(self._unparsed)
-        ):
+        if not (self._is_log or len(self._unparsed) <= limits.MIB or _JSON.match(self._unparsed)):
             self._report(_NOT_A_LOG)
             raise _GivenUp
 
@@ -401,7 +355,7 @@ class _Decoder:
             for found in salvage_objects(text, self._unparsed_from):
                 if isinstance(found, Problem):
                     self._report(found)
-                elif not found.is_suspect or is_whole_record(found.value):
+                elif not found.is_suspect or _is_whole_record(found.value):
                     self._read_value(found.value, found.line, quietly=found.is_suspect)
         except MemoryError:
             self._unparsed.clear()
@@ -410,7 +364,7 @@ class _Decoder:
     def _read_value(self, value: dict[str, Any], line: int, *, quietly: bool = False) -> None:
         self._recorder.line = line
         try:
-            if self._dispatcher.read(value):
+            if self._dispatch(value):
                 self._is_log = True
             elif not quietly and not isinstance(value.get("type"), str):
                 self._report(Problem(line, "The record is of no known format."))
@@ -420,14 +374,30 @@ class _Decoder:
             self._is_log = True
             self._report(Problem(line, str(error)))
         except RecursionError:
-            self._report(too_deep(line))
+            self._report(_too_deep(line))
+
+    def _dispatch(self, record: Fields) -> bool:
+        """Give a record to its format, trying the latest first. False if it is of none."""
+        if self._format is not None and self._format.recognise(record) is Match.SURE:
+            self._format.read(record)
+        elif name := identify(record):
+            self._select(name).read(record)
+        else:
+            return any([*map(self._dispatch, _inner_records(record))])
+        return True
+
+    def _select(self, name: str) -> JsonFormat[Any]:
+        if name not in self._formats:
+            self._formats[name] = _json_formats()[name](self._recorder)
+        self._format = self._formats[name]
+        return self._format
 
     def _report(self, problem: Problem) -> None:
         if len(self._problems) < limits.PROBLEMS_PER_FILE:
             self._problems.append(problem)
             return
-        self._unlisted_problems += 1
-        if not self._is_log or self._unlisted_problems > limits.PROBLEMS_BEFORE_GIVING_UP:
+        self._n_unlisted += 1
+        if not self._is_log or self._n_unlisted > limits.PROBLEMS_BEFORE_GIVING_UP:
             raise _GivenUp
 
 

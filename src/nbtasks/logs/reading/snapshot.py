@@ -15,6 +15,7 @@ from msgspec import MsgspecError, msgpack
 
 from nbtasks.logs.decoding.format import Peek
 from nbtasks.logs.formats import all_formats
+from nbtasks.logs.history.merge import is_list_name
 from nbtasks.logs.history.session_groups import (
     Group,
     History,
@@ -23,14 +24,12 @@ from nbtasks.logs.history.session_groups import (
     in_batches,
     link_tasks,
 )
-from nbtasks.logs.history.shared_lists import is_list_name
 from nbtasks.logs.options import Options
 from nbtasks.logs.reading import cache
 from nbtasks.logs.reading.cache import RECENT_SHARE, Cache, LogFile
 from nbtasks.logs.reading.decode import decode_file
 from nbtasks.logs.reading.sources import ProblemRow, Sources, Stamp, find_files, problems_of
 from nbtasks.logs.reading.workers import TABULATED_BYTES, read_files
-from nbtasks.logs.rows import Decoded
 
 if TYPE_CHECKING:
     from nbtasks.logs.tables.table_set import TableSet
@@ -38,6 +37,7 @@ if TYPE_CHECKING:
 _PEEK_BYTES = 1 << 15
 # Timestamps can go back a little, so the first and last lines may not have the extremes.
 _MARGIN = 3600.0
+_DIGEST_BYTES = 32
 
 
 @dataclass
@@ -58,11 +58,15 @@ class _SessionFiles:
         self.is_unclear |= not (found.is_exact and found.start and found.end and found.folders)
 
     @property
+    def times(self) -> tuple[float, float]:
+        return min(self.starts) - _MARGIN, max(self.ends) + _MARGIN
+
+    @property
     def place(self) -> str:
         return os.path.dirname(min(self.paths, key=len))
 
 
-def ruled_out(paths: Iterable[str], options: Options) -> dict[str, list[str]]:
+def _ruled_out(paths: Iterable[str], options: Options) -> dict[str, list[str]]:
     """The files of each session that cannot pass the filters or affect one that does.
 
     Only the two ends of each file are read, so that the rest need not be decoded.
@@ -71,7 +75,7 @@ def ruled_out(paths: Iterable[str], options: Options) -> dict[str, list[str]]:
     for path in paths:
         folder, name = os.path.split(path)
         if name.endswith(".jsonl"):
-            found = peek(path) or Peek({name.removesuffix(".jsonl")}, None, None, set(), False)
+            found = _peek(path) or Peek({name.removesuffix(".jsonl")}, None, None, set(), False)
             for session in found.sessions:
                 sessions.setdefault(session, _SessionFiles()).add(path, found)
         elif name.removesuffix(".json").isdecimal() and is_list_name(os.path.basename(folder)):
@@ -80,7 +84,7 @@ def ruled_out(paths: Iterable[str], options: Options) -> dict[str, list[str]]:
     out: dict[str, _SessionFiles] = {}
     kept_starts: dict[str, list[float]] = {}
     for session, files in sessions.items():
-        if files.is_unclear or session in shared or _may_pass(files, options):
+        if files.is_unclear or session in shared or options.admits(files.times, files.folders):
             kept_starts.setdefault(files.place, []).extend(files.starts[:1])
         else:
             out[session] = files
@@ -96,12 +100,7 @@ def ruled_out(paths: Iterable[str], options: Options) -> dict[str, list[str]]:
     }
 
 
-def _may_pass(files: _SessionFiles, options: Options) -> bool:
-    times = (min(files.starts) - _MARGIN, max(files.ends) + _MARGIN)
-    return options.admits(times, files.folders)
-
-
-def peek(path: str) -> Peek | None:
+def _peek(path: str) -> Peek | None:
     """What a file's format can tell about it without decoding it."""
     try:
         with open(path, "rb", buffering=0) as file:
@@ -147,6 +146,10 @@ class SourceSnapshot:
     def history(self, group: Group, *, keep: bool = True) -> History:
         history = self.histories.get(group.key) or group.history(self.options.shared_lists)
         return self.histories.setdefault(group.key, history) if keep else history
+
+    def select(self, group: Group) -> Selection:
+        """The group's sessions that pass the filters. Its history is not kept."""
+        return self.history(group, keep=False).select(self.options)
 
     def problems(self) -> list[ProblemRow]:
         return [row for file in self.files for row in problems_of(file.decoded, self.sources)]
@@ -197,15 +200,14 @@ def take_snapshot(
                 tables.append(result.tables)
 
     consumed = list(map(LogFile.of, sources.consumed))
-    skipped = ruled_out(stamps, options) if options.is_filtered else {}
+    skipped = _ruled_out(stamps, options) if options.is_filtered else {}
     unread = {path for paths in skipped.values() for path in paths}
     load([path for path in stamps if path not in unread])
     if skipped:  # Another file may tell more of a skipped session, and sessions are kept whole.
         named = {name for file in (*files.values(), *consumed) for name in file.decoded.sessions}
         load([path for session in sorted(named & skipped.keys()) for path in skipped[session]])
-    changed = set(map(id, link_tasks(list(files.values()))))
-    for path in [path for path, file in files.items() if id(file) in changed]:
-        stored.add(path, files[path])
+    for file in link_tasks(list(files.values())):
+        stored.add(file.decoded.path, file)
     stored.save(stamps)
     ordered = {path: files[path] for path in stamps if path in files}
     return SourceSnapshot(sources, options, stamps, ordered, consumed, tables)
@@ -238,7 +240,7 @@ class _StoredFiles:
         return file
 
     def add(self, path: str, file: LogFile) -> LogFile:
-        if self._store and _was_readable(file.decoded):
+        if self._store and all(p.kind != "unreadable" for p in file.decoded.problems):
             file.checksum = self._checksums.get(path)
             self._recent[os.fsencode(path)], self._is_changed = file, True
         return file
@@ -248,9 +250,7 @@ class _StoredFiles:
             return
         kept = self._main | self._recent
         gone = kept.keys() - set(map(os.fsencode, stamps))
-        if gone or (
-            self._is_changed and _size(self._recent) >= cache.RECENT_SHARE * _size(self._main)
-        ):
+        if gone or (self._is_changed and _size(self._recent) >= RECENT_SHARE * _size(self._main)):
             kept = {key: file for key, file in kept.items() if key not in gone}
             self._store.save("rows", lambda file: file.write(msgpack.encode(kept)))
         elif self._is_changed:
@@ -266,13 +266,6 @@ class _StoredFiles:
 
 def _size(files: dict[bytes, LogFile]) -> int:
     return sum([len(file.decoded.packed) for file in files.values()])
-
-
-def _was_readable(decoded: Decoded) -> bool:
-    return all(problem.kind != "unreadable" for problem in decoded.problems)
-
-
-_DIGEST_BYTES = 32
 
 
 def assemble(
@@ -294,17 +287,14 @@ def assemble(
 def whole_read(snapshot: SourceSnapshot, store: Cache | None) -> TableSet:
     from nbtasks.logs.tables.table_set import TableSet
 
-    def select(group: Group) -> Selection:
-        return snapshot.history(group, keep=False).select(snapshot.options)
-
     if store is None:
-        return assemble(snapshot, snapshot.groups, select, snapshot.tables)
+        return assemble(snapshot, snapshot.groups, snapshot.select, snapshot.tables)
     key, digest = _options_key(snapshot), _digest(snapshot)
     main, recent = store.load("tables", key), store.load("recent-tables", key)
     stored = [TableSet.read(memoryview(data)[_DIGEST_BYTES:]) for data in (main, recent) if data]
     if main.startswith(digest):
         return stored[0]
-    tables = assemble(snapshot, snapshot.groups, select, stored + snapshot.tables)
+    tables = assemble(snapshot, snapshot.groups, snapshot.select, stored + snapshot.tables)
     if main and recent.startswith(digest):
         return tables
     in_main = set(stored[0].contents.groups if main else ())

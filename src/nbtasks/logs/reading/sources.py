@@ -10,8 +10,7 @@ from typing import Any, NamedTuple
 
 from nbtasks.core.errors import InvalidInput, NbtasksWarning
 from nbtasks.core.text import one_line
-from nbtasks.logs.decoding import opening
-from nbtasks.logs.decoding.opening import is_named_like_a_log
+from nbtasks.logs.decoding.opening import DATABASE_SUFFIXES, is_named_like_a_log
 from nbtasks.logs.formats import all_formats
 from nbtasks.logs.reading.decode import decode_events, decode_open_file
 from nbtasks.logs.rows import Decoded, ProblemKind
@@ -26,10 +25,6 @@ class Sources(NamedTuple):
     paths: tuple[str, ...]
     consumed: tuple[Decoded, ...] = ()
     is_default: bool = False
-
-    def describe(self) -> str:
-        names = [*self.paths, *(decoded.path for decoded in self.consumed)] or ["the source"]
-        return names[0] + (f" and {len(names) - 1} more" if len(names) > 1 else "")
 
 
 def known_agents() -> list[str]:
@@ -169,12 +164,8 @@ def _stamp(path: str) -> Stamp | None:
         return None
     changed, inode = status.st_ctime_ns, status.st_ino % (1 << 63)
     # A database in use takes new rows into its write-ahead log, and stays as it is.
-    log = (
-        _stamp(f"{os.path.realpath(path)}-wal")
-        if path.endswith(opening.DATABASE_SUFFIXES)
-        else None
-    )
-    if log and log[0]:
+    is_database = path.endswith(DATABASE_SUFFIXES)
+    if is_database and (log := _stamp(f"{os.path.realpath(path)}-wal")) and log[0]:
         changed, inode = max(changed, log[1]), inode ^ log[0]
     return status.st_size, status.st_mtime_ns, changed, inode
 
@@ -201,7 +192,7 @@ def problems_of(decoded: Decoded, sources: Sources) -> list[ProblemRow]:
 def refuse_problems(problems: list[ProblemRow]) -> None:
     if problems:
         raise InvalidInput(
-            f"{describe_problem(problems[0])} A read that is not strict goes on past it."
+            f"{_describe_problem(problems[0])} A read that is not strict goes on past it."
         )
 
 
@@ -212,21 +203,22 @@ def check_found(sources: Sources, has_logs: bool, problems: list[ProblemRow]) ->
     if any(problem.kind != "cut_short" for problem in problems):
         names = ", ".join(known.name for known in all_formats())
         raise InvalidInput(
-            f"{describe_problem(problems[0])} No agent log was found in the source; "
+            f"{_describe_problem(problems[0])} No agent log was found in the source; "
             f"the formats are {names}."
         )
     if not problems:
-        message = f"No agent log was found in {one_line(sources.describe())}."
-        warnings.warn(message, NbtasksWarning, stacklevel=3)
+        first, *more = [*sources.paths, *(decoded.path for decoded in sources.consumed)]
+        where = one_line(first) + (f" and {len(more)} more" if more else "")
+        warnings.warn(f"No agent log was found in {where}.", NbtasksWarning, stacklevel=3)
 
 
-def describe_problem(problem: ProblemRow) -> str:
+def _describe_problem(problem: ProblemRow) -> str:
     path, line, reason, _ = problem
     return one_line(f"{path}{f' line {line}' if line else ''}: {reason}")
 
 
 def summarise_problems(problems: list[ProblemRow], where: str) -> str:
-    first = describe_problem(problems[0])
+    first = _describe_problem(problems[0])
     if len(problems) == 1:
         return f"One line or file was not used. {first}"
     return f"{len(problems)} lines or files were not used; {where} them. {first}"

@@ -24,13 +24,13 @@ import subprocess
 import sys
 import time
 from collections import deque
-from collections.abc import Callable, Collection, Generator, Iterator, Mapping
+from collections.abc import Collection, Generator, Iterator, Mapping
 from concurrent.futures import BrokenExecutor, CancelledError, Executor, Future, ThreadPoolExecutor
 from contextlib import closing
 from pathlib import Path, PurePosixPath
 from queue import SimpleQueue
 from threading import Lock
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from nbtasks.core.errors import WithoutPandas
 from nbtasks.core.gc_pause import gc_paused
@@ -43,6 +43,22 @@ from nbtasks.logs.reading.sources import Stamp
 
 if TYPE_CHECKING:
     from nbtasks.logs.tables.table_set import TableSet
+
+# With less work than this, a process saves little more than it costs to start.
+BYTES_EACH = 40 * MIB
+# Each process adds 30 MB, or 100 MB once it builds tables.
+MOST = 4
+_PROGRAM = f"from {__name__} import serve; serve()"
+PROGRESS_AFTER_SECONDS = 1.5
+# Packed rows whose tables are built at once: about 50 MB of transcripts.
+TABULATED_BYTES = MIB
+# With this much for each process, workers build their own tables.
+TABLES_FROM_BYTES = 512 * MIB
+# Bytes of logs in a batch that goes on to tables, and in one that is only decoded.
+_BATCH_BYTES, _DECODED_BYTES = 32 * MIB, 4 * MIB
+# Batches enough to keep the workers busy, while results that wait for their turn stay few.
+_IN_FLIGHT_ON_EXECUTOR, _BYTES_IN_FLIGHT_PER_WORKER = 256, 256 * MIB
+Stamps = Mapping[str, Stamp]
 
 
 def usable_cores(root: Path = Path("/")) -> int:
@@ -75,15 +91,6 @@ def _quotas(root: Path) -> Iterator[float]:
                     yield quota / period
 
 
-T = TypeVar("T")
-
-# With less work than this, a process saves little more than it costs to start.
-BYTES_EACH = 40 * MIB
-# Each process adds 30 MB, or 100 MB once it builds tables.
-MOST = 4
-_PROGRAM = f"from {__name__} import serve; serve()"
-
-
 def process_count(sizes: Collection[int]) -> int:
     """How many processes suit files of these sizes, counting this one."""
     is_python = os.path.basename(sys.executable or "").lower().startswith("python")
@@ -105,9 +112,9 @@ class WorkerPool:
         for worker in workers * 2:
             self._free.put(worker)
 
-    def submit(self, function: Callable[..., T], /, *arguments: Any) -> Future[T]:
-        """The future raises `BrokenExecutor` if the worker failed."""
-        return self._threads.submit(self._ask, pickle.dumps((function, arguments)))
+    def submit(self, batch: Stamps, options: Options | None) -> Future[BatchResult]:
+        """Run `read_batch`. The future raises `BrokenExecutor` if the worker failed."""
+        return self._threads.submit(self._ask, pickle.dumps((batch, options)))
 
     def close(self) -> None:
         for process in self.processes:
@@ -178,22 +185,8 @@ def serve() -> None:
     answers.flush()
     with contextlib.suppress(EOFError):
         while True:
-            function, arguments = pickle.load(requests)
-            pickle.dump(function(*arguments), answers)
+            pickle.dump(read_batch(*pickle.load(requests)), answers)
             answers.flush()
-
-
-PROGRESS_AFTER_SECONDS = 1.5
-# Packed rows whose tables are built at once: about 50 MB of transcripts.
-TABULATED_BYTES = MIB
-# With this much for each process, workers build their own tables.
-TABLES_FROM_BYTES = 512 * MIB
-# Bytes of logs in a batch that goes on to tables, and in one that is only decoded.
-_BATCH_BYTES, _DECODED_BYTES = 32 * MIB, 4 * MIB
-# Batches enough to keep the workers busy, while results that wait for their turn stay few.
-_IN_FLIGHT_ON_EXECUTOR, _BYTES_IN_FLIGHT_PER_WORKER = 256, 256 * MIB
-
-Stamps = Mapping[str, Stamp]
 
 
 class BatchResult(NamedTuple):
@@ -224,11 +217,11 @@ def read_files(
 def read_batch(batch: Stamps, options: Options | None) -> BatchResult:
     """A worker's job. The stamps also keep Dask from reusing its answer for a changed file."""
     files = {path: LogFile.of(decode_file(path), stamp) for path, stamp in batch.items()}
-    return BatchResult(files, _tables(list(files.values()), options) if options else None)
+    return BatchResult(files, _build_tables(list(files.values()), options) if options else None)
 
 
 @gc_paused()
-def _tables(files: list[LogFile], options: Options) -> TableSet:
+def _build_tables(files: list[LogFile], options: Options) -> TableSet:
     from nbtasks.logs.tables.table_set import TableSet
 
     groups = find_groups(files, options.shared_lists)
@@ -267,7 +260,7 @@ def _with_tables(
         size += sum(len(file.decoded.packed) for file in result.files.values())
         if held and (size >= TABULATED_BYTES or not (result.files or has_waited)):
             in_order = sorted(held, key=places.__getitem__)
-            yield BatchResult({}, _tables([held.pop(path) for path in in_order], options))
+            yield BatchResult({}, _build_tables([held.pop(path) for path in in_order], options))
             size, has_waited = 0, not result.files
 
 
@@ -297,7 +290,7 @@ def _beside_workers(
     while left or given:
         while left and len(given) < room:
             batch = left.popleft()
-            given.append((pool.submit(read_batch, batch, options), batch))
+            given.append((pool.submit(batch, options), batch))
         if not given:  # No worker could be started.
             yield read_batch(left.popleft(), options)
             continue

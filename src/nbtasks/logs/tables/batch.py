@@ -6,8 +6,9 @@ Totals are sums over the same rows, so the parts add up.
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
+from functools import reduce
 from itertools import compress
-from operator import attrgetter
+from operator import attrgetter, iadd
 from typing import Any, TypeVar
 
 import numpy as np
@@ -29,13 +30,12 @@ Floats = NDArray[np.float64]
 Places = NDArray[np.int64]
 # Every table has this column too: the place of the session under which each row is listed.
 SESSION_PLACE = "session_place"
+_OUTPUT, _WRITE, _WRITE_1H = map(RATES.index, ("output", "cache_write", "cache_write_1h"))
+T = TypeVar("T")
 
 
 def flatten(lists: Iterable[Iterable[Any]]) -> list[Any]:
-    flat: list[Any] = []
-    for items in lists:
-        flat += items
-    return flat
+    return reduce(iadd, lists, [])
 
 
 def field(rows: Sequence[Any], name: str) -> list[Any]:
@@ -58,9 +58,6 @@ def times(seconds: Floats) -> pa.Array:
     """Microseconds, which the schema then types as a time or a duration."""
     missing = np.isnan(seconds)
     return pa.array(np.rint(np.where(missing, 0, seconds) * 1e6).astype(np.int64), mask=missing)
-
-
-_OUTPUT, _WRITE, _WRITE_1H = map(RATES.index, ("output", "cache_write", "cache_write_1h"))
 
 
 def price_replies(
@@ -158,9 +155,6 @@ def reply_costs(sessions: list[Part], prices: Prices) -> dict[int, float]:
     tokens = np.array([field(replies, kind) for kind in RATES], np.int64).T
     costs, _ = price_replies(sessions, floats(replies, "time"), tokens, prices)
     return dict(zip(map(id, replies), costs.sum(axis=1).tolist(), strict=True))
-
-
-T = TypeVar("T")
 
 
 class Owners:

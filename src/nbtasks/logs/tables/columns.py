@@ -1,4 +1,4 @@
-"""The columns of each frame, made from a `Batch`."""
+"""The columns of each frame, made from a `RowBatch`."""
 
 from bisect import bisect_right
 
@@ -34,6 +34,19 @@ from nbtasks.logs.tables.working_time import WorkClock
 
 _TITLE_CHARACTERS = 80
 _SESSION_FIELDS = ("path", "agent", "client_version", "cwd", "branch")
+_TASK_FIELDS = ("subject", "description", "status", "owner", "blocked_by", "attempts", "result")
+_TIMES = ("created_at", "started_at", "finished_at", "updated_at")
+_EVENT_FIELDS = {
+    "session_id": "session",
+    "list_id": "logged.ledger.name",
+    "task_id": "logged.id",
+    "kind": "event.kind",
+    "status": "task.status",
+    "previous_status": "previous",
+    "subject": "task.subject",
+    "actor": "event.actor",
+    "call_id": "call_id",
+}
 
 
 def session_columns(batch: RowBatch) -> Columns:
@@ -64,10 +77,10 @@ def session_columns(batch: RowBatch) -> Columns:
 
 def _title(session: Part) -> str | None:
     text = session.title or next((prompt.text for prompt in session.prompts if prompt.text), None)
-    return as_title(text)
+    return _as_title(text)
 
 
-def as_title(text: str | None) -> str | None:
+def _as_title(text: str | None) -> str | None:
     return text and one_line(excerpt(text, 4 * _TITLE_CHARACTERS), _TITLE_CHARACTERS)
 
 
@@ -88,12 +101,9 @@ def prompt_columns(batch: RowBatch) -> Columns:
     }
 
 
-_TASK_FIELDS = ("subject", "description", "status", "owner", "blocked_by", "attempts", "result")
-_TIMES = ("created_at", "started_at", "finished_at", "updated_at")
-
-
 def task_columns(batch: RowBatch) -> Columns:
     history, tasks, values = batch.history, batch.tasks, field(batch.tasks, "task")
+    calls, replies = batch.of_calls.task, batch.of_replies.task
     return {
         SESSION_PLACE: batch.task_sessions,
         "session_id": field(tasks, "session"),
@@ -103,10 +113,10 @@ def task_columns(batch: RowBatch) -> Columns:
         "listed": field(tasks, "is_listed"),
         "active_time": times(np.array([_active(history, task) for task in tasks], np.float64)),
         "working_time": times(batch.shared(WorkClock).of_tasks),
-        "files": batch.files(batch.of_calls.task, len(tasks)),
-        **batch.totals(
-            batch.of_calls.task, batch.of_replies.task, batch.task_has_usage, by_task=True
-        ),
+        "files": batch.files(calls, len(tasks)),
+        "findings": _finding_names(batch),
+        **batch.totals(calls, replies, batch.task_has_usage, by_task=True),
+        **_result_columns(batch),
     }
 
 
@@ -117,7 +127,7 @@ def _active(history: History, task: LoggedTask) -> float | None:
     return active_time([Step(change.time, change.task.status) for change in task.changes], end)
 
 
-def task_result_columns(batch: RowBatch) -> Columns:
+def _result_columns(batch: RowBatch) -> Columns:
     """Where the agent said what it did for each finished task. The words stay in the log."""
     last_work = {
         task: call.reply_at
@@ -159,19 +169,6 @@ def _report(
     return (last, last.path or batch.history[end.session].path) if last else None
 
 
-_EVENT_FIELDS = {
-    "session_id": "session",
-    "list_id": "logged.ledger.name",
-    "task_id": "logged.id",
-    "kind": "event.kind",
-    "status": "task.status",
-    "previous_status": "previous",
-    "subject": "task.subject",
-    "actor": "event.actor",
-    "call_id": "call_id",
-}
-
-
 def event_columns(batch: RowBatch) -> Columns:
     places: dict[Replay, int] = {}  # The changes to a shared list stay together, in their order.
     for place, session in enumerate(batch.sessions):
@@ -199,9 +196,7 @@ def tool_call_columns(batch: RowBatch) -> Columns:
         "outcome": field(batch.calls, "outcome"),
         "exit_code": field(batch.calls, "exit_code"),
         "test": [call.test if call.test in ("passed", "failed") else None for call in batch.calls],
-        "path": [
-            call.path or paths[place] for call, place in zip(batch.calls, places, strict=True)
-        ],
+        "path": [call.path or paths[n] for call, n in zip(batch.calls, places, strict=True)],
         "line": field(batch.calls, "line"),
     }
 
@@ -255,8 +250,8 @@ def finding_columns(batch: RowBatch) -> Columns:
     }
 
 
-def task_finding_columns(batch: RowBatch) -> Columns:
-    return {"findings": [field(findings, "name") for findings in batch.shared(_find)]}
+def _finding_names(batch: RowBatch) -> list[list[str]]:
+    return [field(findings, "name") for findings in batch.shared(_find)]
 
 
 def _find(batch: RowBatch) -> list[list[TaskFinding]]:
@@ -304,8 +299,8 @@ def work_columns(batch: RowBatch) -> Columns:
     has_usage = np.concatenate([batch.task_has_usage, batch.has_usage[sessions[n_tasks:]]])
     totals = batch.totals(calls, replies, has_usage, by_task=True)
     tasks = np.where(np.arange(count) < n_tasks, np.arange(count), -1)
-    titles = [*field(batch.tasks, "task.subject"), *map(as_title, field(batch.prompts, "text"))]
-    found = task_finding_columns(batch)["findings"]
+    titles = [*field(batch.tasks, "task.subject"), *map(_as_title, field(batch.prompts, "text"))]
+    found = _finding_names(batch)
     session_ids = [
         *field(batch.tasks, "session"),
         *batch.session_ids.take(sessions[n_tasks:]).to_pylist(),

@@ -1,8 +1,4 @@
-"""Build the tables of some groups, and store, send and combine them.
-
-To add a frame, or columns to several frames, write functions like those in `columns.py`, list
-them here, and describe the columns in `frames/schema.py`.
-"""
+"""Build the tables of some groups, and store, send and combine them."""
 
 from __future__ import annotations
 
@@ -16,7 +12,7 @@ from msgspec import Struct, msgpack
 
 from nbtasks.core.gc_pause import gc_paused
 from nbtasks.frames.arrow import POOL, build_table
-from nbtasks.frames.schema import ALL_LOG_FRAMES, LOG_FRAMES, PROBLEMS, Column, Schema
+from nbtasks.frames.schema import ALL_LOG_FRAMES, PROBLEMS, Column, Schema
 from nbtasks.logs.history.merge import is_version_1
 from nbtasks.logs.history.session_groups import History, Selection
 from nbtasks.logs.prices import Prices
@@ -24,35 +20,35 @@ from nbtasks.logs.tables import columns, incidents
 from nbtasks.logs.tables.batch import SESSION_PLACE, Columns, Places, RowBatch
 
 # `tasks` is `all_tasks` without the deleted ones, and `problems` needs no history.
-BUILDERS: dict[str, list[Callable[[RowBatch], Columns]]] = {
-    "sessions": [columns.session_columns],
-    "prompts": [columns.prompt_columns],
-    "events": [columns.event_columns],
-    "tool_calls": [columns.tool_call_columns],
-    "usage": [columns.usage_columns],
-    "all_tasks": [columns.task_columns, columns.task_finding_columns, columns.task_result_columns],
-    "findings": [columns.finding_columns],
-    "work": [columns.work_columns],
-    "incidents": [incidents.incident_columns],
+BUILDERS: dict[str, Callable[[RowBatch], Columns]] = {
+    "sessions": columns.session_columns,
+    "prompts": columns.prompt_columns,
+    "events": columns.event_columns,
+    "tool_calls": columns.tool_call_columns,
+    "usage": columns.usage_columns,
+    "all_tasks": columns.task_columns,
+    "findings": columns.finding_columns,
+    "work": columns.work_columns,
+    "incidents": incidents.incident_columns,
 }
+_KNOWN_COST = Column("known_cost", "float", "The cost of the replies that have a price")
 # Columns that a table has and its frame does not.
 INTERNAL_COLUMNS: dict[str, Schema] = {
     "usage": (
         Column("cost_without_cache_reads", "float", "Shown beside the whole cost"),
         Column("is_floor", "bool", "Whether a sum with this reply leaves out some spend"),
     ),
-    **dict.fromkeys(
-        ("sessions", "prompts", "all_tasks"),
-        (Column("known_cost", "float", "The cost of the replies that have a price"),),
+    "sessions": (_KNOWN_COST,),
+    "prompts": (_KNOWN_COST,),
+    "all_tasks": (
+        _KNOWN_COST,
+        Column("result_path", "text", "The log in which the agent said what it did"),
+        Column("result_id", "text", "The id of those words"),
+        Column("result_line", "int", "Their line"),
+        Column("result_offset", "int", "The byte at which that line begins"),
+        Column("result_time", "float", "Their time in seconds"),
     ),
 }
-INTERNAL_COLUMNS["all_tasks"] += (
-    Column("result_path", "text", "The log in which the agent said what it did"),
-    Column("result_id", "text", "The id of those words"),
-    Column("result_line", "int", "Their line"),
-    Column("result_offset", "int", "The byte at which that line begins"),
-    Column("result_time", "float", "Their time in seconds"),
-)
 # The columns after these are missing for a session that release 1.0 archived.
 _LAST_IN_VERSION_1 = {
     "sessions": "path",
@@ -62,13 +58,11 @@ _LAST_IN_VERSION_1 = {
     "usage": "cost_usd",
 }
 _PLACE = Column(SESSION_PLACE, "int", "Orders the rows")
+_MOST_RUNS = 8
 
 
 def _build(name: str, batch: RowBatch) -> pa.Table:
-    columns: Columns = {}
-    for builder in BUILDERS[name]:
-        columns |= builder(batch)
-    schema = ALL_LOG_FRAMES[name][1]
+    columns, schema = BUILDERS[name](batch), ALL_LOG_FRAMES[name][1]
     table = build_table((*schema, *INTERNAL_COLUMNS.get(name, ()), _PLACE), columns)
     is_old = np.array(list(map(is_version_1, batch.sessions)), bool)
     if name in _LAST_IN_VERSION_1 and is_old.any():
@@ -78,9 +72,6 @@ def _build(name: str, batch: RowBatch) -> pa.Table:
                 place, table.field(place), pc.if_else(rows, None, table[place])
             )
     return table
-
-
-_MOST_RUNS = 8
 
 
 class Coverage(Struct, array_like=True):
@@ -152,9 +143,6 @@ class TableSet:
             tasks = self.table("all_tasks")
             return tasks.filter(pc.not_equal(tasks["status"], "deleted"))
         return self._tables[name].drop_columns(SESSION_PLACE)
-
-    def public_table(self, name: str) -> pa.Table:
-        return self.table(name).select([column.name for column in LOG_FRAMES[name][1]])
 
 
 def _take(table: pa.Table, rows: Places) -> pa.Table:

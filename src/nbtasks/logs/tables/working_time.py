@@ -24,18 +24,15 @@ class WorkClock:
         by_person = np.array([c.kind == "ask" or c.outcome == "refused" for c in batch.calls], bool)
         is_launch = np.array([call.kind == "agent" for call in batch.calls], bool)
         is_new_turn = ~np.array(field(batch.prompts, "is_mid_turn"), bool)
+        # A subagent whose file is absent is silent for as long as it works.
+        call_gaps = np.select([by_person, is_launch], [0, np.inf], LONGEST_SILENCE)
         # The time, the session, and the longest gap before it that counts as work.
         moments: list[tuple[Floats, Places, ArrayLike]] = [
             (batch.prompt_times, batch.prompt_sessions, np.where(is_new_turn, 0, LONGEST_SILENCE)),
             (batch.reply_times, replies.session, LONGEST_SILENCE),
             (batch.reply_ends, replies.session, LONGEST_SILENCE),
             (batch.call_times, calls.session, LONGEST_SILENCE),
-            # A subagent whose file is absent is silent for as long as it works.
-            (
-                batch.call_ends,
-                calls.session,
-                np.select([by_person, is_launch], [0, np.inf], LONGEST_SILENCE),
-            ),
+            (batch.call_ends, calls.session, call_gaps),
         ]
         times = np.concatenate([time for time, _, _ in moments])
         sessions = np.concatenate([session for _, session, _ in moments])
@@ -103,10 +100,8 @@ class WorkClock:
         seconds = np.full(len(sessions), np.nan)
         for session in np.unique(sessions):
             if len(clock := self._readings[session]):
-                rows, times = (
-                    sessions == session,
-                    self._times[self._bounds[session] :][: len(clock)],
-                )
+                rows = sessions == session
+                times = self._times[self._bounds[session] :][: len(clock)]
                 start, end = (np.interp(side[rows], times, clock) for side in (starts, ends))
                 seconds[rows] = np.maximum(end - start, 0)
         return np.where(np.isnan(starts) | np.isnan(ends), np.nan, seconds)

@@ -16,10 +16,16 @@ from nbtasks.logs.decoding.format import Text, prefixed
 from nbtasks.logs.history.attribution import launches
 from nbtasks.logs.prices import RATES
 from nbtasks.logs.rows import CallRow, Part, PromptRow, ReplyRow
-from nbtasks.logs.tables.batch import reply_costs
+from nbtasks.logs.tables.batch import reply_costs, texts
 from nbtasks.logs.text.reader import Lines, Place, Row, SessionRows, TextReader, Values, said
 
 _PATCHED_FILE = re.compile(r"^\*\*\* (?:\w+ File: (.+)|End Patch.*)\n?", re.M)
+_COMMITS = re.compile(r"\bgit\b[^\n|;&]*\b(?:commit|cherry-pick|revert)\b")
+_COMMITTED = re.compile(r"^\[(?:detached HEAD|\S+)(?: \(root-commit\))? ([0-9a-f]{7,40})\] ", re.M)
+_LISTED = re.compile(r"^([0-9a-f]{7,40}) (?:\(HEAD[^)]*\) )?(.+)", re.M)
+_OPENS_REQUEST = re.compile(r"\b(?:gh\s+pr|glab\s+mr)\s+create\b")
+_REQUEST = re.compile(r"^https?://\S+/(?:pull|merge_requests)/\d+(?=\s*$)", re.M)
+_ENDINGS = {"killed": "cancelled", "stopped": "cancelled", "failed": "failed"}
 
 
 class FullCall(NamedTuple):
@@ -32,7 +38,7 @@ class FullCall(NamedTuple):
     diff: str | None
 
 
-class Fetched:
+class _Fetched:
     """The text that was found for one call."""
 
     def __init__(self, call: CallRow) -> None:
@@ -67,11 +73,11 @@ class Fetched:
         return logged or (_asked_diffs(self.input, files[0]) if files else {})
 
 
-def fetch_calls(
+def _fetch_calls(
     reader: TextReader, wanted: list[tuple[SessionRows, list[CallRow]]], lines: Lines | None = None
-) -> dict[int, Fetched]:
+) -> dict[int, _Fetched]:
     """The text of these calls, by the `id()` of each."""
-    found = {id(call): Fetched(call) for _, calls in wanted for call in calls}
+    found = {id(call): _Fetched(call) for _, calls in wanted for call in calls}
     for owner, text in reader.texts(wanted, lines):
         found[id(owner.row)].texts.append(text)
     return found
@@ -87,7 +93,7 @@ def call_texts(reader: TextReader, only: str | None = None) -> dict[str, FullCal
     # A slow command has output between its first line and its last.
     ends = [n or 1 for _, own in wanted for c in own for n in (c.line, c.end_line or c.line)]
     lines = Lines(range(min(ends, default=1), max(ends, default=1) + 1))
-    found = fetch_calls(reader, wanted, lines).values()
+    found = _fetch_calls(reader, wanted, lines).values()
     return {text.call.id: text.whole() for text in found if text.texts or not reader.losses}
 
 
@@ -119,23 +125,16 @@ def _asked_diffs(given: Fields, path: str) -> dict[str, str]:
     return {path: "\n".join(lines)} if lines else {}
 
 
-_COMMITS = re.compile(r"\bgit\b[^\n|;&]*\b(?:commit|cherry-pick|revert)\b")
-_COMMITTED = re.compile(r"^\[(?:detached HEAD|\S+)(?: \(root-commit\))? ([0-9a-f]{7,40})\] ", re.M)
-_LISTED = re.compile(r"^([0-9a-f]{7,40}) (?:\(HEAD[^)]*\) )?(.+)", re.M)
-_OPENS_REQUEST = re.compile(r"\b(?:gh\s+pr|glab\s+mr)\s+create\b")
-_REQUEST = re.compile(r"^https?://\S+/(?:pull|merge_requests)/\d+(?=\s*$)", re.M)
-
-
 def changes(reader: TextReader, sessions: list[SessionRows]) -> Iterator[Values]:
     wanted = [(s, list(filter(_may_change, s.part.calls))) for s in sessions]
-    fetched = fetch_calls(reader, wanted)
+    fetched = _fetch_calls(reader, wanted)
     for session, calls in wanted:
         seen = set()
         for call in calls:
             text = fetched[id(call)]
             if call.files and call.outcome == "ok":
                 yield from (session.keys_of(call) | edit for edit in _edits(text))
-            for kind, ref in _made(text):
+            for kind, ref in _commits_and_requests(text):
                 if ref not in seen:
                     seen.add(ref)
                     yield session.keys_of(call) | {"kind": kind, "ref": ref}
@@ -152,7 +151,7 @@ def _may_change(call: CallRow) -> bool:
     return is_cut or bool(_COMMITS.search(summary) or _OPENS_REQUEST.search(summary))
 
 
-def _edits(text: Fetched) -> Iterator[Values]:
+def _edits(text: _Fetched) -> Iterator[Values]:
     diffs = text.diffs()
     for path in diffs or text.call.files or ():
         edit: Values = {"kind": "edit", "ref": path}
@@ -162,20 +161,20 @@ def _edits(text: Fetched) -> Iterator[Values]:
         yield edit
 
 
-def _made(text: Fetched) -> Iterator[tuple[str, str]]:
+def _commits_and_requests(text: _Fetched) -> Iterator[tuple[str, str]]:
     """A commit counts also if a later part of its command failed, such as the push."""
     command, output = " ".join(strings_in(text.input)), text.output or ""
     commits = bool(_COMMITS.search(command))
     hashes = _COMMITTED.findall(output) if commits else []
     hashes = hashes or [commit.value for commit in text.of("commit")]
-    hashes = hashes or (_listed(command, output) if commits else [])
+    hashes = hashes or (_listed_commits(command, output) if commits else [])
     yield from (("commit", sha) for sha in hashes)
     yield from (("pull_request", request.value) for request in text.of("pull_request"))
     if _OPENS_REQUEST.search(command) and "already exists" not in output:
         yield from (("pull_request", url) for url in _REQUEST.findall(output))
 
 
-def _listed(command: str, output: str) -> list[str]:
+def _listed_commits(command: str, output: str) -> list[str]:
     """A quiet commit shows in `git log --oneline`, beside the subject that the command gave it."""
     hashes: dict[str, str] = {}
     for sha, subject in _LISTED.findall(output):
@@ -214,8 +213,7 @@ def with_results(reader: TextReader, tasks: pa.Table) -> pa.Table:
                 results[number] = text.value.strip() or None
     # An archive that was made without text has lost nothing, and no log could have changed.
     reader.losses = {path: loss for path, loss in reader.losses.items() if reader.is_read(path)}
-    column = pa.array(results, pa.large_string())
-    return tasks.set_column(tasks.column_names.index("result"), "result", column)
+    return tasks.set_column(tasks.column_names.index("result"), "result", texts(results))
 
 
 @gc_paused()
@@ -224,18 +222,14 @@ def with_reasons(reader: TextReader, incidents: pa.Table) -> pa.Table:
     reasons = {}
     for sessions in reader.batches():
         refused = [(s, [c for c in s.part.calls if c.outcome == "refused"]) for s in sessions]
-        fetched = fetch_calls(reader, refused)
+        fetched = _fetch_calls(reader, refused)
         for session, calls in refused:
             for call in calls:
                 reason = session.own_words(fetched[id(call)].output or "").strip()
                 reasons["refusal", session.part.session, call.id] = reason
     columns = (incidents[name].to_pylist() for name in ("detail", "kind", "session_id", "call_id"))
     details = [reasons.get(row[1:]) or row[0] for row in zip(*columns, strict=True)]
-    place = incidents.column_names.index("detail")
-    return incidents.set_column(place, "detail", pa.array(details, pa.large_string()))
-
-
-_ENDINGS = {"killed": "cancelled", "stopped": "cancelled", "failed": "failed"}
+    return incidents.set_column(incidents.column_names.index("detail"), "detail", texts(details))
 
 
 def subagents(reader: TextReader, sessions: list[SessionRows]) -> Iterator[Values]:
@@ -254,16 +248,18 @@ def subagents(reader: TextReader, sessions: list[SessionRows]) -> Iterator[Value
         ]
         costs = reply_costs([part, *own.values()], reader.prices) if agents else {}
         for agent in agents:
-            calls, replies = _rows(own[agent], None) if agent in own else _rows(part, agent)
-            yield _row(session, agent, launched.get(agent, []), calls, replies, costs)
+            calls, replies = (
+                _subagent_work(own[agent], None) if agent in own else _subagent_work(part, agent)
+            )
+            yield _subagent_row(session, agent, launched.get(agent, []), calls, replies, costs)
 
 
-def _rows(part: Part, agent: str | None) -> tuple[list[CallRow], list[ReplyRow]]:
+def _subagent_work(part: Part, agent: str | None) -> tuple[list[CallRow], list[ReplyRow]]:
     calls = [call for call in part.calls if call.agent == agent and call.tool]
     return calls, [reply for reply in part.replies if reply.agent == agent]
 
 
-def _row(
+def _subagent_row(
     session: SessionRows,
     agent: str,
     launched: list[CallRow],
@@ -277,7 +273,10 @@ def _row(
     if launched:
         first = launched[0]
         row = session.keys_of(first) | {"agent_type": first.agent_type}
-        row |= {"description": first.summary, "status": _status(session, agent, launched[-1])}
+        row |= {
+            "description": first.summary,
+            "status": _subagent_status(session, agent, launched[-1]),
+        }
     else:
         row = session.keys(None, min((r.at for r in rows), default=0.0), None)
     has_run = bool(calls or replies) or any(call.is_error is False for call in launched)
@@ -300,7 +299,7 @@ def _row(
     return row
 
 
-def _status(session: SessionRows, agent: str, launch: CallRow) -> str | None:
+def _subagent_status(session: SessionRows, agent: str, launch: CallRow) -> str | None:
     if launch.outcome != "ok":
         return launch.outcome or "running"
     # An agent with a session of its own goes on after the call that started it.

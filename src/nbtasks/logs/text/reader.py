@@ -40,6 +40,18 @@ from nbtasks.logs.tables.batch import times
 Records = Iterable[tuple[int, Fields]]
 
 _BLOCK_BYTES = limits.MIB
+T = TypeVar("T")
+Row = CallRow | NoteRow | PromptRow
+Values = dict[str, Any]
+Loss = Literal["gone", "changed", "unreadable", "consumed"]
+_LOSSES: dict[Loss, str] = {
+    "gone": "is gone, and its text with it. `nbtasks export --text` keeps text in an archive",
+    "changed": "has changed since it was read, so its text may differ or be missing. Read it again",
+    "unreadable": "cannot be read any more, so its text is missing",
+    "consumed": "could be read only once, so its text is missing. Give read_logs a path",
+}
+# These are in the record of a call's result.
+_IN_RESULT = ("diff", "commit", "pull_request")
 
 
 class LineFilter(Protocol):
@@ -66,7 +78,7 @@ class Lines:
             start += len(line)
 
 
-def read_texts(path: str, wanted: LineFilter) -> Iterator[Text]:
+def _read_texts(path: str, wanted: LineFilter) -> Iterator[Text]:
     """At least the wanted text, in the order of the file. May raise `OSError`."""
     with opening.from_path(path) as file:
         for format in binary_formats():
@@ -118,11 +130,6 @@ def _in_line(line: bytes, number: int) -> Records:
 def _objects(data: bytes, first_line: int) -> Records:
     found = decode.salvage_objects(data.decode("utf-8", "replace"), first_line)
     return ((item.line, item.value) for item in found if isinstance(item, decode.Salvaged))
-
-
-T = TypeVar("T")
-Row = CallRow | NoteRow | PromptRow
-Values = dict[str, Any]
 
 
 class Place(NamedTuple, Generic[T]):
@@ -221,18 +228,6 @@ def _places(path: str, held: list[tuple[SessionRows, list[Row]]]) -> Iterator[Pl
                 yield Place(owner, "output", row.id, row.end_line, row.end_time)
 
 
-Loss = Literal["gone", "changed", "unreadable", "consumed"]
-
-_LOSSES: dict[Loss, str] = {
-    "gone": "is gone, and its text with it. `nbtasks export --text` keeps text in an archive",
-    "changed": "has changed since it was read, so its text may differ or be missing. Read it again",
-    "unreadable": "cannot be read any more, so its text is missing",
-    "consumed": "could be read only once, so its text is missing. Give read_logs a path",
-}
-# These are in the record of a call's result.
-_IN_RESULT = ("diff", "commit", "pull_request")
-
-
 class TextReader:
     """Serves one request for text. Afterwards, `losses` has the logs that are gone or changed."""
 
@@ -308,7 +303,7 @@ class TextReader:
                 if self._has_changed(path):
                     self.losses[path] = "changed"
                     wanted = Lines() if isinstance(wanted, Lines) else wanted
-                yield from read_texts(path, wanted)
+                yield from _read_texts(path, wanted)
         except OSError:
             self.losses[path] = "unreadable"
 
