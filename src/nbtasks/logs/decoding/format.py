@@ -24,6 +24,8 @@ from nbtasks.logs.rows import (
 )
 
 TextKind = Literal["user", "assistant", "input", "output", "diff", "commit", "pull_request"]
+Tokens = tuple[int, int, int, int]  # Uncached input, output, cache reads and cache writes.
+State = TypeVar("State")
 
 
 class Text(Struct, array_like=True):
@@ -46,9 +48,6 @@ class Text(Struct, array_like=True):
 def prefixed(sign: str, content: str) -> str:
     """The lines of a whole file, as a diff shows them added or removed."""
     return "\n".join(sign + line for line in content.removesuffix("\n").split("\n") if content)
-
-
-State = TypeVar("State")
 
 
 class Match(IntEnum):
@@ -169,9 +168,6 @@ class JsonFormat(Format, Generic[State]):
 
     def resume(self, part: Part, saved_state: bytes) -> None:
         self.add_draft(part, msgspec.msgpack.decode(saved_state, type=self.state_type))
-
-
-Tokens = tuple[int, int, int, int]  # Uncached input, output, cache reads and cache writes.
 
 
 class Asked(Struct):

@@ -16,11 +16,13 @@ from nbtasks.logs import limits
 from nbtasks.logs.rows import Problem
 
 BUFFER_BYTES = 1 << 18
+DATABASE_SUFFIXES = (".db", ".sqlite")
+_SQLITE_MAGIC = b"SQLite format 3\0"
 _GZIP_MAGIC, _ZSTD_MAGIC = b"\x1f\x8b", b"\x28\xb5\x2f\xfd"
 _UTF8 = ("utf-8", "utf-8-sig")
 
 
-class Pipe(io.RawIOBase):
+class _Pipe(io.RawIOBase):
     """A stream of what `pull` returns. A failure ends it, with the reason in `failures`."""
 
     def __init__(self, pull: Callable[[], bytes], failures: list[str]) -> None:
@@ -40,8 +42,8 @@ class Pipe(io.RawIOBase):
         return size
 
 
-def piped(pull: Callable[[], bytes], failures: list[str]) -> io.BufferedReader:
-    return io.BufferedReader(Pipe(pull, failures), BUFFER_BYTES)
+def _piped(pull: Callable[[], bytes], failures: list[str]) -> io.BufferedReader:
+    return io.BufferedReader(_Pipe(pull, failures), BUFFER_BYTES)
 
 
 def from_path(path: str) -> io.BufferedReader:
@@ -53,7 +55,7 @@ def from_open_file(file: IO[Any], failures: list[str]) -> io.BufferedReader:
         data: bytes | str = file.read(BUFFER_BYTES)
         return data.encode("utf-8", "backslashreplace") if isinstance(data, str) else data
 
-    return piped(pull, failures)
+    return _piped(pull, failures)
 
 
 def as_utf8(stream: io.BufferedReader, failures: list[str]) -> io.BufferedReader:
@@ -111,7 +113,7 @@ def _decompressed(stream: io.BufferedReader, failures: list[str]) -> io.Buffered
         taken += len(data)
         return data
 
-    counted = piped(take, [])
+    counted = _piped(take, [])
     if stream.peek(2).startswith(_GZIP_MAGIC):
         read = gzip.GzipFile(fileobj=counted).read1
     else:
@@ -132,11 +134,7 @@ def _decompressed(stream: io.BufferedReader, failures: list[str]) -> io.Buffered
                 )
         return data
 
-    return piped(pull, failures)
-
-
-DATABASE_SUFFIXES = (".db", ".sqlite")
-_SQLITE_MAGIC = b"SQLite format 3\0"
+    return _piped(pull, failures)
 
 
 @contextmanager

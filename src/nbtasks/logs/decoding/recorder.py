@@ -58,6 +58,12 @@ _NOTICES = (
 _TAG = r"(?:system|ide|local[-_]command)[-_][\w-]+|bash-(?:input|stdout|stderr)|[\w-]+-hook"
 _BEFORE = re.compile(rf"(?:\s*<({_TAG})(?:\s[^<>]*)?>.*?(?:</\1>|\Z))*", re.S)
 _CLOSING = re.compile(rf"</({_TAG})>")
+# The results of other calls are most of a log's bytes, and are never decoded.
+_RESULT_MATTERS = frozenset(("task_list", "agent", "read_job", "stop_job"))
+_SUBJECTS = ("command", "cmd", "pattern", "file_path", "notebook_path", "subject", "query", "url")
+REPEAT = "#again"  # Follows an id that the log has used before.
+
+State = TypeVar("State", covariant=True)
 
 
 def prompt_text(texts: list[str]) -> str:
@@ -85,42 +91,6 @@ def _own_words(text: str) -> str:
     return text if words == text.strip() else words
 
 
-# The results of other calls are most of a log's bytes, and are never decoded.
-_RESULT_MATTERS = frozenset(("task_list", "agent", "read_job", "stop_job"))
-_SUBJECTS = ("command", "cmd", "pattern", "file_path", "notebook_path", "subject", "query", "url")
-
-
-def describe_call(call: CallRow, given: Fields, tools: Mapping[str, ToolKind]) -> None:
-    """Keep what the input says. A list that we can replay is one in any format."""
-    is_list = call.tool in TASK_TOOLS or call.tool in TODO_TOOLS
-    kind = call.kind = "task_list" if is_list else tools.get(call.tool)
-    summary = first_text(given, *_SUBJECTS)
-    if kind == "shell":
-        summary = summary or _joined(given.get("command")) or first_text(given, "keystrokes")
-        call.test = detect_tests.kind_of_run(summary or "")
-        call.job = "" if given.get("run_in_background") else None
-    elif kind == "edit":
-        path = first_text(given, "file_path", "notebook_path", "filePath", "path")
-        summary = path or summary
-        if given.get("command") == "view":  # `str_replace_editor` also reads.
-            call.kind = "read"
-        elif path:
-            call.files = [path]
-    elif kind == "task_list" or plan_tool(call.tool):
-        call.given = kept(given)
-        summary = _list_summary(call.given) or summary
-    elif kind in ("read_job", "stop_job"):
-        summary = tool_values.named_job(given)
-    if kind == "patch" or (kind == "shell" and "*** Begin Patch" in (summary or "")):
-        patch = summary or first_text(given, "input", "patch", "patchText") or ""
-        call.files = re.findall(r"^\*\*\* (?:\w+ File|Move to): (.+)", patch, re.M)
-        summary = ", ".join(call.files)
-    summary = summary or first_text(given, "description", "skill", "path")
-    if not summary:  # Without its name, nothing could tell that a value is a password.
-        summary = first_text(given, *filterfalse(secret_keys(given).__contains__, given))
-    call.summary = scrubbed(excerpt(summary, limits.SUMMARY_CHARACTERS)) if summary else None
-
-
 def result_matters(call: CallRow) -> bool:
     return (
         call.kind in _RESULT_MATTERS
@@ -128,32 +98,6 @@ def result_matters(call: CallRow) -> bool:
         or call.test is not None
         or call.job is not None
     )
-
-
-def conclude_call(call: CallRow, structured: Any, text: str) -> str | None:
-    """Keep what the result says. Returns the id of a background job that it shows has ended."""
-    details = as_object(structured)
-    if call.job is not None:
-        call.job = tool_values.started_job(details, text)
-    if call.job is not None:
-        call.test = None  # Its outcome comes later, if at all.
-    elif call.test is not None:
-        streams = (first_text(details, name) or "" for name in ("stdout", "stderr", "output"))
-        detect_tests.read_test_result(call, text or "\n".join(streams))
-    elif call.is_error:
-        return None
-    elif call.given is not None:
-        is_whole = details and call.kind == "task_list"
-        call.result = kept(details) if is_whole else text or kept(structured)
-    elif call.kind == "agent":
-        named = re.findall(r"^agentId: ([\w-]+)", text, re.M)
-        call.link = as_id(details.get("agentId")) or (named[-1] if named else call.link)
-        call.result = kept(details.get("taskCalls"))
-        if details.get("isAsync") or text.startswith("Async agent launched"):
-            call.job = call.link
-    elif end := tool_values.reported_end(call.tool, call.summary, details, text):
-        return end.job_id
-    return None
 
 
 def guess_task_tool(result: Any) -> str | None:
@@ -187,11 +131,6 @@ def _list_summary(given: Fields) -> str | None:
     return None
 
 
-State = TypeVar("State", covariant=True)
-
-REPEAT = "#again"
-
-
 class PartDraft(Generic[State]):
     """A part that is being filled, with its calls and replies by id and its decoder's state."""
 
@@ -220,9 +159,36 @@ class PartDraft(Generic[State]):
         return reply
 
     def describe(self, call: CallRow, given: Fields) -> None:
-        describe_call(call, given, self.tools)
-        if call.kind == "agent":
+        """Keep what the input says. A list that we can replay is one in any format."""
+        is_list = call.tool in TASK_TOOLS or call.tool in TODO_TOOLS
+        kind = call.kind = "task_list" if is_list else self.tools.get(call.tool)
+        summary = first_text(given, *_SUBJECTS)
+        if kind == "shell":
+            summary = summary or _joined(given.get("command")) or first_text(given, "keystrokes")
+            call.test = detect_tests.kind_of_run(summary or "")
+            call.job = "" if given.get("run_in_background") else None
+        elif kind == "edit":
+            path = first_text(given, "file_path", "notebook_path", "filePath", "path")
+            summary = path or summary
+            if given.get("command") == "view":  # `str_replace_editor` also reads.
+                call.kind = "read"
+            elif path:
+                call.files = [path]
+        elif kind == "task_list" or plan_tool(call.tool):
+            call.given = kept(given)
+            summary = _list_summary(call.given) or summary
+        elif kind in ("read_job", "stop_job"):
+            summary = tool_values.named_job(given)
+        if kind == "agent":
             call.agent_type = first_text(given, "subagent_type", "agent_type")
+        if kind == "patch" or (kind == "shell" and "*** Begin Patch" in (summary or "")):
+            patch = summary or first_text(given, "input", "patch", "patchText") or ""
+            call.files = re.findall(r"^\*\*\* (?:\w+ File|Move to): (.+)", patch, re.M)
+            summary = ", ".join(call.files)
+        summary = summary or first_text(given, "description", "skill", "path")
+        if not summary:  # Without its name, nothing could tell that a value is a password.
+            summary = first_text(given, *filterfalse(secret_keys(given).__contains__, given))
+        call.summary = scrubbed(excerpt(summary, limits.SUMMARY_CHARACTERS)) if summary else None
 
     def add_note(
         self,
@@ -252,8 +218,28 @@ class PartDraft(Generic[State]):
             self.part.waits.append((start, end))
 
     def conclude(self, call: CallRow, structured: Any, text: str) -> None:
-        if job := conclude_call(call, structured, text):
-            self.end_job(job, call.end_at or call.at, call.end_time)
+        """Keep what the result says, which may be that a background job has ended."""
+        details = as_object(structured)
+        if call.job is not None:
+            call.job = tool_values.started_job(details, text)
+        if call.job is not None:
+            call.test = None  # Its outcome comes later, if at all.
+        elif call.test is not None:
+            streams = (first_text(details, name) or "" for name in ("stdout", "stderr", "output"))
+            detect_tests.read_test_result(call, text or "\n".join(streams))
+        elif call.is_error:
+            return
+        elif call.given is not None:
+            is_whole = details and call.kind == "task_list"
+            call.result = kept(details) if is_whole else text or kept(structured)
+        elif call.kind == "agent":
+            named = re.findall(r"^agentId: ([\w-]+)", text, re.M)
+            call.link = as_id(details.get("agentId")) or (named[-1] if named else call.link)
+            call.result = kept(details.get("taskCalls"))
+            if details.get("isAsync") or text.startswith("Async agent launched"):
+                call.job = call.link
+        elif end := tool_values.reported_end(call.tool, call.summary, details, text):
+            self.end_job(end.job_id, call.end_at or call.at, call.end_time)
 
     def end_job(self, job: str, at: float, time: float | None, status: str | None = None) -> None:
         self.part.marks.append(MarkRow(f"end of {job}", "job_end", at, time, job, status))

@@ -20,6 +20,7 @@ from nbtasks.logs.rows import Decoded, Origin, Part, Problem, pack, unpack
 VERSION = 2
 MARKER = "nbtasks-archive.json"
 ROWS = "_rows"
+TEXT_FOLDER = "_text"
 _KEY = b"nbtasks_archive"
 
 
@@ -64,10 +65,9 @@ def write_rows(path: str, sessions: list[Part]) -> None:
 
     packed = []
     for session in sessions:
-        source = session.origin.prompt_source
-        origin = Origin(
-            is_archived=True, prompt_source=session.source if source is None else source
-        )
+        stated = session.origin.prompt_source
+        source = session.source if stated is None else stated
+        origin = Origin(is_archived=True, prompt_source=source)
         packed.append(pack([msgspec.structs.replace(session, origin=origin)]))
     table = pa.table(
         {
@@ -112,9 +112,6 @@ def _too_new(version: int) -> str:
         f"This archive has version {version}, and this nbtasks reads up to version {VERSION}. "
         "Upgrade nbtasks."
     )
-
-
-TEXT_FOLDER = "_text"
 
 
 def text_file_for(archive: Path, log: str) -> Path:

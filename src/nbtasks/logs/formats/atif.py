@@ -99,7 +99,8 @@ class Trajectory(FactFormat[FactState]):
         folders = (name for name in as_list(extra.get("cwds")) if isinstance(name, str))
         part.cwd = first_text(extra, "cwd") or min(folders, key=len, default=None)
         part.branch = first_text(as_object(extra.get("git")), "branch")
-        part.branch = part.branch or _first(extra.get("git_branches"))
+        branches = (name for name in as_list(extra.get("git_branches")) if isinstance(name, str))
+        part.branch = part.branch or next(branches, None)
         if (launcher := _run(extra.get("parent_session_id"))) != part.session:
             part.launcher = launcher
         replies: list[ReplyRow] = []
@@ -123,10 +124,6 @@ class Trajectory(FactFormat[FactState]):
 
 def _objects(value: Any) -> list[Fields]:
     return [item for item in as_list(value) if isinstance(item, dict)]
-
-
-def _first(value: Any) -> str | None:
-    return next((item for item in as_list(value) if isinstance(item, str)), None)
 
 
 def _digest(*values: Any) -> str:
@@ -192,8 +189,7 @@ def _walk(trajectory: Fields, session: str, owner: str | None) -> Iterator[_Agen
     client, embedded = as_object(trajectory.get("agent")), _embedded(trajectory)
     waiting, follows_summary = dict(embedded), False
     is_codex, commands = client.get("name") == "codex", _Commands()
-    own_steps = _own_steps(trajectory)
-    for step, following in pairwise([*own_steps, {}]):
+    for step, following in pairwise([*_own_steps(trajectory), {}]):
         extra, calls = as_object(step.get("extra")), _objects(step.get("tool_calls"))
         agent = owner
         if extra.get("is_sidechain"):
@@ -208,9 +204,8 @@ def _walk(trajectory: Fields, session: str, owner: str | None) -> Iterator[_Agen
         if source == "user" and not agent and not follows_summary:
             if messages.is_interrupt([text]) or text.startswith("<turn_aborted>"):
                 yield _AgentFact(agent, format.Happened(name, time, "interrupt"))
-            yield _AgentFact(
-                agent, format.Asked(name, time, own_requests([text]) if is_codex else [text])
-            )
+            words = own_requests([text]) if is_codex else [text]
+            yield _AgentFact(agent, format.Asked(name, time, words))
         elif source == "agent":
             yield from _reply(agent, name, time, step, client)
             yield _AgentFact(agent, format.Answered(name, time, text))
@@ -220,9 +215,8 @@ def _walk(trajectory: Fields, session: str, owner: str | None) -> Iterator[_Agen
         names = [f"{as_id(c.get('tool_call_id')) or n}@{name}" for n, c in enumerate(calls)]
         for call_id, call in zip(names, calls, strict=True):
             tool = first_text(call, "function_name") or "unknown"
-            yield _AgentFact(
-                agent, format.Called(call_id, time, tool, as_object(call.get("arguments")))
-            )
+            given = as_object(call.get("arguments"))
+            yield _AgentFact(agent, format.Called(call_id, time, tool, given))
         for reference in references:
             if (inner := as_id(reference.get("trajectory_id")) or "") in waiting:
                 yield from _walk(waiting.pop(inner), session, inner)
@@ -307,9 +301,8 @@ def _returned(
 def _exit_code(text: str, extra: Fields) -> int | None:
     holders = (extra, as_object(extra.get("tool_metadata")), fields := as_object(text))
     for holder in (*holders, as_object(fields.get("metadata"))):
-        if (
-            code := format.exit_code(holder.get("exit_code", holder.get("returncode")))
-        ) is not None:
+        code = format.exit_code(holder.get("exit_code", holder.get("returncode")))
+        if code is not None:
             return code
     found = _EXIT_CODE.search(text)
     return format.exit_code(found[1]) if found else None

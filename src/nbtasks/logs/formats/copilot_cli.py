@@ -4,7 +4,7 @@ import os
 import re
 import sqlite3
 from collections.abc import Collection, Iterator
-from operator import add, ge
+from operator import ge
 from typing import ClassVar
 
 from msgspec import field
@@ -29,6 +29,9 @@ _OUTCOMES: dict[str | None, Outcome] = {
 # Early versions log a prompt as it was sent, with these after it.
 _ADDED = re.compile(r"\n\n<(?:current_datetime|reminder)>")
 _EXIT_CODE = re.compile(r"with exit code (-?\d{1,9})>\s*\Z")
+_STATUSES = {"done": "completed", "in_progress": "in_progress"}
+_TODOS = "SELECT id, title, description, status FROM todos ORDER BY rowid"
+_BLOCKERS = "SELECT todo_id, depends_on FROM todo_deps"
 
 
 class _CopilotState(FactState):
@@ -198,17 +201,9 @@ def _add_remainders(draft: PartDraft[_CopilotState], record: Fields) -> None:
 
 
 def _sum(replies: list[ReplyRow], model: str) -> list[int]:
-    total = [0, 0, 0, 0]
-    for reply in replies:
-        if reply.model == model:
-            tokens = (reply.input, reply.output, reply.cache_read, reply.cache_write)
-            total = list(map(add, total, tokens))
-    return total
-
-
-_STATUSES = {"done": "completed", "in_progress": "in_progress"}
-_TODOS = "SELECT id, title, description, status FROM todos ORDER BY rowid"
-_BLOCKERS = "SELECT todo_id, depends_on FROM todo_deps"
+    own = [reply for reply in replies if reply.model == model]
+    kinds = ("input", "output", "cache_read", "cache_write")
+    return [sum(getattr(reply, kind) for reply in own) for kind in kinds]
 
 
 class CopilotTodos(BinaryFormat):

@@ -15,12 +15,7 @@ from nbtasks.logs.decoding import recorder
 from nbtasks.logs.decoding.format import JsonFormat, Match, Text
 from nbtasks.logs.decoding.recorder import PartDraft
 from nbtasks.logs.decoding.values import scrubbed, seconds
-from nbtasks.logs.formats.claude.messages import (
-    CLAUDE_BOILERPLATE,
-    CLAUDE_TOOLS,
-    change_texts,
-    read_error,
-)
+from nbtasks.logs.formats.claude import messages
 from nbtasks.logs.formats.codex.rollout import CODEX_TOOLS
 from nbtasks.logs.rows import ABBADO, HOOKS, UNNUMBERED, CallRow
 
@@ -31,6 +26,7 @@ _EVENT_KEYS = ("hook_event_name", "hook_event_type", "hook_type", "hook", "event
 _RESULT_KEYS = ("tool_response", "tool_result", "tool_output")
 # How far back the call that a result answers can be, when no id pairs them.
 _OPEN_CALLS = 100
+_ABBADO_REFUSAL = re.compile(r"not found|error|fail|denied|hook feedback", re.I)
 
 
 class HookState(Struct):
@@ -42,14 +38,14 @@ class HookState(Struct):
     logs_batches_only: bool = False
 
 
-HookDraft = PartDraft[HookState]
+_Draft = PartDraft[HookState]
 
 
 class Hooks(JsonFormat[HookState]):
     name, agent, source = "hooks", "claude-code", HOOKS
     # Other clients give their hooks the same input.
-    tools, state_type = CLAUDE_TOOLS | CODEX_TOOLS, HookState
-    hidden_folders, boilerplate = (".nbtasks",), CLAUDE_BOILERPLATE
+    tools, state_type = messages.CLAUDE_TOOLS | CODEX_TOOLS, HookState
+    hidden_folders, boilerplate = (".nbtasks",), messages.CLAUDE_BOILERPLATE
     record_keys = (("hook_event_name",), ("session_id",), ("payload",))
 
     @staticmethod
@@ -66,7 +62,7 @@ class Hooks(JsonFormat[HookState]):
     @staticmethod
     def texts(record: Fields) -> Iterator[Text]:
         payload = _payload(record) or {}
-        return payload_texts(payload, time_of(record, payload))
+        return _payload_texts(payload, _time_of(record, payload))
 
     def read(self, record: Fields) -> None:
         version = record.get("nbtasks_hook_log", HOOK_LOG_VERSION)
@@ -80,7 +76,7 @@ class Hooks(JsonFormat[HookState]):
             return
         session = payload.get("session_id") or record.get("session_id") or record.get("sessionId")
         draft = self.draft(as_id(session))
-        part, time = draft.part, time_of(record, payload)
+        part, time = draft.part, _time_of(record, payload)
         at = self.recorder.tick(time)
         part.cwd = part.cwd or first_text(payload, "cwd")
         if "nbtasks_hook_log" in record:
@@ -91,11 +87,11 @@ class Hooks(JsonFormat[HookState]):
         if payload.get("is_interrupt"):
             draft.add_note("interrupt", None, at, time, None, agent)
         if event == "PreToolUse":
-            start_call(draft, payload, at, time)
+            _start_call(draft, payload, at, time)
         elif event in ("PostToolUse", "PostToolUseFailure"):
-            finish_call(draft, payload, at, time, is_error=event != "PostToolUse")
+            _finish_call(draft, payload, at, time, is_error=event != "PostToolUse")
         elif event == "PermissionDenied":
-            finish_call(draft, payload, at, time, is_error=True).outcome = "refused"
+            _finish_call(draft, payload, at, time, is_error=True).outcome = "refused"
         elif event == "PostToolBatch":
             _read_batch(draft, payload, at, time)
         elif event == "PreCompact":
@@ -108,7 +104,7 @@ class Hooks(JsonFormat[HookState]):
                 draft.add_user_text(first_text(payload, "prompt_id"), at, time, [text])
 
 
-def payload_texts(payload: Fields, time: float | None) -> Iterator[Text]:
+def _payload_texts(payload: Fields, time: float | None) -> Iterator[Text]:
     if asked := first_text(payload, "prompt"):
         yield Text("user", recorder.prompt_text([asked]), first_text(payload, "prompt_id"), time)
     if said := first_text(payload, "last_assistant_message"):
@@ -120,7 +116,7 @@ def payload_texts(payload: Fields, time: float | None) -> Iterator[Text]:
         result = next((call[key] for key in (*_RESULT_KEYS, "error") if call.get(key)), None)
         if result is not None:
             yield Text("output", _shown(result), call_id, time)
-            yield from change_texts(result, call_id)
+            yield from messages.change_texts(result, call_id)
 
 
 def _shown(result: Any) -> str:
@@ -132,19 +128,19 @@ def _shown(result: Any) -> str:
     return text or json.dumps(result, ensure_ascii=False, indent=2)
 
 
-def time_of(*records: Fields) -> float | None:
+def _time_of(*records: Fields) -> float | None:
     times = (seconds(record[key]) for record in records for key in _TIME_KEYS if key in record)
     return next(filter(None, times), None)
 
 
-def start_call(draft: HookDraft, payload: Fields, at: float, time: float | None) -> CallRow:
+def _start_call(draft: _Draft, payload: Fields, at: float, time: float | None) -> CallRow:
     call_id = _call_id(payload, draft.state.starts)
     # Asynchronous hooks can log the result first.
     return draft.calls.get(call_id) or _add_call(draft, call_id, payload, at, time)
 
 
-def finish_call(
-    draft: HookDraft, payload: Fields, at: float, time: float | None, *, is_error: bool
+def _finish_call(
+    draft: _Draft, payload: Fields, at: float, time: float | None, *, is_error: bool
 ) -> CallRow:
     draft.part.has_results = True
     call_id = _call_id(payload, draft.state.finishes)
@@ -158,13 +154,13 @@ def finish_call(
         return call
     elif given := as_object(payload.get("tool_input")):
         draft.describe(call, given)  # What really ran, after repairs and other hooks.
-    details, outcome = as_object(result) if isinstance(result, dict) else {}, call.outcome
+    details, outcome = result if isinstance(result, dict) else {}, call.outcome
     if payload.get("is_interrupt") or details.get("interrupted"):
         outcome = "cancelled"
     elif not is_error:
         outcome = "ok"
     elif outcome != "refused":
-        outcome = read_error(call, first_text(payload, "error") or result_text(result))
+        outcome = messages.read_error(call, first_text(payload, "error") or result_text(result))
     draft.end_call(call, at, time, outcome)
     call.is_error = is_error
     if details.get("backgroundTaskId"):
@@ -217,10 +213,6 @@ def _event(value: Fields, payload: Fields) -> str:
     return "PostToolUse" if any(key in payload for key in _RESULT_KEYS) else "PreToolUse"
 
 
-def _tool(payload: Fields) -> str | None:
-    return first_text(payload, "tool_name")
-
-
 def _has_id(payload: Fields) -> bool:
     return as_id(payload.get("tool_use_id")) is not None
 
@@ -229,14 +221,16 @@ def _call_id(payload: Fields, seen: dict[str, int]) -> str:
     """With no id, the n-th call with some input pairs with the n-th result, in any file."""
     if call_id := as_id(payload.get("tool_use_id")):
         return call_id
-    spelled = json.dumps([_tool(payload), payload.get("tool_input")], sort_keys=True)
+    spelled = json.dumps(
+        [first_text(payload, "tool_name"), payload.get("tool_input")], sort_keys=True
+    )
     key = f"{zlib.crc32(spelled.encode()):08x}"
     seen[key] = seen.get(key, 0) + 1
     return f"{UNNUMBERED}{key}-{seen[key]}"
 
 
-def _unanswered(draft: HookDraft, payload: Fields, result: Any) -> CallRow | None:
-    tool = _tool(payload) or recorder.guess_task_tool(result)
+def _unanswered(draft: _Draft, payload: Fields, result: Any) -> CallRow | None:
+    tool = first_text(payload, "tool_name") or recorder.guess_task_tool(result)
     recent = draft.part.calls[-_OPEN_CALLS:]
     waiting = [call for call in recent if call.end_at is None and tool in (None, call.tool)]
     subject = as_object(as_object(result).get("task")).get("subject")
@@ -246,9 +240,9 @@ def _unanswered(draft: HookDraft, payload: Fields, result: Any) -> CallRow | Non
 
 
 def _add_call(
-    draft: HookDraft, call_id: str, payload: Fields, at: float, time: float | None
+    draft: _Draft, call_id: str, payload: Fields, at: float, time: float | None
 ) -> CallRow:
-    state, tool = draft.state, _tool(payload) or "unknown"
+    state, tool = draft.state, first_text(payload, "tool_name") or "unknown"
     agent = first_text(payload, "agent_id") or None
     if agent or "prompt_id" in payload:
         state.marks_agents = True
@@ -259,7 +253,7 @@ def _add_call(
     return call
 
 
-def _read_batch(draft: HookDraft, payload: Fields, at: float, time: float | None) -> None:
+def _read_batch(draft: _Draft, payload: Fields, at: float, time: float | None) -> None:
     """A batch repeats its calls, and is the only trace of those that were invalid."""
     logs_each_call = not draft.state.logs_batches_only and bool(draft.calls)
     for item in map(as_object, as_list(payload.get("tool_calls"))):
@@ -268,10 +262,10 @@ def _read_batch(draft: HookDraft, payload: Fields, at: float, time: float | None
             refused = result_text(item.get("tool_response")).startswith("<tool_use_error>")
             if not logs_each_call and not refused:
                 draft.state.logs_batches_only = True
-            finish_call(draft, {**payload, **item}, at, time, is_error=refused or logs_each_call)
+            _finish_call(draft, {**payload, **item}, at, time, is_error=refused or logs_each_call)
 
 
-def _enter_subagent(draft: HookDraft, payload: Fields) -> None:
+def _enter_subagent(draft: _Draft, payload: Fields) -> None:
     """Old clients do not mark a subagent's calls. While one runs, its parent makes none."""
     agent = first_text(payload, "agent_id")
     for call in reversed(draft.part.calls[-_OPEN_CALLS:]):
@@ -281,7 +275,7 @@ def _enter_subagent(draft: HookDraft, payload: Fields) -> None:
             return
 
 
-def _leave_subagent(draft: HookDraft, launch: CallRow) -> None:
+def _leave_subagent(draft: _Draft, launch: CallRow) -> None:
     if inside := draft.state.inside:
         inside.remove(launch.link if launch.link in inside else inside[-1])
     elif not draft.state.marks_agents and not launch.is_error and launch.job is None:
@@ -292,13 +286,9 @@ def _leave_subagent(draft: HookDraft, launch: CallRow) -> None:
                 call.agent = launch.link = launch.link or launch.id
 
 
-_REFUSAL = re.compile(r"not found|error|fail|denied|hook feedback", re.I)
-
-
 class _AbbadoState(HookState):
-    statuses: dict[str, Any] = field(
-        default_factory=dict
-    )  # What each unanswered create asked for, by call id.
+    # What each unanswered create asked for, by call id.
+    statuses: dict[str, Any] = field(default_factory=dict)
 
 
 class Abbado(JsonFormat[_AbbadoState]):
@@ -317,14 +307,14 @@ class Abbado(JsonFormat[_AbbadoState]):
     @staticmethod
     def texts(record: Fields) -> Iterator[Text]:
         payload = _abbado_payload(record)
-        return payload_texts(payload, time_of(record, payload))
+        return _payload_texts(payload, _time_of(record, payload))
 
     def read(self, record: Fields) -> None:
         kind, payload = _agent_event(record), _abbado_payload(record)
         names = (record.get("run_id"), payload.get("run_id"), record.get("session_id"))
         session = as_id(payload.get("session_id"))
         draft = self.draft(next(filter(None, map(as_id, names)), session))
-        part, time = draft.part, time_of(record, payload)
+        part, time = draft.part, _time_of(record, payload)
         at = self.recorder.tick(time)
         if "hook_event_name" in payload:
             part.agent = Hooks.agent
@@ -332,14 +322,14 @@ class Abbado(JsonFormat[_AbbadoState]):
         if session and session != part.session:
             part.client_session = session
         if kind == "agent.tool_call":
-            call = start_call(draft, payload, at, time)
+            call = _start_call(draft, payload, at, time)
             call.trusted = call.tool in ("TaskUpdate", "TodoWrite", "update_plan")
             if call.tool == "TaskCreate" and call.given and "status" in call.given:
                 draft.state.statuses[call.id] = call.given["status"]
         elif kind == "agent.tool_result":
             failed = bool(payload.get("is_error") or payload.get("error"))
             failed = failed or payload.get("hook_event_name") == "PostToolUseFailure"
-            _reinterpret(draft.state, finish_call(draft, payload, at, time, is_error=failed))
+            _reinterpret(draft.state, _finish_call(draft, payload, at, time, is_error=failed))
         elif text := first_text(payload, "prompt"):
             draft.add_user_text(None, at, time, [text])
 
@@ -366,5 +356,10 @@ def _reinterpret(state: _AbbadoState, call: CallRow) -> None:
         asked = state.statuses.pop(call.id, None)
         call.given["first_status"] = call.given.get("status", asked)
     text = call.result if isinstance(call.result, str) else ""
-    if call.trusted and text and not text.startswith("Updated task") and not _REFUSAL.search(text):
+    if (
+        call.trusted
+        and text
+        and not text.startswith("Updated task")
+        and not _ABBADO_REFUSAL.search(text)
+    ):
         call.result = None

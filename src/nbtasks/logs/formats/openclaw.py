@@ -55,26 +55,6 @@ _AFTER = re.compile(
 _QUEUE = "[Queued messages while agent was busy]"
 _QUEUED = re.compile(r"\n\n---\nQueued #\d+[^\n]*\n")
 _JOB = re.compile(r"\[Subagent Context\].*?\[Subagent Task\]:?\s*|(?=\[cron:)", re.S)
-
-
-def typed_prompts(message: Fields) -> list[str]:
-    """The person's messages in one of the gateway's, or the task of a subagent or a timed job."""
-    words = _own_words(result_text(message.get("content")))
-    if job := _JOB.match(words):
-        return [words[job.end() :]]
-    is_routed = as_object(message.get("provenance")).get("kind") not in (None, "external_user")
-    if is_routed or words.startswith(_NOTICES) or _RETRY in words:
-        return []
-    is_queue = words.startswith(_QUEUE)
-    queued = map(_own_words, _QUEUED.split(words)[1:]) if is_queue else [words]
-    return [_AFTER.split(one, maxsplit=1)[0].rstrip() for one in queued]
-
-
-def _own_words(text: str) -> str:
-    before = _BEFORE.match(text)
-    return text[before.end() if before else 0 :]
-
-
 _ENTRIES = (
     "message",
     "model_change",
@@ -149,7 +129,7 @@ class OpenClawTranscript(FactFormat[FactState]):
         if record.get("type") == "compaction":
             yield format.Happened(name, time, "compaction")
         elif role == "user":
-            yield format.Asked(name, time, typed_prompts(message))
+            yield format.Asked(name, time, _typed_prompts(message))
         elif role == "assistant" and message.get("provider") not in _GATEWAYS:
             yield from _assistant_facts(name, time, message, text)
         elif role == "toolResult" and (call := as_id(message.get("toolCallId"))):
@@ -192,6 +172,24 @@ class OpenClawDatabase(BinaryFormat):
             for text in OpenClawTranscript.texts(entry):
                 text.line = row
                 yield text
+
+
+def _typed_prompts(message: Fields) -> list[str]:
+    """The person's messages in one of the gateway's, or the task of a subagent or a timed job."""
+    words = _own_words(result_text(message.get("content")))
+    if job := _JOB.match(words):
+        return [words[job.end() :]]
+    is_routed = as_object(message.get("provenance")).get("kind") not in (None, "external_user")
+    if is_routed or words.startswith(_NOTICES) or _RETRY in words:
+        return []
+    is_queue = words.startswith(_QUEUE)
+    queued = map(_own_words, _QUEUED.split(words)[1:]) if is_queue else [words]
+    return [_AFTER.split(one, maxsplit=1)[0].rstrip() for one in queued]
+
+
+def _own_words(text: str) -> str:
+    before = _BEFORE.match(text)
+    return text[before.end() if before else 0 :]
 
 
 def _assistant_facts(name: str, time: float | None, message: Fields, text: str) -> Iterator[Fact]:

@@ -23,6 +23,11 @@ _CANCELLED = ("Tool execution aborted", "Tool execution was interrupted")
 _NO_LOGS = frozenset(
     ("auth.json", "mcp-auth.json", "bin", "log", "repos", "snapshot", "tool-output", "worktree")
 )
+_SESSIONS = """
+SELECT id, parent_id, directory, title, version, time_created FROM session ORDER BY time_created, id
+"""
+_MESSAGES = "SELECT id, CAST(data AS BLOB) FROM message WHERE session_id = ? ORDER BY id"
+_PARTS = "SELECT id, message_id, CAST(data AS BLOB) FROM part WHERE session_id = ? ORDER BY id"
 
 
 class OpenCodeExport(FactFormat[FactState]):
@@ -97,9 +102,8 @@ class OpenCodeStore(BinaryFormat):
 
     @staticmethod
     def recognise(path: str, head: bytes) -> bool:
-        return _is_session_file(path) or opening.has_tables(
-            path, head, "session", "message", "part"
-        )
+        tables = ("session", "message", "part")
+        return _is_session_file(path) or opening.has_tables(path, head, *tables)
 
     @staticmethod
     def decode(path: str) -> Decoded:
@@ -129,9 +133,8 @@ def _words(parts: list[Fields]) -> list[str]:
 def _user_facts(name: str, time: float | None, parts: list[Fields]) -> Iterator[Fact]:
     for part in parts:
         if part.get("type") == "compaction":
-            yield format.Happened(
-                name, time, "compaction", "auto" if part.get("auto") else "manual"
-            )
+            trigger = "auto" if part.get("auto") else "manual"
+            yield format.Happened(name, time, "compaction", trigger)
     commands = [first_text(p, "prompt") or "" for p in parts if p.get("type") == "subtask"]
     if words := _words(parts) or commands:
         yield format.Asked(name, time, words)
@@ -259,10 +262,3 @@ def _stored_sessions(path: str, problems: list[Problem]) -> Iterator[Fields]:
                 yield session(info | {"id": name, "time": {"created": created}}, messages)
     except sqlite3.Error as error:
         problems.append(opening.database_problem(error))
-
-
-_SESSIONS = """
-SELECT id, parent_id, directory, title, version, time_created FROM session ORDER BY time_created, id
-"""
-_MESSAGES = "SELECT id, CAST(data AS BLOB) FROM message WHERE session_id = ? ORDER BY id"
-_PARTS = "SELECT id, message_id, CAST(data AS BLOB) FROM part WHERE session_id = ? ORDER BY id"

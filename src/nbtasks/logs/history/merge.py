@@ -11,7 +11,7 @@ from operator import attrgetter
 from typing import Any
 
 from nbtasks.core import tool_values
-from nbtasks.logs.formats.otlp.traces import assembled
+from nbtasks.logs.history.traces import assembled
 from nbtasks.logs.prices import RATES
 from nbtasks.logs.rows import (
     ABBADO,

@@ -1,29 +1,27 @@
-"""Claude Code's tools, and the replies, results and text that all its formats share."""
+"""What all of Claude Code's formats share: the fields that we decode, tools, replies and text."""
 
 import os
 import re
 from collections.abc import Iterator
-from typing import Any
+from datetime import UTC, datetime
+from functools import cache
+from typing import Annotated, Any
 
-from msgspec import Raw
+import msgspec
+from msgspec import Meta, Raw, Struct, inspect
 
-from nbtasks.core.tool_values import (
-    JOB_READERS,
-    JOB_STOPPERS,
-    Fields,
-    as_id,
-    as_list,
-    as_object,
-    first_text,
-    result_text,
-)
+from nbtasks.core import tool_values
+from nbtasks.core.tool_values import Fields, as_id, as_list, as_object, first_text, result_text
+from nbtasks.logs import limits
 from nbtasks.logs.decoding import recorder
 from nbtasks.logs.decoding.format import Text, prefixed
 from nbtasks.logs.decoding.recorder import REPEAT, PartDraft
-from nbtasks.logs.decoding.values import count, dollars, kept, loaded
-from nbtasks.logs.formats.claude.records import NOTHING, ClaudeMessage, ClaudeTokens, ClaudeUsage
+from nbtasks.logs.decoding.values import count, dollars, kept, loaded, seconds
 from nbtasks.logs.rows import Bill, CallRow, NoteKind, Outcome, ReplyRow, ToolKind
 
+Count = Annotated[int, Meta(ge=0, le=limits.TOKENS_PER_REPLY)]
+_NOTHING = Raw()
+_MISFIT = object()
 CLAUDE_TOOLS: dict[str, ToolKind] = {
     **dict.fromkeys(("Bash", "PowerShell"), "shell"),
     "Read": "read",
@@ -32,8 +30,8 @@ CLAUDE_TOOLS: dict[str, ToolKind] = {
     **dict.fromkeys(("Task", "Agent"), "agent"),
     **dict.fromkeys(("TeamCreate", "TeamDelete"), "task_list"),
     **dict.fromkeys(("AskUserQuestion", "ExitPlanMode"), "ask"),
-    **dict.fromkeys(JOB_READERS, "read_job"),
-    **dict.fromkeys(JOB_STOPPERS, "stop_job"),
+    **dict.fromkeys(tool_values.JOB_READERS, "read_job"),
+    **dict.fromkeys(tool_values.JOB_STOPPERS, "stop_job"),
 }
 INCIDENTS: dict[str | None, NoteKind] = {
     "compact_boundary": "compaction",
@@ -57,6 +55,154 @@ _ERROR = re.compile(
     r"|\[(?:Request|Tool call) interrupted|Streaming fallback)"
     r")"
 )
+# Each begins with `\A` or a literal, which `re` finds many times as fast as one of several starts.
+CLAUDE_BOILERPLATE = tuple(
+    re.compile(pattern, re.S)
+    for pattern in (
+        r"\A(?:The user doesn't want to (?:.*?the user said:\s*|.*)"
+        r"|(?:<tool_use_error>)?(?:Sibling tool call errored|Cancelled: parallel).*"
+        r"|(?:Async agent launched successfully|Command running in background with ID"
+        r"|Launching skill: |Entered plan mode\.|Shell cwd was reset to ).*"
+        r"|\(\w+ completed with no output\)"
+        r"|User has approved your plan\.(?:.*?\n## Approved Plan[^\n]*|[^\n]*)"
+        r"|(?:User has answered your questions|Your questions have been answered): "
+        r"|<persisted-output>\n.*?\nPreview \([^\n]*"
+        r"|<retrieval_status>.*?(?:<output>|\Z))",
+        r"<(?:system-reminder>.*?(?:</system-reminder>|\Z)|/?tool_use_error>"
+        r"|/(?:persisted-)?output>\s*\Z)",
+        r"\n(?:(?:Note: The user's next message may contain|agentId: [\w-]+ \().*"
+        r"|(?:Shell cwd was reset to |\[rerun: \w+\])[^\n]*\s*\Z)",
+        r"\[Request interrupted by user[^\]]*\]",
+        r"You can now continue with (?:the user's|these) answers in mind\.\s*\Z",
+    )
+)
+
+
+class CacheWrites(Struct, gc=False):
+    ephemeral_1h_input_tokens: Count | None = 0
+
+
+class ServerTools(Struct, gc=False):
+    web_search_requests: Count | None = 0
+
+
+class ClaudeTokens(Struct, gc=False):
+    input_tokens: Count | None = 0
+    cache_creation_input_tokens: Count | None = 0
+    cache_read_input_tokens: Count | None = 0
+    output_tokens: Count | None = 0
+    cache_creation: CacheWrites | None = None
+
+
+class Iteration(ClaudeTokens, gc=False):
+    """One of the runs of a model that a single request can take."""
+
+    type: str | None = None
+    model: str | None = None
+
+
+class ClaudeUsage(ClaudeTokens, gc=False):
+    server_tool_use: ServerTools | None = None
+    inference_geo: str | None = None
+    iterations: list[Iteration] | None = None
+    speed: str | None = None
+
+
+class ContentBlock(Struct, gc=False):
+    type: str = ""
+    id: str = ""
+    name: str = ""
+    input: Raw = _NOTHING
+    tool_use_id: str = ""
+    content: Raw = _NOTHING
+    is_error: bool | None = None
+    text: Raw = _NOTHING
+    thinking: Raw = _NOTHING
+
+
+class ClaudeMessage(Struct, gc=False):
+    id: str | None = None
+    model: str | None = None
+    content: list[ContentBlock] | str | None = None
+    stop_reason: str | None = None
+    usage: ClaudeUsage | None = None
+
+
+class Attachment(Struct, gc=False):
+    type: str = ""
+    content: Raw = _NOTHING
+    prompt: Raw = _NOTHING
+
+
+class Nested(Struct, gc=False):
+    type: str = ""
+    message: ClaudeMessage | None = None
+    uuid: str | None = None
+    tool_use_result: Raw = msgspec.field(default=_NOTHING, name="toolUseResult")
+
+
+class Progress(Struct, gc=False, rename="camel"):
+    message: Nested | str | None = None
+    agent_id: str | None = None
+
+
+class ClaudeRecord(Struct, gc=False, rename="camel"):
+    is_sidechain: bool | None = False
+    cwd: str | None = None
+    session_id: str | None = None
+    agent_id: str | None = None
+    type: str = ""
+    message: ClaudeMessage | None = None
+    data: Progress | None = None
+    attachment: Attachment | None = None
+    launch_id: str | None = msgspec.field(default=None, name="parentToolUseID")
+    uuid: str | None = None
+    timestamp: Annotated[datetime, Meta(tz=True)] | None = None
+    tool_use_result: Raw = _NOTHING
+    request_session_id: str | None = None
+    forked_from: Raw = _NOTHING
+    version: str | None = None
+    git_branch: str | None = None
+    subtype: str | None = None
+
+
+decode_record = msgspec.json.Decoder(ClaudeRecord).decode
+_type_info = cache(inspect.type_info)
+
+
+def to_record(value: dict[str, Any]) -> ClaudeRecord:
+    """The record with each wrongly typed field repaired or left out."""
+    try:
+        return decode_record(msgspec.json.encode(value))
+    except msgspec.ValidationError:
+        return decode_record(msgspec.json.encode(_fit(value, _type_info(ClaudeRecord))))
+
+
+def _fit(value: Any, wanted: inspect.Type) -> Any:
+    if isinstance(wanted, inspect.UnionType):
+        fits = (_fit(value, member) for member in wanted.types)
+        return next((fit for fit in fits if fit is not _MISFIT), _MISFIT)
+    if isinstance(wanted, inspect.StructType) and isinstance(value, dict):
+        types = {field.encode_name: field.type for field in wanted.fields}
+        fields = {name: _fit(value[name], types[name]) for name in types if name in value}
+        return {name: fit for name, fit in fields.items() if fit is not _MISFIT}
+    if isinstance(wanted, inspect.ListType) and isinstance(value, list | dict):
+        items = (_fit(item, wanted.item_type) for item in _listed(value))
+        return [item for item in items if item is not _MISFIT]
+    if isinstance(wanted, inspect.DateTimeType) and (time := seconds(value)):
+        return datetime.fromtimestamp(time, UTC)
+    if isinstance(wanted, inspect.IntType):
+        return count(value)
+    if isinstance(wanted, inspect.StrType) and type(value) in (str, int):
+        return str(value)
+    if isinstance(wanted, inspect.BoolType):
+        return value in (True, "true")
+    return value if isinstance(wanted, inspect.AnyType | inspect.RawType) else _MISFIT
+
+
+def _listed(value: Any) -> list[Any]:
+    items = value if isinstance(value, list) else [value]
+    return [{"type": "text", "text": item} if isinstance(item, str) else item for item in items]
 
 
 def claude_folder(name: str) -> str:
@@ -152,9 +298,8 @@ def read_system(
         cause = cause or first_text(as_object(record.get("cause")), "code") or ""
         words = [None if not status or cause.startswith(str(status)) else str(status), cause]
     detail = ", ".join(filter(None, words)) or None
-    draft.add_note(
-        INCIDENTS[record["subtype"]], first_text(record, "uuid"), at, time, detail, agent
-    )
+    kind = INCIDENTS[record["subtype"]]
+    draft.add_note(kind, first_text(record, "uuid"), at, time, detail, agent)
 
 
 def is_interrupt(texts: list[str]) -> bool:
@@ -274,7 +419,7 @@ def read_results(
     if type(content) is not list:
         return False
     if len(content) > 1 and sum(block.type == "tool_result" for block in content) > 1:
-        structured = NOTHING  # It does not say which result it belongs to.
+        structured = _NOTHING  # It does not say which result it belongs to.
     for block in content:
         if block.type != "tool_result":
             continue
@@ -288,10 +433,7 @@ def read_results(
             continue
         outcome = read_error(call, result_text(loaded(block.content))) if block.is_error else "ok"
         draft.end_call(call, at, time, outcome)
-        if (
-            call.tool in ("Bash", "PowerShell")
-            and bytes(memoryview(block.content)[:9]) == b'"Command '
-        ):
+        if call.kind == "shell" and bytes(memoryview(block.content)[:9]) == b'"Command ':
             call.job = ""  # A timeout or the user may have moved it to the background.
         # The client reports some exit codes as success, as when grep finds nothing.
         if call.kind == "shell" and outcome == "ok" and call.job is None:
@@ -309,29 +451,6 @@ def texts_of(message: ClaudeMessage) -> list[str]:
         return [message.content]
     texts = (loaded(block.text) for block in message.content or () if block.type == "text")
     return [text for text in texts if isinstance(text, str)]
-
-
-# Each begins with `\A` or a literal, which `re` finds many times as fast as one of several starts.
-CLAUDE_BOILERPLATE = tuple(
-    re.compile(pattern, re.S)
-    for pattern in (
-        r"\A(?:The user doesn't want to (?:.*?the user said:\s*|.*)"
-        r"|(?:<tool_use_error>)?(?:Sibling tool call errored|Cancelled: parallel).*"
-        r"|(?:Async agent launched successfully|Command running in background with ID"
-        r"|Launching skill: |Entered plan mode\.|Shell cwd was reset to ).*"
-        r"|\(\w+ completed with no output\)"
-        r"|User has approved your plan\.(?:.*?\n## Approved Plan[^\n]*|[^\n]*)"
-        r"|(?:User has answered your questions|Your questions have been answered): "
-        r"|<persisted-output>\n.*?\nPreview \([^\n]*"
-        r"|<retrieval_status>.*?(?:<output>|\Z))",
-        r"<(?:system-reminder>.*?(?:</system-reminder>|\Z)|/?tool_use_error>"
-        r"|/(?:persisted-)?output>\s*\Z)",
-        r"\n(?:(?:Note: The user's next message may contain|agentId: [\w-]+ \().*"
-        r"|(?:Shell cwd was reset to |\[rerun: \w+\])[^\n]*\s*\Z)",
-        r"\[Request interrupted by user[^\]]*\]",
-        r"You can now continue with (?:the user's|these) answers in mind\.\s*\Z",
-    )
-)
 
 
 def turn_texts(turn: Fields, time: float | None, structured: Any) -> Iterator[Text]:

@@ -9,20 +9,7 @@ from nbtasks.core.tool_values import Fields, as_list, as_object, first_text
 from nbtasks.logs.decoding.format import JsonFormat, Match, Text
 from nbtasks.logs.decoding.recorder import PartDraft
 from nbtasks.logs.decoding.values import count, seconds
-from nbtasks.logs.formats.claude.messages import (
-    CLAUDE_BOILERPLATE,
-    CLAUDE_TOOLS,
-    INCIDENTS,
-    RUN_OF,
-    is_interrupt,
-    read_bills,
-    read_reply,
-    read_results,
-    read_system,
-    texts_of,
-    turn_texts,
-)
-from nbtasks.logs.formats.claude.records import to_record
+from nbtasks.logs.formats.claude import messages
 from nbtasks.logs.rows import STREAM, PromptRow, ReplyRow
 
 Tokens = dict[str, int]
@@ -45,10 +32,13 @@ class _StreamState(Struct):
     partial: dict[str, str | None] = {}  # The reply that each agent is streaming.
 
 
+_Draft = PartDraft[_StreamState]
+
+
 class Stream(JsonFormat[_StreamState]):
     name, agent, source = "claude-stream", "claude-code", STREAM
-    tools, state_type = CLAUDE_TOOLS, _StreamState
-    record_keys, boilerplate = (("session_id",),), CLAUDE_BOILERPLATE
+    tools, state_type = messages.CLAUDE_TOOLS, _StreamState
+    record_keys, boilerplate = (("session_id",),), messages.CLAUDE_BOILERPLATE
 
     @staticmethod
     def recognise(record: Fields) -> Match:
@@ -65,7 +55,7 @@ class Stream(JsonFormat[_StreamState]):
     @staticmethod
     def texts(record: Fields) -> Iterator[Text]:
         if _is_turn(record := _with_type(record)):
-            yield from turn_texts(record, _time(record), _structured(record))
+            yield from messages.turn_texts(record, _time(record), _structured(record))
 
     def read(self, record: Fields) -> None:
         record, tick = _with_type(record), self.recorder.tick
@@ -73,7 +63,7 @@ class Stream(JsonFormat[_StreamState]):
         if not is_turn and "session_id" not in record:
             return
         draft = self.draft(first_text(record, "session_id"))
-        time = _time(record)
+        time, subtype = _time(record), first_text(record, "subtype")
         agent = first_text(record, "parent_tool_use_id")
         if is_turn:
             _read_turn(draft, record, agent, tick(time), time)
@@ -82,16 +72,14 @@ class Stream(JsonFormat[_StreamState]):
         elif kind == "result":
             _read_totals(draft, record, tick(time), time)
             _read_denials(draft, record)
-            read_bills(draft, record)
-        elif first_text(record, "subtype") in INCIDENTS:
-            read_system(draft, record, agent, tick(time), time)
-        elif record.get("subtype") == "init":
+            messages.read_bills(draft, record)
+        elif subtype in messages.INCIDENTS:
+            messages.read_system(draft, record, agent, tick(time), time)
+        elif subtype == "init":
             draft.part.cwd = draft.part.cwd or first_text(record, "cwd")
             draft.part.client_version = first_text(record, "claude_code_version")
             draft.state.has_prompt = False
-        elif record.get("subtype") == "task_notification" and (
-            job := first_text(record, "task_id")
-        ):
+        elif subtype == "task_notification" and (job := first_text(record, "task_id")):
             draft.end_job(job, tick(time), time, first_text(record, "status"))
 
 
@@ -109,11 +97,11 @@ def _is_turn(record: Fields) -> bool:
 
 
 def _read_turn(
-    draft: PartDraft[_StreamState], value: Fields, agent: str | None, at: float, time: float | None
+    draft: _Draft, value: Fields, agent: str | None, at: float, time: float | None
 ) -> None:
     structured = _structured(value)
     shape = {"message": value["message"], "uuid": value.get("uuid"), "toolUseResult": structured}
-    record, part, state = to_record(shape), draft.part, draft.state
+    record, part, state = messages.to_record(shape), draft.part, draft.state
     if record.message is None:
         return
     if value["type"] == "assistant":
@@ -122,20 +110,20 @@ def _read_turn(
             prompt_id = record.uuid or f"{part.session}-{len(part.prompts) + 1}"
             part.prompts.append(PromptRow(prompt_id, at, time, None, line=draft.recorder.line))
             state.has_prompt = True
-        read_reply(draft, record.message, record.uuid, agent, at, time)
-    elif read_results(draft, record.message, record.tool_use_result, agent, at, time):
+        messages.read_reply(draft, record.message, record.uuid, agent, at, time)
+    elif messages.read_results(draft, record.message, record.tool_use_result, agent, at, time):
         if "agentId" in as_object(structured):  # A subagent's last reply shows only here.
             state.unseen += _all_input(_tokens(as_object(structured).get("usage")))
-    elif agent is None and is_interrupt(texts_of(record.message)):
+    elif agent is None and messages.is_interrupt(messages.texts_of(record.message)):
         draft.add_note("interrupt", record.uuid, at, time)
     elif agent is None and not value.get("isSynthetic"):
         asked = len(part.prompts)
-        draft.add_user_text(record.uuid, at, time, texts_of(record.message))
+        draft.add_user_text(record.uuid, at, time, messages.texts_of(record.message))
         state.has_prompt |= len(part.prompts) > asked
 
 
 def _read_partial(
-    draft: PartDraft[_StreamState], event: Fields, agent: str | None, at: float, time: float | None
+    draft: _Draft, event: Fields, agent: str | None, at: float, time: float | None
 ) -> None:
     """Partial messages repeat calls with no input, but they alone have a reply's final usage."""
     partial, key, message = draft.state.partial, agent or "", None
@@ -149,9 +137,7 @@ def _read_partial(
         _read_turn(draft, {"type": "assistant", "message": message}, agent, at, time)
 
 
-def _read_totals(
-    draft: PartDraft[_StreamState], result: Fields, at: float, time: float | None
-) -> None:
+def _read_totals(draft: _Draft, result: Fields, at: float, time: float | None) -> None:
     """A reply's line has a placeholder for its output, so keep what only the prompt's total has."""
     state = draft.state
     replies = draft.part.replies[state.counted :]
@@ -160,20 +146,19 @@ def _read_totals(
         for name, tokens in by_model.items():
             groups.append((name, tokens, [reply for reply in replies if reply.model == name]))
     elif main := [reply for reply in replies if reply.agent is None]:
-        main = [reply for reply in main if RUN_OF not in reply.id] or main
+        main = [reply for reply in main if messages.RUN_OF not in reply.id] or main
         groups.append((main[-1].model, _tokens(result.get("usage")), main))
     for model, tokens, counted in groups:
         rest: Fields = {name: max(0, tokens[name] - _sum(counted, name)) for name in tokens}
         if counted and any(rest.values()):
             row_id = f"rest-after-{counted[-1].id}"
-            row = draft.add_reply(
-                ReplyRow(row_id, None, at, time, time, model, is_rest=True, **rest)
-            )
+            row = ReplyRow(row_id, None, at, time, time, model, is_rest=True, **rest)
             row.is_fast, row.is_regional = counted[-1].is_fast, counted[-1].is_regional
+            draft.add_reply(row)
     state.counted, state.has_prompt, state.unseen = len(draft.part.replies), False, 0
 
 
-def _read_denials(draft: PartDraft[_StreamState], result: Fields) -> None:
+def _read_denials(draft: _Draft, result: Fields) -> None:
     """A host can word a refusal in any way, but the `result` record lists the refused calls."""
     for denial in map(as_object, as_list(result.get("permission_denials"))):
         call = draft.calls.get(first_text(denial, "tool_use_id") or "")

@@ -6,41 +6,16 @@ from collections.abc import Collection, Iterator
 
 from msgspec import Struct
 
+from nbtasks.core import tool_values
 from nbtasks.core.secrets import excerpt
-from nbtasks.core.tool_values import (
-    CLIENT_STATUSES,
-    Fields,
-    announced_ends,
-    as_list,
-    as_object,
-    first_text,
-    result_text,
-)
+from nbtasks.core.tool_values import Fields, announced_ends, as_object, first_text, result_text
 from nbtasks.logs import limits
 from nbtasks.logs.decoding import recorder
 from nbtasks.logs.decoding.format import JsonFormat, Match, Peek, Text
 from nbtasks.logs.decoding.recorder import PartDraft, Recorder
 from nbtasks.logs.decoding.values import JSON_ERRORS, kept, loaded, plausible, seconds
-from nbtasks.logs.formats.claude.messages import (
-    CLAUDE_BOILERPLATE,
-    CLAUDE_TOOLS,
-    INCIDENTS,
-    claude_folder,
-    is_interrupt,
-    read_bills,
-    read_reply,
-    read_results,
-    read_system,
-    texts_of,
-    turn_texts,
-)
-from nbtasks.logs.formats.claude.records import (
-    Attachment,
-    ClaudeRecord,
-    Nested,
-    decode_record,
-    to_record,
-)
+from nbtasks.logs.formats.claude import messages
+from nbtasks.logs.formats.claude.messages import ClaudeRecord, read_reply, read_results
 from nbtasks.logs.rows import TASK_FILES, TICK, UNTIMED, MarkRow, Part, PromptRow
 
 _TITLES = {"custom-title": "customTitle", "ai-title": "aiTitle"}
@@ -49,6 +24,7 @@ _COMMON_TYPES = frozenset(
 ).union(_TITLES, ("mode", "permission-mode", "pr-link", "tools-used", "cost-state"))
 _SESSIONLESS_TYPES = frozenset(("summary", "file-history-snapshot", "file-history-delta"))
 _CAVEATS = ("<local-command-caveat>", "Caveat: The messages below")
+_TASK_KEYS = frozenset(("id", "subject", "status"))
 _ATTACHMENTS = ("task_reminder", "queued_command")
 # A seventh of a new transcript's bytes, all of it repeated elsewhere.
 _BOOKKEEPING = (b'{"type":"api-request', b'{"type":"call-started"')
@@ -81,15 +57,18 @@ class _TranscriptState(Struct):
     taken: list[str] = []  # The ids of the prompts that only the queue has shown so far.
 
 
+_Draft = PartDraft[_TranscriptState]
+
+
 class ClaudeTranscript(JsonFormat[_TranscriptState]):
     name, agent = "claude-transcript", "claude-code"
-    tools, state_type = CLAUDE_TOOLS, _TranscriptState
-    hidden_folders, boilerplate = (".claude",), CLAUDE_BOILERPLATE
+    tools, state_type = messages.CLAUDE_TOOLS, _TranscriptState
+    hidden_folders, boilerplate = (".claude",), messages.CLAUDE_BOILERPLATE
     record_keys = (("parentUuid",), ("sessionId", "uuid"))
 
     @staticmethod
     def default_folders() -> list[str]:
-        return [claude_folder("projects")]
+        return [messages.claude_folder("projects")]
 
     @staticmethod
     def ignored(folder: str, names: Collection[str]) -> list[str]:
@@ -126,7 +105,7 @@ class ClaudeTranscript(JsonFormat[_TranscriptState]):
         if kind in ("user", "assistant", "progress"):
             nested = as_object(as_object(record.get("data")).get("message"))
             turn = nested if kind == "progress" else record
-            yield from turn_texts(turn, time, turn.get("toolUseResult"))
+            yield from messages.turn_texts(turn, time, turn.get("toolUseResult"))
         elif kind in ("queue-operation", "attachment"):
             queued = as_object(record.get("attachment")).get("prompt") or record.get("content")
             yield Text("user", recorder.prompt_text([result_text(queued)]))
@@ -134,14 +113,14 @@ class ClaudeTranscript(JsonFormat[_TranscriptState]):
     def __init__(self, recorder: Recorder) -> None:
         super().__init__(recorder)
         self._session: str | None = None
-        self._draft: PartDraft[_TranscriptState]
+        self._draft: _Draft
         self._source: bytes | Fields = b""
         self._lines: list[bytes] = []
         self._records: list[ClaudeRecord] = []
 
     def read(self, record: Fields) -> None:
         if "sessionId" in record or "parentUuid" in record:
-            self._read(to_record(record), record)
+            self._read(messages.to_record(record), record)
 
     def read_lines(self, lines: list[bytes], start: int) -> int:
         """The commonest records are dealt with in this loop, and the others by `_read`."""
@@ -182,7 +161,7 @@ class ClaudeTranscript(JsonFormat[_TranscriptState]):
             session, draft = self._plain_session()
         return len(records)
 
-    def _plain_session(self) -> tuple[str, PartDraft[_TranscriptState] | None]:
+    def _plain_session(self) -> tuple[str, _Draft | None]:
         """The session, if its rows need no checks: a fork's copies end at its first reply."""
         if self._session is None or self._draft.part.cwd is None or not self._draft.replies:
             return "", None
@@ -215,18 +194,13 @@ class ClaudeTranscript(JsonFormat[_TranscriptState]):
         if not draft.replies and draft.part.parent:
             draft = self._holder(draft, record)
         if not read_results(draft, message, record.tool_use_result, agent, at, time) and not agent:
-            self._read_user_text(draft, record.uuid, texts_of(message), at, time)
+            self._read_user_text(draft, record.uuid, messages.texts_of(message), at, time)
 
     def _read_user_text(
-        self,
-        draft: PartDraft[_TranscriptState],
-        uuid: str | None,
-        texts: list[str],
-        at: float,
-        time: float | None,
+        self, draft: _Draft, uuid: str | None, texts: list[str], at: float, time: float | None
     ) -> None:
         whole, state, first = self._whole(), draft.state, "".join(texts[:1]).lstrip()
-        if is_interrupt(texts):
+        if messages.is_interrupt(texts):
             draft.add_note("interrupt", uuid, at, time)
         is_local = state.is_local_command and first.startswith("<command-")
         state.is_local_command = first.startswith(_CAVEATS)
@@ -243,7 +217,7 @@ class ClaudeTranscript(JsonFormat[_TranscriptState]):
         if self._draft.part.opened is None and record.timestamp is not None:
             self._draft.part.opened = plausible(record.timestamp.timestamp())
 
-    def _origin(self, record: ClaudeRecord) -> PartDraft[_TranscriptState]:
+    def _origin(self, record: ClaudeRecord) -> _Draft:
         """A fork begins with copies of its parent's lines, and those stay the parent's."""
         fork = self._draft
         named = first_text(as_object(loaded(record.forked_from)), "sessionId")
@@ -260,9 +234,7 @@ class ClaudeTranscript(JsonFormat[_TranscriptState]):
         fork.part.prompts, fork.part.marks, fork.part.notes = [], [], []
         return parent
 
-    def _holder(
-        self, fork: PartDraft[_TranscriptState], record: ClaudeRecord
-    ) -> PartDraft[_TranscriptState]:
+    def _holder(self, fork: _Draft, record: ClaudeRecord) -> _Draft:
         """The session that holds the call which a copied result answers."""
         parent = self.recorder.drafts.get((self.name, fork.part.parent or ""), fork)
         blocks = record.message.content if record.message else None
@@ -283,10 +255,10 @@ class ClaudeTranscript(JsonFormat[_TranscriptState]):
             # A fork's total covers what it copied from its parent.
             for name in (part.session, part.parent):
                 if draft := self.recorder.drafts.get((self.name, name or "")):
-                    read_bills(draft, self._whole())
-        elif record.type == "system" and record.subtype in INCIDENTS:
+                    messages.read_bills(draft, self._whole())
+        elif record.type == "system" and record.subtype in messages.INCIDENTS:
             agent = (record.agent_id or "sidechain") if record.is_sidechain else None
-            read_system(self._draft, self._whole(), agent, self.recorder.tick(time), time)
+            messages.read_system(self._draft, self._whole(), agent, self.recorder.tick(time), time)
         elif record.type == "pr-link":
             url = first_text(self._whole(), "prUrl")
             # The client repeats this record, also long after, so it does not move the clock.
@@ -327,7 +299,7 @@ class ClaudeTranscript(JsonFormat[_TranscriptState]):
 
     def _read_nested(self, record: ClaudeRecord, time: float | None) -> None:
         nested, draft = record.data and record.data.message, self._draft
-        if record.data is None or not isinstance(nested, Nested) or nested.message is None:
+        if record.data is None or not isinstance(nested, messages.Nested) or nested.message is None:
             return
         agent, launch = record.data.agent_id or "sidechain", draft.calls.get(record.launch_id or "")
         if time and launch and launch.at < time < (launch.end_time or 0):
@@ -342,14 +314,14 @@ class ClaudeTranscript(JsonFormat[_TranscriptState]):
             read_results(draft, nested.message, nested.tool_use_result, agent, at, time)
 
     def _read_attachment(
-        self, record: ClaudeRecord, attachment: Attachment, time: float | None
+        self, record: ClaudeRecord, attachment: messages.Attachment, time: float | None
     ) -> None:
         if attachment.type == "task_reminder":
             shown = loaded(attachment.content)
             # A background subagent is reminded of a list that it cannot see.
             if isinstance(shown, list) and (shown or not record.is_sidechain):
                 at = self.recorder.tick(time)
-                tasks = kept([task for task in as_list(shown) if isinstance(task, dict)])
+                tasks = kept([task for task in shown if isinstance(task, dict)])
                 mark = MarkRow(record.uuid or f"{at:.6f}", "reminder", at, time, tasks)
                 self._draft.part.marks.append(mark)
         elif attachment.type == "queued_command" and not record.is_sidechain:
@@ -371,7 +343,7 @@ def _is_human(record: Fields) -> bool:
     return bool(as_object(record.get("origin")).get("kind", "human") == "human")
 
 
-def _drop_answered_command(draft: PartDraft[_TranscriptState]) -> None:
+def _drop_answered_command(draft: _Draft) -> None:
     """The client printed an answer. A command with words of its own may still go to the model."""
     prompts, replies = draft.part.prompts, draft.part.replies
     is_bare = bool(prompts) and prompts[-1].is_command and " " not in (prompts[-1].text or "")
@@ -379,7 +351,7 @@ def _drop_answered_command(draft: PartDraft[_TranscriptState]) -> None:
         prompts.pop()
 
 
-def _confirm(draft: PartDraft[_TranscriptState], prompt: PromptRow) -> None:
+def _confirm(draft: _Draft, prompt: PromptRow) -> None:
     """This prompt has a record of its own, so the queue's copy of it must not count too."""
     state, prompts, replies = draft.state, draft.part.prompts, draft.part.replies
     for place in range(len(prompts) - 2, -1, -1) if state.taken else ():
@@ -398,7 +370,9 @@ def _confirm(draft: PartDraft[_TranscriptState], prompt: PromptRow) -> None:
 def _records_of(lines: list[bytes]) -> list[ClaudeRecord]:
     try:
         return [
-            _SKIPPED if line.startswith(_BOOKKEEPING) and _is_alone(line) else decode_record(line)
+            _SKIPPED
+            if line.startswith(_BOOKKEEPING) and _is_alone(line)
+            else messages.decode_record(line)
             for line in lines
         ]
     except (*JSON_ERRORS, MemoryError):
@@ -416,12 +390,9 @@ def _record_of(line: bytes) -> ClaudeRecord:
     if line.startswith(_BOOKKEEPING) and _is_alone(line):
         return _SKIPPED
     try:
-        return decode_record(line)
+        return messages.decode_record(line)
     except (*JSON_ERRORS, MemoryError):
         return _UNFIT
-
-
-_KEYS = frozenset(("id", "subject", "status"))
 
 
 class TaskFiles(JsonFormat[None]):
@@ -432,7 +403,7 @@ class TaskFiles(JsonFormat[None]):
 
     @staticmethod
     def default_folders() -> list[str]:
-        return [claude_folder("tasks")]
+        return [messages.claude_folder("tasks")]
 
     @staticmethod
     def recognise(record: Fields) -> Match:
@@ -453,10 +424,11 @@ class TaskFiles(JsonFormat[None]):
 
 
 def _is_task(record: Fields) -> bool:
-    return record.keys() >= _KEYS and ("blockedBy" in record or "blocks" in record)
+    return record.keys() >= _TASK_KEYS and ("blockedBy" in record or "blocks" in record)
 
 
 def _is_companion(value: Fields) -> bool:
     """Files that the client keeps beside its logs, and that add nothing to them."""
-    is_todo = "content" in value and value.get("status") in CLIENT_STATUSES and len(value) <= 5
+    has_status = value.get("status") in tool_values.CLIENT_STATUSES
+    is_todo = "content" in value and has_status and len(value) <= 5
     return is_todo or "agentType" in value or ("entries" in value and "version" in value)

@@ -32,6 +32,28 @@ _STATEMENTS = frozenset(("const", "let", "var"))
 _ENDS = _CLOSERS | _STATEMENTS | {",", ";", "", "await", "text", "tools"}
 _DEEPEST, _LONGEST_TEXT = 8, 1_000_000
 
+# Events that report a call's end, by their older and newer names, with the tool that a script used.
+ENDINGS = {
+    **dict.fromkeys(("exec_command_end", "CommandExecution"), "exec_command"),
+    **dict.fromkeys(("patch_apply_end", "FileChange"), "apply_patch"),
+    **dict.fromkeys(("mcp_tool_call_end", "McpToolCall"), "mcp"),
+}
+_STATUS = re.compile(
+    r"^(?:(?:Exit code:|Process exited with code) (-?\d{1,10})$"
+    r"|Process running with session ID (\d+)$)",
+    re.M,
+)
+_REFUSED = re.compile(
+    r"(?:exec command |patch |user )?rejected (?:by user|MCP)|.*Rejected\(.*by user"
+)
+_CANCELLED = re.compile(r"(?:Wall time: [^\n]*\n)?aborted\b|user cancelled MCP")
+_FAILED = re.compile(
+    r"failed to parse|unsupported (?:custom tool )?call|apply_patch verification failed"
+    r"|(?:exec_command|write_stdin|collab \w+|resources/\w+) failed|execution error|patch rejected"
+    r"|update_plan .*not allowed"
+)
+_MOST_UNREPORTED = 100
+
 
 class ScriptCall(NamedTuple):
     tool: str
@@ -155,29 +177,6 @@ def _unescaped(escape: re.Match[str]) -> str:
         return escape[0]
 
 
-# Events that report a call's end, by their older and newer names, with the tool that a script used.
-ENDINGS = {
-    **dict.fromkeys(("exec_command_end", "CommandExecution"), "exec_command"),
-    **dict.fromkeys(("patch_apply_end", "FileChange"), "apply_patch"),
-    **dict.fromkeys(("mcp_tool_call_end", "McpToolCall"), "mcp"),
-}
-_STATUS = re.compile(
-    r"^(?:(?:Exit code:|Process exited with code) (-?\d{1,10})$"
-    r"|Process running with session ID (\d+)$)",
-    re.M,
-)
-_REFUSED = re.compile(
-    r"(?:exec command |patch |user )?rejected (?:by user|MCP)|.*Rejected\(.*by user"
-)
-_CANCELLED = re.compile(r"(?:Wall time: [^\n]*\n)?aborted\b|user cancelled MCP")
-_FAILED = re.compile(
-    r"failed to parse|unsupported (?:custom tool )?call|apply_patch verification failed"
-    r"|(?:exec_command|write_stdin|collab \w+|resources/\w+) failed|execution error|patch rejected"
-    r"|update_plan .*not allowed"
-)
-_MOST_UNREPORTED = 100
-
-
 class Script(Struct):
     calls: list[str]
     output: str = ""
@@ -192,7 +191,10 @@ class CallState(Struct):
     unreported: list[str] = []  # Calls in scripts that no event has reported.
 
 
-def begin(draft: PartDraft[CallState], call: CallRow, given: Fields) -> None:
+_Draft = PartDraft[CallState]
+
+
+def begin(draft: _Draft, call: CallRow, given: Fields) -> None:
     """Add a call, or the calls that it holds if it is a script."""
     state, name, script = draft.state, call.id, given.get("input")
     if call.tool != "exec" or not isinstance(script, str):
@@ -221,7 +223,7 @@ def _is_whole_plan(given: Fields) -> bool:
     )
 
 
-def _add(draft: PartDraft[CallState], call: CallRow, given: Fields) -> None:
+def _add(draft: _Draft, call: CallRow, given: Fields) -> None:
     state, name = draft.state, call.id
     if call.tool == "spawn_agent":
         given = given | {"description": first_text(given, "task_name", "message")}
@@ -236,9 +238,7 @@ def _add(draft: PartDraft[CallState], call: CallRow, given: Fields) -> None:
         state.polls[name] = script
 
 
-def read_output(
-    draft: PartDraft[CallState], name: str, output: object, at: float, time: float | None
-) -> None:
+def read_output(draft: _Draft, name: str, output: object, at: float, time: float | None) -> None:
     state, call = draft.state, draft.calls.get(name)
     if call is None:
         return
@@ -279,9 +279,7 @@ def stated_outcome(text: str) -> Outcome | None:
     return "cancelled" if _CANCELLED.match(text) else "failed" if _FAILED.match(text) else None
 
 
-def _end(
-    draft: PartDraft[CallState], name: str, result: _CallResult, at: float, time: float | None
-) -> None:
+def _end(draft: _Draft, name: str, result: _CallResult, at: float, time: float | None) -> None:
     state, call = draft.state, draft.calls[name]
     if started := state.polls.pop(name, None):
         # The exit code is the command's, so its failure counts once.
@@ -306,9 +304,7 @@ def _end(
         draft.conclude(call, None, text)
 
 
-def _read_script_output(
-    draft: PartDraft[CallState], name: str, text: str, at: float, time: float | None
-) -> None:
+def _read_script_output(draft: _Draft, name: str, text: str, at: float, time: float | None) -> None:
     state, script = draft.state, draft.state.scripts[name]
     status, printed = text.partition("\n")[0], text.partition("\nOutput:\n")[2]
     script.output += printed
@@ -320,15 +316,13 @@ def _read_script_output(
     results = _printed_results(draft, script)
     if not status.startswith("Script completed"):
         error = text.rpartition("Script error:\n")[2]
-        outcome = (
-            "cancelled" if status == "Script terminated" else stated_outcome(error) or "failed"
-        )
-        results |= _stopped(draft, script, waiting, error, outcome)
+        outcome = "cancelled" if status == "Script terminated" else stated_outcome(error)
+        results |= _stopped(draft, script, waiting, error, outcome or "failed")
     for inner in waiting:
         _end(draft, inner, results.get(inner) or _CallResult(), at, time)
 
 
-def _printed_results(draft: PartDraft[CallState], script: Script) -> dict[str, _CallResult]:
+def _printed_results(draft: _Draft, script: Script) -> dict[str, _CallResult]:
     """The results that a script printed whole. Other output is its only command's or test's."""
     names = [n for n in script.calls if draft.calls[n].tool in ("exec_command", "write_stdin")]
     lines = script.output.split("\n") if names else []
@@ -348,7 +342,7 @@ def _printed_results(draft: PartDraft[CallState], script: Script) -> dict[str, _
 
 
 def _stopped(
-    draft: PartDraft[CallState], script: Script, waiting: list[str], error: str, outcome: Outcome
+    draft: _Draft, script: Script, waiting: list[str], error: str, outcome: Outcome
 ) -> dict[str, _CallResult]:
     """The call at which a script stopped, and those that it then never reached."""
     tool = "update_plan" if "`in_progress`" in error else error.partition(" ")[0]
@@ -361,9 +355,7 @@ def _stopped(
     return {name: _CallResult(outcome="cancelled" if n else outcome) for n, name in enumerate(rest)}
 
 
-def read_ending(
-    draft: PartDraft[CallState], tool: str, event: Fields, at: float, time: float | None
-) -> None:
+def read_ending(draft: _Draft, tool: str, event: Fields, at: float, time: float | None) -> None:
     """An event with the facts of one command, patch or MCP call."""
     name = as_id(event.get("call_id") or event.get("id")) or ""
     is_in_script = name not in draft.calls
@@ -379,16 +371,15 @@ def read_ending(
         call.summary = call.summary or ", ".join(call.files)
     has_failed = status == "failed" or event.get("success") is False or "Err" in result
     has_failed |= bool(as_object(result.get("Ok") or result).get("isError"))
-    outcome: Outcome | None = (
-        "refused" if status == "declined" else "failed" if has_failed else None
-    )
+    outcome: Outcome | None = "failed" if has_failed else None
+    outcome = "refused" if status == "declined" else outcome
     draft.state.outputs.pop(name, None)
     text = first_text(event, "aggregated_output", "stdout") or ""
     _end(draft, name, _CallResult(text, _code(event.get("exit_code")), None, outcome), at, time)
 
 
 def _place_in_script(
-    draft: PartDraft[CallState], name: str, tool: str, event: Fields, at: float, time: float | None
+    draft: _Draft, name: str, tool: str, event: Fields, at: float, time: float | None
 ) -> str:
     """The id of the call in a script that an event reports, added if the text did not show it."""
     state = draft.state
@@ -419,7 +410,7 @@ def _place_in_script(
     return draft.add_call(seen).id
 
 
-def cancel_open(draft: PartDraft[CallState]) -> None:
+def cancel_open(draft: _Draft) -> None:
     """The turn was cut off, so calls without a result will get none."""
     draft.state.scripts.clear()
     for call in draft.part.calls[-_MOST_UNREPORTED:]:

@@ -31,41 +31,6 @@ _NO_ANSWER = (
     ("Agent was not found.", "not_found"),
 )
 _NOTIFICATION = "<subagent_notification>"
-
-
-def endings_in_result(call: CallRow, output: object) -> Iterator[Ending]:
-    """In the result of a call that waits for agents, lists them or closes one."""
-    if call.tool == "wait_agent":
-        for agent, status in as_object(as_object(output).get("status")).items():
-            yield from _ending(agent, status)
-    elif call.tool == "list_agents":
-        for listed in map(as_object, as_list(as_object(output).get("agents"))):
-            yield from _ending(first_text(listed, "agent_name"), listed.get("agent_status"))
-    elif call.tool == "close_agent" and (status := as_object(output).get("previous_status")):
-        is_cut_off = status in ("pending_init", "running", "interrupted")
-        yield from _ending(call.summary, "shutdown" if is_cut_off else status)
-
-
-def endings_in_notice(text: str) -> Iterator[Ending]:
-    if text.startswith(_NOTIFICATION):
-        notice = as_object(text.removeprefix(_NOTIFICATION).rpartition("</")[0].strip())
-        yield from _ending(first_text(notice, "agent_path", "agent_id"), notice.get("status"))
-
-
-def endings_in_message(message: Fields) -> Iterator[Ending]:
-    head, _, payload = result_text(message.get("content")).partition("\nPayload:\n")
-    if head.startswith("Message Type: FINAL_ANSWER"):
-        status = next((s for words, s in _NO_ANSWER if payload.startswith(words)), "completed")
-        yield from _ending(first_text(message, "author"), status)
-
-
-def _ending(agent: str | None, status: object) -> Iterator[Ending]:
-    """A status is a word, or an object whose one key is the word."""
-    word = next(iter(status), None) if isinstance(status, dict) else status
-    if agent and isinstance(word, str) and word in _ENDS:
-        yield agent, _ENDS[word]
-
-
 CODEX_BOILERPLATE = (
     re.compile(
         r"\A(?:(?:Command: (?s:.*?)\n(?=Chunk ID:))?"
@@ -81,59 +46,6 @@ _RESULT_KEYS = frozenset(
     ("chunk_id", "wall_time_seconds", "exit_code", "session_id", "original_token_count", "output")
 )
 _RESULT_START = re.compile(rf'^\{{\s*"(?:{"|".join(sorted(_RESULT_KEYS))})":', re.M)
-
-
-def call_texts(item: Fields, time: float | None) -> Iterator[Text]:
-    """The input of a call, or of each call in a script, or the output of either."""
-    kind, name = first_text(item, "type") or "", as_id(item.get("call_id") or item.get("id"))
-    if kind.endswith("_output"):
-        output = item.get("output")
-        details = as_object(output)
-        is_wrapped = "metadata" in details or "success" in details
-        text = first_text(details, "output") if is_wrapped else None
-        text = result_text(output) if text is None else text
-        yield Text("output", _unwrapped(text) if text.startswith("Script ") else text, name, time)
-    elif kind.endswith("_call"):
-        given, script = as_object(item.get("arguments") or item.get("action")), item.get("input")
-        is_script = item.get("name") == "exec" and isinstance(script, str)
-        inner = calls.calls_in(str(script)) if is_script else []
-        for number, (_, argument, is_certain) in enumerate(inner, 1):
-            shown = argument if is_certain else script
-            fields = shown if isinstance(shown, dict) else {"input": shown}
-            yield Text("input", fields, f"{name}#{number}" if number > 1 else name)
-        if not inner:
-            yield Text("input", given or {"input": script or item.get("arguments")}, name, time)
-
-
-def _unwrapped(printed: str) -> str:
-    """A script's output, with the result of each command as that command printed it."""
-    pieces, done, decoder = [], 0, json.JSONDecoder()
-    for start in (found.start() for found in _RESULT_START.finditer(printed)):
-        try:
-            result, end = decoder.raw_decode(printed, start)
-        except ValueError:  # The client cut it short.
-            continue
-        output, code = result.get("output"), result.get("exit_code")
-        if start >= done and isinstance(output, str) and result.keys() <= _RESULT_KEYS:
-            ending = f"\nProcess exited with code {code}" if type(code) is int and code else ""
-            pieces += [printed[done:start], str(scrubbed(output)), ending]
-            done = end
-    return "".join([*pieces, printed[done:]])
-
-
-def ending_texts(event: Fields, time: float | None) -> Iterator[Text]:
-    """The output and the diffs in an event that reports the end of a call."""
-    name, result = as_id(event.get("call_id") or event.get("id")), as_object(event.get("result"))
-    printed = "".join(first_text(event, stream) or "" for stream in ("stdout", "stderr"))
-    answer = first_text(result, "Err") or result_text(result.get("Ok") or result)
-    yield Text("output", first_text(event, "aggregated_output") or printed or answer, name, time)
-    for path, change in as_object(event.get("changes")).items():
-        change = as_object(change)
-        sign = "-" if change.get("type") == "delete" else "+"
-        whole = prefixed(sign, first_text(change, "content") or "")
-        yield Text("diff", first_text(change, "unified_diff") or whole, name, time, path)
-
-
 CODEX_TOOLS: dict[str, ToolKind] = {
     **dict.fromkeys(("shell", "shell_command", "exec_command"), "shell"),
     "apply_patch": "patch",
@@ -159,7 +71,6 @@ _NOTICE = re.compile(
 )
 _REQUEST = re.compile(r"^## My request(?: for Codex)?:\s*", re.M)
 _SPAWNS = ("collab_agent_spawn_end", "sub_agent_activity", "SubAgentActivity")
-_MODEL_ITEMS = ("message", "reasoning")
 _UUID_LENGTH = 36
 
 
@@ -179,6 +90,9 @@ class _RolloutState(calls.CallState):
     recorded: tuple[int, int] | None = None  # The latest usage record's, until a count repeats it.
     responses: list[str] = field(default_factory=list)
     threads: dict[str, str] = field(default_factory=dict)  # Of subagents, by their paths.
+
+
+_Draft = PartDraft[_RolloutState]
 
 
 class Codex(JsonFormat[_RolloutState]):
@@ -205,9 +119,9 @@ class Codex(JsonFormat[_RolloutState]):
         item = as_object(item.get("item")) if item.get("type") == "item_completed" else item
         kind, time = first_text(item, "type"), seconds(record.get("timestamp"))
         if kind in calls.ENDINGS:
-            yield from ending_texts(item, time)
+            yield from _ending_texts(item, time)
         elif kind != "message":
-            yield from call_texts(item, time)
+            yield from _call_texts(item, time)
         elif item.get("role") == "assistant":
             yield Text("assistant", result_text(item.get("content")), None, time)
         elif item.get("role") == "user":
@@ -278,7 +192,7 @@ def _wrapper_for(item: Fields) -> str | None:
     return "response_item" if is_item else None
 
 
-def _read_settings(draft: PartDraft[_RolloutState], settings: Fields) -> None:
+def _read_settings(draft: _Draft, settings: Fields) -> None:
     state = draft.state
     draft.part.cwd = draft.part.cwd or first_text(settings, "cwd")
     state.model = first_text(settings, "model") or state.model
@@ -290,16 +204,14 @@ def _read_settings(draft: PartDraft[_RolloutState], settings: Fields) -> None:
         state.turn, state.named = turn, 0
 
 
-def _stable_id(draft: PartDraft[_RolloutState], *facts: object) -> str:
+def _stable_id(draft: _Draft, *facts: object) -> str:
     """An id that is the same in every descendant's copy of a row."""
     state = draft.state
     scope = state.turn or (state.ancestors[-1] if state.ancestors else draft.part.session)
     return hashlib.sha256(ascii((scope or draft.part.path, facts)).encode()).hexdigest()[:24]
 
 
-def _read_event(
-    draft: PartDraft[_RolloutState], event: Fields, at: float, time: float | None
-) -> None:
+def _read_event(draft: _Draft, event: Fields, at: float, time: float | None) -> None:
     if event.get("type") == "item_completed":
         event = as_object(event.get("item"))
     kind, state = first_text(event, "type") or "", draft.state
@@ -331,16 +243,12 @@ def _read_event(
                 state.threads[path] = call.link
 
 
-def _end_agents(
-    draft: PartDraft[_RolloutState], endings: Iterable[Ending], at: float, time: float | None
-) -> None:
+def _end_agents(draft: _Draft, endings: Iterable[Ending], at: float, time: float | None) -> None:
     for agent, status in endings:
         draft.end_job(draft.state.threads.get(agent, agent), at, time, status)
 
 
-def _read_item(
-    draft: PartDraft[_RolloutState], item: Fields, at: float, time: float | None
-) -> None:
+def _read_item(draft: _Draft, item: Fields, at: float, time: float | None) -> None:
     kind, state = first_text(item, "type") or "", draft.state
     call_id = as_id(item.get("call_id") or item.get("id"))
     if kind == "message" and item.get("role") != "assistant":
@@ -349,10 +257,10 @@ def _read_item(
         state.reply_at = None
         calls.read_output(draft, call_id or "", item.get("output"), at, time)
         if answered := draft.calls.get(call_id or ""):
-            _end_agents(draft, endings_in_result(answered, item.get("output")), at, time)
+            _end_agents(draft, _endings_in_result(answered, item.get("output")), at, time)
     elif kind == "agent_message":
-        _end_agents(draft, endings_in_message(item), at, time)
-    elif kind in _MODEL_ITEMS or kind.endswith("_call"):
+        _end_agents(draft, _endings_in_message(item), at, time)
+    elif kind in ("message", "reasoning") or kind.endswith("_call"):
         state.is_working = kind != "message" or item.get("phase") == "commentary"
         if state.reply_at is None:
             state.reply_at = state.uncounted_at = at
@@ -381,9 +289,7 @@ def own_requests(texts: list[str]) -> list[str]:
     return [text for text in texts if not _NOTICE.match(text)]
 
 
-def _read_message(
-    draft: PartDraft[_RolloutState], item: Fields, at: float, time: float | None
-) -> None:
+def _read_message(draft: _Draft, item: Fields, at: float, time: float | None) -> None:
     state, texts = draft.state, _blocks(item)
     if found := re.search(r"<cwd>(.*?)</cwd>", "".join(texts)[:5000]):
         draft.part.cwd = draft.part.cwd or found[1]
@@ -391,7 +297,7 @@ def _read_message(
         return
     state.reply_at = None
     for text in texts:
-        _end_agents(draft, endings_in_notice(text), at, time)
+        _end_agents(draft, _endings_in_notice(text), at, time)
     if texts := own_requests(texts):
         state.named += 1
         is_mid_turn = state.is_working and state.turn is not None
@@ -403,9 +309,7 @@ def _sizes(usage: Fields) -> tuple[int, int]:
     return count(usage.get("input_tokens")), count(usage.get("output_tokens"))
 
 
-def _read_usage(
-    draft: PartDraft[_RolloutState], record: Fields, at: float, time: float | None
-) -> None:
+def _read_usage(draft: _Draft, record: Fields, at: float, time: float | None) -> None:
     """Newer versions record each request, also a compaction's, before any count of it."""
     state, used = draft.state, as_object(record.get("usage"))
     response, sizes = first_text(record, "response_id"), _sizes(used)
@@ -421,9 +325,7 @@ def _read_usage(
     reply.model = first_text(record, "model") or reply.model
 
 
-def _read_count(
-    draft: PartDraft[_RolloutState], info: Fields, at: float, time: float | None
-) -> None:
+def _read_count(draft: _Draft, info: Fields, at: float, time: float | None) -> None:
     """A count comes once or twice for each reply, before or after its items."""
     state, last = draft.state, as_object(info.get("last_token_usage"))
     total = _sizes(as_object(info.get("total_token_usage")))
@@ -438,9 +340,7 @@ def _read_count(
         _add_reply(draft, _stable_id(draft, *total), used, at, time)
 
 
-def _add_reply(
-    draft: PartDraft[_RolloutState], name: str, used: Fields, at: float, time: float | None
-) -> ReplyRow:
+def _add_reply(draft: _Draft, name: str, used: Fields, at: float, time: float | None) -> ReplyRow:
     state = draft.state
     reply = ReplyRow(name, None, state.uncounted_at or at, time, time, state.model)
     reply.line, reply.branch, reply.is_fast = state.uncounted_line, state.branch, state.is_fast
@@ -451,3 +351,87 @@ def _add_reply(
     # Unlike Claude's, this input count includes what was read from the cache and written to it.
     reply.input = max(0, whole - reply.cache_read - reply.cache_write)
     return draft.add_reply(reply)
+
+
+def _endings_in_result(call: CallRow, output: object) -> Iterator[Ending]:
+    """In the result of a call that waits for agents, lists them or closes one."""
+    if call.tool == "wait_agent":
+        for agent, status in as_object(as_object(output).get("status")).items():
+            yield from _ending(agent, status)
+    elif call.tool == "list_agents":
+        for listed in map(as_object, as_list(as_object(output).get("agents"))):
+            yield from _ending(first_text(listed, "agent_name"), listed.get("agent_status"))
+    elif call.tool == "close_agent" and (status := as_object(output).get("previous_status")):
+        is_cut_off = status in ("pending_init", "running", "interrupted")
+        yield from _ending(call.summary, "shutdown" if is_cut_off else status)
+
+
+def _endings_in_notice(text: str) -> Iterator[Ending]:
+    if text.startswith(_NOTIFICATION):
+        notice = as_object(text.removeprefix(_NOTIFICATION).rpartition("</")[0].strip())
+        yield from _ending(first_text(notice, "agent_path", "agent_id"), notice.get("status"))
+
+
+def _endings_in_message(message: Fields) -> Iterator[Ending]:
+    head, _, payload = result_text(message.get("content")).partition("\nPayload:\n")
+    if head.startswith("Message Type: FINAL_ANSWER"):
+        status = next((s for words, s in _NO_ANSWER if payload.startswith(words)), "completed")
+        yield from _ending(first_text(message, "author"), status)
+
+
+def _ending(agent: str | None, status: object) -> Iterator[Ending]:
+    """A status is a word, or an object whose one key is the word."""
+    word = next(iter(status), None) if isinstance(status, dict) else status
+    if agent and isinstance(word, str) and word in _ENDS:
+        yield agent, _ENDS[word]
+
+
+def _call_texts(item: Fields, time: float | None) -> Iterator[Text]:
+    """The input of a call, or of each call in a script, or the output of either."""
+    kind, name = first_text(item, "type") or "", as_id(item.get("call_id") or item.get("id"))
+    if kind.endswith("_output"):
+        output = item.get("output")
+        details = as_object(output)
+        is_wrapped = "metadata" in details or "success" in details
+        text = first_text(details, "output") if is_wrapped else None
+        text = result_text(output) if text is None else text
+        yield Text("output", _unwrapped(text) if text.startswith("Script ") else text, name, time)
+    elif kind.endswith("_call"):
+        given, script = as_object(item.get("arguments") or item.get("action")), item.get("input")
+        is_script = item.get("name") == "exec" and isinstance(script, str)
+        inner = calls.calls_in(str(script)) if is_script else []
+        for number, (_, argument, is_certain) in enumerate(inner, 1):
+            shown = argument if is_certain else script
+            fields = shown if isinstance(shown, dict) else {"input": shown}
+            yield Text("input", fields, f"{name}#{number}" if number > 1 else name)
+        if not inner:
+            yield Text("input", given or {"input": script or item.get("arguments")}, name, time)
+
+
+def _unwrapped(printed: str) -> str:
+    """A script's output, with the result of each command as that command printed it."""
+    pieces, done, decoder = [], 0, json.JSONDecoder()
+    for start in (found.start() for found in _RESULT_START.finditer(printed)):
+        try:
+            result, end = decoder.raw_decode(printed, start)
+        except ValueError:  # The client cut it short.
+            continue
+        output, code = result.get("output"), result.get("exit_code")
+        if start >= done and isinstance(output, str) and result.keys() <= _RESULT_KEYS:
+            ending = f"\nProcess exited with code {code}" if type(code) is int and code else ""
+            pieces += [printed[done:start], str(scrubbed(output)), ending]
+            done = end
+    return "".join([*pieces, printed[done:]])
+
+
+def _ending_texts(event: Fields, time: float | None) -> Iterator[Text]:
+    """The output and the diffs in an event that reports the end of a call."""
+    name, result = as_id(event.get("call_id") or event.get("id")), as_object(event.get("result"))
+    printed = "".join(first_text(event, stream) or "" for stream in ("stdout", "stderr"))
+    answer = first_text(result, "Err") or result_text(result.get("Ok") or result)
+    yield Text("output", first_text(event, "aggregated_output") or printed or answer, name, time)
+    for path, change in as_object(event.get("changes")).items():
+        change = as_object(change)
+        sign = "-" if change.get("type") == "delete" else "+"
+        whole = prefixed(sign, first_text(change, "content") or "")
+        yield Text("diff", first_text(change, "unified_diff") or whole, name, time, path)

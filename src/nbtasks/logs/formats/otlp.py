@@ -1,6 +1,6 @@
 """Decode OTLP JSON, with GenAI or OpenInference spans as each library writes them.
 
-Each span is read by itself. `traces.py` then decides what counts, and in which session.
+Each span is read by itself. `history/traces.py` then decides what counts, and in which session.
 """
 
 import ast
@@ -13,17 +13,10 @@ from contextlib import suppress
 from itertools import takewhile
 from typing import Any, Literal, NamedTuple
 
+from nbtasks.core import tool_values
 from nbtasks.core.errors import InvalidInput
 from nbtasks.core.task_list import plan_tool
-from nbtasks.core.tool_values import (
-    Fields,
-    as_id,
-    as_list,
-    as_object,
-    first_text,
-    result_text,
-    unpacked,
-)
+from nbtasks.core.tool_values import Fields, as_id, as_list, as_object, first_text, result_text
 from nbtasks.logs.decoding import format, recorder
 from nbtasks.logs.decoding.format import Fact, FactFormat, FactState, Match
 from nbtasks.logs.decoding.values import count, dollars, scrubbed, seconds
@@ -35,144 +28,6 @@ Events = list[tuple[str, Fields]]
 _LITERAL_CHARACTERS = 100_000
 _ROLES = {"human": "user", "ai": "assistant", "model": "assistant"}
 _MESSAGE_EVENT = re.compile(r"gen_ai\.(system|user|assistant|tool)\.message")
-
-
-class SpanMessage(NamedTuple):
-    role: str | None
-    text: str
-    calls: list[tuple[str | None, str, Any]]  # The id, tool and arguments of each.
-    results: list[tuple[str, str]]  # The call's id and the text of each.
-
-
-def parsed(value: Any) -> Any:
-    """The object or array that a text spells in JSON, or as Python prints it. Nothing is run."""
-    value = unpacked(value)
-    if isinstance(value, str) and value[:2] in ("{'", "[{") and len(value) < _LITERAL_CHARACTERS:
-        try:
-            with warnings.catch_warnings(action="ignore"):
-                value = json.loads(json.dumps(ast.literal_eval(value)))
-        except (ValueError, TypeError, SyntaxError, RecursionError, MemoryError):
-            pass
-    return scrubbed(value)
-
-
-def as_text(value: Any) -> str:
-    if value is None or isinstance(value, str):
-        return value or ""
-    return json.dumps(value, ensure_ascii=False)
-
-
-def dig(value: Any, *path: str | int) -> Any:
-    for key in path:
-        if isinstance(key, int):
-            value = next(iter(as_list(value)), None)
-        else:
-            value = as_object(value).get(key)
-    return value
-
-
-def inputs(attributes: Fields, events: Events) -> list[SpanMessage]:
-    found = _listed(attributes, "gen_ai.input.messages", "llm.input_messages", "gen_ai.prompt")
-    roles = ((_MESSAGE_EVENT.fullmatch(name), body) for name, body in events)
-    return list(map(_message, found or [body | {"role": role[1]} for role, body in roles if role]))
-
-
-def outputs(attributes: Fields, events: Events) -> list[SpanMessage]:
-    names = ("gen_ai.output.messages", "llm.output_messages", "gen_ai.completion")
-    choices = [body for name, body in events if name == "gen_ai.choice"]
-    return list(map(_message, _listed(attributes, *names) or choices))
-
-
-def request(value: Any) -> str:
-    """What an agent was asked, from the input of its run."""
-    value = parsed(value)
-    if isinstance(value, dict):
-        keys = ("messages", "task", "input", "prompt", "query", "question", "user_msg")
-        value = next((value[key] for key in keys if value.get(key)), None)
-    if isinstance(value, list):
-        return last_asked(list(map(_message, value[-1:])))
-    return value if isinstance(value, str) else ""
-
-
-def last_asked(messages: list[SpanMessage]) -> str:
-    """The user's words, if these messages end with them or with the client's notices after them."""
-    ending = takewhile(lambda one: one.role == "user" and not one.results, reversed(messages))
-    return next((one.text for one in ending if recorder.prompt_text([one.text])), "")
-
-
-def _listed(attributes: Fields, *names: str) -> list[Any]:
-    """A list that is one attribute, or is spread over many as `name.0.role`."""
-    for name in names:
-        if found := as_list(parsed(attributes.get(name))):
-            return found
-        tree: Fields = {}
-        for key in [key for key in attributes if key.startswith(f"{name}.")]:
-            *path, last = key[len(name) + 1 :].split(".")
-            holder = tree
-            for level in path:
-                if not isinstance(holder.get(level), dict):
-                    holder[level] = {}
-                holder = holder[level]
-            holder[last] = attributes[key]
-        if found := _items(tree):
-            return found
-    return []
-
-
-def _items(value: Any) -> list[Any]:
-    if not isinstance(value, dict):
-        return as_list(value)
-    return [value[key] for key in sorted(filter(str.isdecimal, value), key=lambda k: (len(k), k))]
-
-
-def _message(value: Any) -> SpanMessage:
-    if isinstance(value, list) and len(value) == 2:  # LangChain takes a pair, or bare words.
-        value = {"role": value[0], "content": value[1]}
-    elif isinstance(value, str):
-        value = {"role": "user", "content": value}
-    fields = as_object(value)
-    for wrapper in ("message", "data", "kwargs"):
-        fields = fields | as_object(fields.get(wrapper))
-    role = first_text(fields, "role", "type")
-    content = next(filter(None, map(fields.get, ("parts", "contents", "content", "message"))), None)
-    blocks = [as_object(b.get("message_content")) or b for b in _blocks(content)]
-    texts = (first_text(b, "text", "content") for b in blocks if b.get("type") in (None, "text"))
-    text = "\n".join(filter(None, texts))
-    asked = [
-        *_items(fields.get("tool_calls")),
-        *(b for b in blocks if b.get("type") == "tool_call"),
-    ]
-    results = [
-        (name, as_text(block.get("response", block.get("result"))))
-        for block in blocks
-        if block.get("type") == "tool_call_response" and (name := as_id(block.get("id")))
-    ]
-    answered = fields.get("tool_call_id") or (fields.get("id") if role == "tool" else None)
-    if not results and (name := as_id(answered)):
-        results = [(name, text)]
-    return SpanMessage(_ROLES.get(role or "", role), text, list(map(_call, asked)), results)
-
-
-def _blocks(content: Any) -> Iterator[Fields]:
-    """Content is words, or blocks, which may be packed as JSON text."""
-    items = _items(content)
-    is_blocks = all(
-        isinstance(item, dict) and not {"type", "text", "toolUse", "toolResult"}.isdisjoint(item)
-        for item in items
-    )
-    if isinstance(content, str) and not (items and is_blocks):
-        items = [content]
-    for item in scrubbed(items):
-        yield {"text": item} if isinstance(item, str) else as_object(item)
-
-
-def _call(value: Any) -> tuple[str | None, str, Any]:
-    fields = as_object(dig(value, "tool_call")) or as_object(value)
-    function = as_object(fields.get("function")) or fields
-    tool = first_text(function, "name") or "unknown"
-    return as_id(fields.get("id")), tool, function.get("arguments")
-
-
 # Some libraries follow the GenAI conventions in part, and keep the rest under their own names.
 _NAMES = {
     # Vercel's AI SDK.
@@ -187,20 +42,6 @@ _NAMES = {
     "gcp.vertex.agent.tool_call_args": "gen_ai.tool.call.arguments",
     "gcp.vertex.agent.tool_response": "gen_ai.tool.call.result",
 }
-
-
-def conventional(attributes: Fields) -> Fields:
-    """The same attributes, also under the names that the conventions give them."""
-    if attributes.get("gen_ai.tool.name") == "(merged tools)":  # Google's sum of parallel calls.
-        return {}
-    found = {name: attributes[own] for own, name in _NAMES.items() if own in attributes}
-    if asked := as_list(as_object(attributes.get("gcp.vertex.agent.llm_request")).get("contents")):
-        found["gen_ai.input.messages"] = asked
-    if said := as_object(attributes.get("gcp.vertex.agent.llm_response")).get("content"):
-        found["gen_ai.output.messages"] = [said]
-    return found | attributes
-
-
 _TRACES = ("resourceSpans", "resource_spans", "batches")
 _OTHER_SIGNALS = ("resourceLogs", "resourceMetrics")  # A collector can write all to one file.
 _SCOPES = ("scopeSpans", "scope_spans", "instrumentationLibrarySpans")
@@ -215,6 +56,7 @@ _KINDS: dict[str, Literal["model", "tool", "agent"]] = {
     **dict.fromkeys(("tool", "execute_tool"), "tool"),
     **dict.fromkeys(("agent", "invoke_agent"), "agent"),
 }
+_COSTS = ("llm.cost.total", "gen_ai.usage.cost", "operation.cost")
 _MODELS = ("gen_ai.response.model", "llm.model_name", "gen_ai.request.model")
 # The names of each count after `gen_ai.usage.`, and its name after `llm.token_count.`.
 _COUNTS = {
@@ -237,6 +79,13 @@ _COUNTS = {
 }
 
 
+class _Message(NamedTuple):
+    role: str | None
+    text: str
+    calls: list[tuple[str | None, str, Any]]  # The id, tool and arguments of each.
+    results: list[tuple[str, str]]  # The call's id and the text of each.
+
+
 class _Read(NamedTuple):
     span: TraceSpan
     attributes: Fields
@@ -253,7 +102,7 @@ class Traces(FactFormat[FactState]):
     @staticmethod
     def recognise(record: Fields) -> Match:
         if "batches" in record:  # Grafana Tempo's name, and a common word.
-            return Match.LIKELY if _field(dig(record, "batches", 0), *_SCOPES) else Match.NO
+            return Match.LIKELY if _field(_dig(record, "batches", 0), *_SCOPES) else Match.NO
         is_ours = isinstance(_field(record, *_TRACES, *_SCOPES, *_OTHER_SIGNALS), list)
         return Match.SURE if is_ours else Match.NO
 
@@ -289,14 +138,12 @@ def _spans(record: Fields) -> tuple[list[_Read], int]:
     found, unnamed = [], 0
     # Some receivers save each resource's spans as a record of their own.
     for batch in as_list(_field(record, *_TRACES)) or [record]:
-        resource = _attributes(dig(batch, "resource", "attributes"))
+        resource = _attributes(_dig(batch, "resource", "attributes"))
         service = first_text(resource, "service.name") or ""
         for scope in as_list(_field(batch, *_SCOPES)):
-            library = first_text(
-                as_object(_field(scope, "scope", "instrumentationLibrary")), "name"
-            )
-            for raw in as_list(dig(scope, "spans")):
-                if read := _read(as_object(raw), library or ""):
+            library = as_object(_field(scope, "scope", "instrumentationLibrary"))
+            for raw in as_list(_dig(scope, "spans")):
+                if read := _read(as_object(raw), first_text(library, "name") or ""):
                     read.span.service = None if service.startswith("unknown_service") else service
                     found.append(read)
                 else:
@@ -316,8 +163,8 @@ def _value(wrapped: Any) -> Any:
         return wrapped
     kind, value = next(iter(wrapped.items()), ("", None))
     if kind.startswith("array"):
-        return list(map(_value, as_list(dig(value, "values"))))
-    return _attributes(dig(value, "values")) if kind.startswith("kvlist") else value
+        return list(map(_value, as_list(_dig(value, "values"))))
+    return _attributes(_dig(value, "values")) if kind.startswith("kvlist") else value
 
 
 def _hex(value: Any, size: int) -> str | None:
@@ -334,13 +181,13 @@ def _read(raw: Fields, library: str) -> _Read | None:
     own = _hex(_field(raw, "spanId", "span_id"), 8)
     if not trace or not own:
         return None
-    attributes = conventional(_attributes(raw.get("attributes")))
+    attributes = _conventional(_attributes(raw.get("attributes")))
     events = [
         (first_text(event, "name") or "", _attributes(event.get("attributes")))
         for event in map(as_object, as_list(raw.get("events")))
     ]
     # Early versions of Pydantic AI keep the events in an attribute.
-    held = map(as_object, as_list(parsed(attributes.get("events"))))
+    held = map(as_object, as_list(_parsed(attributes.get("events"))))
     events += [(first_text(event, "event.name") or "", event) for event in held]
     for name, body in events:
         if name.startswith(("gen_ai.content.", "gen_ai.client.")):
@@ -360,9 +207,7 @@ def _read(raw: Fields, library: str) -> _Read | None:
         span.agent = span.name.removeprefix("invoke_agent").removesuffix(".run").strip() or None
     if span.kind in ("model", "agent"):
         span.response = _response(attributes) if span.kind == "model" else None
-        span.cost = dollars(
-            _field(attributes, "llm.cost.total", "gen_ai.usage.cost", "operation.cost")
-        )
+        span.cost = dollars(_field(attributes, *_COSTS))
         span.meter, span.has_cache_apart = library, _has_cache_apart(attributes, library)
     return _Read(span, attributes, events, _error(as_object(raw.get("status")), attributes, events))
 
@@ -388,10 +233,10 @@ def _response(attributes: Fields) -> str | None:
     """OpenInference has no attribute for this id. It is in the reply as each library keeps it."""
     if named := as_id(attributes.get("gen_ai.response.id")):
         return named
-    reply = parsed(attributes.get("output.value"))
-    message = dig(reply, "generations", 0, 0, "message", "kwargs")
-    holders = (reply, dig(message, "response_metadata"), dig(reply, "llm_output"))
-    return next(filter(None, (as_id(dig(holder, "id")) for holder in holders)), None)
+    reply = _parsed(attributes.get("output.value"))
+    message = _dig(reply, "generations", 0, 0, "message", "kwargs")
+    holders = (reply, _dig(message, "response_metadata"), _dig(reply, "llm_output"))
+    return next(filter(None, (as_id(_dig(holder, "id")) for holder in holders)), None)
 
 
 def _counts(attributes: Fields) -> list[int]:
@@ -417,10 +262,10 @@ def _facts(read: _Read) -> Iterator[Fact]:
         return
     if span.kind == "other" and span.parent:
         return
-    messages = inputs(attributes, events)
-    asked = last_asked(messages)
+    messages = _inputs(attributes, events)
+    asked = _last_asked(messages)
     if span.kind != "model":
-        asked = asked or request(attributes.get("input.value"))
+        asked = asked or _request(attributes.get("input.value"))
     for message in reversed(messages):  # Earlier results were in earlier requests.
         if not message.results:
             break
@@ -437,7 +282,7 @@ def _facts(read: _Read) -> Iterator[Fact]:
 
 
 def _answer_facts(read: _Read) -> Iterator[Fact]:
-    span, answers = read.span, outputs(read.attributes, read.events)
+    span, answers = read.span, _outputs(read.attributes, read.events)
     yield format.Answered(span.id, span.end_time, "\n".join(a.text for a in answers if a.text))
     for place, (name, tool, given) in enumerate(call for a in answers for call in a.calls):
         yield format.Called(name or f"{span.id}-{place}", span.end_time, tool, _given(tool, given))
@@ -446,14 +291,14 @@ def _answer_facts(read: _Read) -> Iterator[Fact]:
 
 
 def _given(tool: str, value: Any) -> Fields:
-    value = parsed(value)
+    value = _parsed(value)
     if not isinstance(value, dict):  # LangChain unwraps a lone argument.
         key = "command" if ANY_TOOLS.get(tool) == "shell" else "input"
         return {} if value in (None, "") else {key: value}
     if "input_str" in value and "tags" in value:  # OpenLLMetry keeps LangChain's whole callback.
         return _given(tool, value.get("inputs") or value["input_str"])
     if isinstance(value.get("kwargs"), dict) and "args" in value:  # smolagents, and OpenLLMetry.
-        return value["kwargs"] or _given(tool, dig(value, "args", 0))
+        return value["kwargs"] or _given(tool, _dig(value, "args", 0))
     return value
 
 
@@ -471,16 +316,15 @@ def _tool_facts(read: _Read) -> Iterator[Fact]:
         )
     )
     if given is None:  # Strands tells both in events.
-        given = next(
-            (b.get("content") for name, b in events if name == "gen_ai.tool.message"), None
-        )
+        sent = (body.get("content") for name, body in events if name == "gen_ai.tool.message")
+        given = next(sent, None)
     if result is None:
-        result = next((answer.text for answer in outputs(attributes, events)), None)
-    value = parsed(result)
+        result = next((answer.text for answer in _outputs(attributes, events)), None)
+    value = _parsed(result)
     if isinstance(value, dict) and value.keys() == {"output", "kwargs"}:  # OpenLLMetry's wrapper.
-        value = parsed(result := value["output"])
+        value = _parsed(result := value["output"])
     # LangChain wraps a result in a message, which can tell of an error that was caught.
-    value = dig(value, "update", "messages", 0) or value
+    value = _dig(value, "update", "messages", 0) or value
     message = as_object(_field(value, "data", "kwargs")) or as_object(value)
     if "tool_call_id" in message:
         result = result_text(message)
@@ -488,5 +332,146 @@ def _tool_facts(read: _Read) -> Iterator[Fact]:
     elif plan_tool(tool):
         result = value  # It may be as Python prints it.
     yield format.Called(span.id, span.time, tool, _given(tool, given))
-    text = as_text(result) or error or ""
+    text = _as_text(result) or error or ""
     yield format.Returned(span.id, span.end_time, "ok" if error is None else "failed", text)
+
+
+def _parsed(value: Any) -> Any:
+    """The object or array that a text spells in JSON, or as Python prints it. Nothing is run."""
+    value = tool_values.unpacked(value)
+    if isinstance(value, str) and value[:2] in ("{'", "[{") and len(value) < _LITERAL_CHARACTERS:
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                value = json.loads(json.dumps(ast.literal_eval(value)))
+        except (ValueError, TypeError, SyntaxError, RecursionError, MemoryError):
+            pass
+    return scrubbed(value)
+
+
+def _as_text(value: Any) -> str:
+    if value is None or isinstance(value, str):
+        return value or ""
+    return json.dumps(value, ensure_ascii=False)
+
+
+def _dig(value: Any, *path: str | int) -> Any:
+    for key in path:
+        if isinstance(key, int):
+            value = next(iter(as_list(value)), None)
+        else:
+            value = as_object(value).get(key)
+    return value
+
+
+def _inputs(attributes: Fields, events: Events) -> list[_Message]:
+    found = _listed(attributes, "gen_ai.input.messages", "llm.input_messages", "gen_ai.prompt")
+    roles = ((_MESSAGE_EVENT.fullmatch(name), body) for name, body in events)
+    return list(map(_message, found or [body | {"role": role[1]} for role, body in roles if role]))
+
+
+def _outputs(attributes: Fields, events: Events) -> list[_Message]:
+    names = ("gen_ai.output.messages", "llm.output_messages", "gen_ai.completion")
+    choices = [body for name, body in events if name == "gen_ai.choice"]
+    return list(map(_message, _listed(attributes, *names) or choices))
+
+
+def _request(value: Any) -> str:
+    """What an agent was asked, from the input of its run."""
+    value = _parsed(value)
+    if isinstance(value, dict):
+        keys = ("messages", "task", "input", "prompt", "query", "question", "user_msg")
+        value = next((value[key] for key in keys if value.get(key)), None)
+    if isinstance(value, list):
+        return _last_asked(list(map(_message, value[-1:])))
+    return value if isinstance(value, str) else ""
+
+
+def _last_asked(messages: list[_Message]) -> str:
+    """The user's words, if these messages end with them or with the client's notices after them."""
+    ending = takewhile(lambda one: one.role == "user" and not one.results, reversed(messages))
+    return next((one.text for one in ending if recorder.prompt_text([one.text])), "")
+
+
+def _listed(attributes: Fields, *names: str) -> list[Any]:
+    """A list that is one attribute, or is spread over many as `name.0.role`."""
+    for name in names:
+        if found := as_list(_parsed(attributes.get(name))):
+            return found
+        tree: Fields = {}
+        for key in [key for key in attributes if key.startswith(f"{name}.")]:
+            *path, last = key[len(name) + 1 :].split(".")
+            holder = tree
+            for level in path:
+                if not isinstance(holder.get(level), dict):
+                    holder[level] = {}
+                holder = holder[level]
+            holder[last] = attributes[key]
+        if found := _items(tree):
+            return found
+    return []
+
+
+def _items(value: Any) -> list[Any]:
+    if not isinstance(value, dict):
+        return as_list(value)
+    return [value[key] for key in sorted(filter(str.isdecimal, value), key=lambda k: (len(k), k))]
+
+
+def _message(value: Any) -> _Message:
+    if isinstance(value, list) and len(value) == 2:  # LangChain takes a pair, or bare words.
+        value = {"role": value[0], "content": value[1]}
+    elif isinstance(value, str):
+        value = {"role": "user", "content": value}
+    fields = as_object(value)
+    for wrapper in ("message", "data", "kwargs"):
+        fields = fields | as_object(fields.get(wrapper))
+    role = first_text(fields, "role", "type")
+    content = next(filter(None, map(fields.get, ("parts", "contents", "content", "message"))), None)
+    blocks = [as_object(b.get("message_content")) or b for b in _blocks(content)]
+    texts = (first_text(b, "text", "content") for b in blocks if b.get("type") in (None, "text"))
+    text = "\n".join(filter(None, texts))
+    asked = [
+        *_items(fields.get("tool_calls")),
+        *(b for b in blocks if b.get("type") == "tool_call"),
+    ]
+    results = [
+        (name, _as_text(block.get("response", block.get("result"))))
+        for block in blocks
+        if block.get("type") == "tool_call_response" and (name := as_id(block.get("id")))
+    ]
+    answered = fields.get("tool_call_id") or (fields.get("id") if role == "tool" else None)
+    if not results and (name := as_id(answered)):
+        results = [(name, text)]
+    return _Message(_ROLES.get(role or "", role), text, list(map(_call, asked)), results)
+
+
+def _blocks(content: Any) -> Iterator[Fields]:
+    """Content is words, or blocks, which may be packed as JSON text."""
+    items = _items(content)
+    is_blocks = all(
+        isinstance(item, dict) and not {"type", "text", "toolUse", "toolResult"}.isdisjoint(item)
+        for item in items
+    )
+    if isinstance(content, str) and not (items and is_blocks):
+        items = [content]
+    for item in scrubbed(items):
+        yield {"text": item} if isinstance(item, str) else as_object(item)
+
+
+def _call(value: Any) -> tuple[str | None, str, Any]:
+    fields = as_object(_dig(value, "tool_call")) or as_object(value)
+    function = as_object(fields.get("function")) or fields
+    tool = first_text(function, "name") or "unknown"
+    return as_id(fields.get("id")), tool, function.get("arguments")
+
+
+def _conventional(attributes: Fields) -> Fields:
+    """The same attributes, also under the names that the conventions give them."""
+    if attributes.get("gen_ai.tool.name") == "(merged tools)":  # Google's sum of parallel calls.
+        return {}
+    found = {name: attributes[own] for own, name in _NAMES.items() if own in attributes}
+    if asked := as_list(as_object(attributes.get("gcp.vertex.agent.llm_request")).get("contents")):
+        found["gen_ai.input.messages"] = asked
+    if said := as_object(attributes.get("gcp.vertex.agent.llm_response")).get("content"):
+        found["gen_ai.output.messages"] = [said]
+    return found | attributes

@@ -5,16 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 from math import inf
 
-from nbtasks.logs.rows import (
-    SESSION_LOG,
-    TICK,
-    CallRow,
-    NoteRow,
-    Part,
-    PromptRow,
-    ReplyRow,
-    TraceSpan,
-)
+from nbtasks.logs import rows
+from nbtasks.logs.rows import CallRow, NoteRow, Part, PromptRow, ReplyRow, TraceSpan
 
 _DEEPEST_SPAN = 200
 
@@ -104,7 +96,7 @@ def _adopt_lone_requests(nodes: list[_Node]) -> None:
 
 def _session(name: str, nodes: list[_Node]) -> Part:
     first = nodes[0].part
-    session = Part(name, SESSION_LOG, first.path, format=first.format, is_secondhand=True)
+    session = Part(name, rows.SESSION_LOG, first.path, format=first.format, is_secondhand=True)
     session.agent = _agent(nodes)
     _keep_innermost(nodes)
     _keep_calls(nodes)
@@ -113,16 +105,15 @@ def _session(name: str, nodes: list[_Node]) -> Part:
     for node in nodes:
         launch = node.launch()
         # A tool of another kind stays what it is, and a model inside it works for its caller.
-        call = (
-            next((c for c in launch.calls if c.kind in (None, "agent")), None) if launch else None
-        )
+        calls = launch.calls if launch else []
+        call = next((call for call in calls if call.kind in (None, "agent")), None)
         agent = call.id if call else None
         if call and node.span.kind in ("model", "agent"):
             call.kind, call.link = "agent", agent
             call.agent_type = call.agent_type or node.span.agent
-        rows: list[CallRow | NoteRow | ReplyRow] = [*node.calls, *node.notes]
-        rows += [node.reply] if node.reply else []
-        for row in rows:
+        own: list[CallRow | NoteRow | ReplyRow] = [*node.calls, *node.notes]
+        own += [node.reply] if node.reply else []
+        for row in own:
             row.agent, row.path = agent, node.part.path
     _put_in_order(session, nodes)
     return session
@@ -193,9 +184,8 @@ def _keep_prompts(nodes: list[_Node]) -> None:
     prompts: dict[_Node, PromptRow] = {}
     for run, holder in runs.items():
         # A run has a prompt even if its text was not recorded.
-        prompt = prompts[run] = (holder and holder.prompt) or PromptRow(
-            run.span.id, 0.0, None, None
-        )
+        unrecorded = PromptRow(run.span.id, 0.0, None, None)
+        prompt = prompts[run] = (holder and holder.prompt) or unrecorded
         prompt.time, prompt.path = run.span.time, (holder or run).part.path
     for node in nodes:
         node.prompt = prompts.get(node)
@@ -217,9 +207,7 @@ def _count_tokens(session: Part, nodes: list[_Node]) -> None:
 
 def _put_in_order(session: Part, nodes: list[_Node]) -> None:
     """By time. Of two things at one time, that of the span which began first comes first."""
-    moments: list[
-        tuple[tuple[float, float, float, int], PromptRow | ReplyRow | NoteRow | CallRow]
-    ] = []
+    moments: list[tuple[tuple[float, ...], PromptRow | ReplyRow | NoteRow | CallRow]] = []
     for node in nodes:
         begins, ends = (node.time, node.time, node.end), (node.end, node.time, node.end)
         if node.prompt:
@@ -236,7 +224,7 @@ def _put_in_order(session: Part, nodes: list[_Node]) -> None:
                 moments.append(((max(call.end_time or 0.0, start[0]), *start[1:], 4), call))
     at, reply_at = 0.0, dict[str | None, float]()
     for (time, _, _, stage), row in sorted(moments, key=lambda moment: moment[0]):
-        at = max(time, at + TICK)
+        at = max(time, at + rows.TICK)
         if isinstance(row, CallRow) and stage == 4:
             row.end_at = at
             continue
