@@ -5,13 +5,14 @@ import json
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from starlette.testclient import TestClient
 
 from nbtasks import Board, NbtasksError, PlanTools
 from nbtasks.cli.main import main
 from nbtasks.core.text import dollars
-from nbtasks.panel.dashboard import Dashboard
 from nbtasks.panel.protocol import dumps
 from nbtasks.panel.view import Responder, table_of, view_of
+from nbtasks.server import create_app
 from tests.support.panel import add_all, ask, statuses
 
 PAGE = {"view": "list", "plan": None, "status": None, "search": "", "offset": 0}
@@ -140,10 +141,10 @@ def test_junk_in_any_field_is_answered_in_our_own_words(kind, junk):
 
 def test_the_dashboard_only_reads(board):
     board.add("Load")
-    dashboard = Dashboard(PlanTools(board))
+    dashboard = TestClient(create_app(PlanTools(board)), base_url="http://localhost")
     delete = {"rid": "1", "type": "delete", "plan": "main", "task": "1", "seen": "pending"}
-    for query in (json.dumps(delete), "", "[", "[" * 100_000, "null"):
-        assert "Reload the page" in json.loads(dashboard.answer(query))["error"]
+    for query in (json.dumps(delete), "", "[", "[" * 20_000, "null"):
+        assert "Reload the page" in dashboard.get("/api/panel", params={"q": query}).json()["error"]
     assert statuses(board) == {"Load": "pending"}
 
 
@@ -232,7 +233,7 @@ def test_a_long_request_is_marked_as_cut_and_can_be_had_whole(supervised):
     assert responder.frame().needs[-1].clipped
     assert ask(responder, "need", request=str(request.id))["value"]["text"] == request.text
     answer = {"rid": "1", "type": "answer", "request": str(request.id), "text": "yes"}
-    assert "error" in json.loads(Dashboard(supervised.board).answer(json.dumps(answer)))
+    assert "error" in json.loads(Responder(view_of(supervised.board)).respond(answer))
     assert supervised.board.inbox()[-1].id == request.id
 
 

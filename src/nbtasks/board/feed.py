@@ -14,8 +14,6 @@ from typing import TYPE_CHECKING, TypeVar
 
 from nbtasks.board import invariants
 from nbtasks.board.board import Board, access_of, board_for
-from nbtasks.board.jobs.files import read_tail
-from nbtasks.board.jobs.watch import latest_log
 from nbtasks.board.limits import checked_name
 from nbtasks.board.lookup import TaskRef, find, is_live
 from nbtasks.board.record import Record
@@ -33,6 +31,9 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 _SHORT_INTERVAL = 0.0002
+_POLL_SECONDS = 0.05
+# With a server, commits wake us; polling is left only for the task file, leases and jobs.
+_SERVER_POLL_SECONDS = 0.3
 
 
 def with_short_switch_interval(read: Callable[[], T]) -> T:
@@ -48,22 +49,15 @@ def with_short_switch_interval(read: Callable[[], T]) -> T:
             sys.setswitchinterval(usual)
 
 
-_POLL_SECONDS = 0.05
-# With a server, commits wake us; polling is left only for the task file, leases and jobs.
-_SERVER_POLL_SECONDS = 0.3
-
-
 class Feed:
     """Thread-safe. By default it keeps warnings back, since it runs behind other cells."""
 
     def __init__(self, board: Board, *, quiet: bool = True) -> None:
         self._access = access_of(board).through("panel")._replace(quiet=quiet)
         self._listener: Listener | None = None
+        self.engine = self._access.engine
         self.plan = board.plan
         self.label = board.location
-        self.is_on_server = bool(self._access.engine.location.url)
-        # What `--board` needs to reach it. A board in memory has no such thing.
-        self.location_argument = self.label if self._access.engine.file else None
 
     def read(self, query: Callable[[Store], T]) -> T:
         """Run one of the store's queries."""
@@ -78,7 +72,7 @@ class Feed:
         """The version, once it differs or the time is up. For one thread at a time."""
         deadline = time.monotonic() + timeout
         while (current := self.version()) == version and (left := deadline - time.monotonic()) > 0:
-            if url := self._access.engine.location.url:
+            if url := self.engine.location.url:
                 from nbtasks.board.store.postgres import Listener
 
                 self._listener = self._listener or Listener(url)
@@ -93,7 +87,7 @@ class Feed:
 
     def notice(self) -> str | None:
         """Why the task file is left alone, if it is."""
-        file = self._access.engine.file
+        file = self.engine.file
         return self.read(file.notice) if file else None
 
     def plans(self) -> list[Plan]:
@@ -119,10 +113,6 @@ class Feed:
 
         return self.read(query)
 
-    def tree(self, plan: str, folded: Collection[str] = ()) -> dict[str, int]:
-        """Each task's depth by id, with subtasks after their parent. Empty if there are none."""
-        return overview.tree(self.read(lambda store: overview.outline(store, plan)), folded)
-
     def records(self, ids: Sequence[str]) -> list[Record]:
         """In the order given, without those that do not exist."""
         return self.read(lambda store: overview.with_ids(store, ids))
@@ -133,7 +123,7 @@ class Feed:
 
     def _find(self, store: Store, task: TaskRef) -> Record:
         by_id = store.get(storable(task)) if isinstance(task, str) else None
-        return by_id or find(store, self._access.plan, task, deleted=True)
+        return by_id or find(store, self.plan, task, deleted=True)
 
     def events(
         self,
@@ -146,11 +136,6 @@ class Feed:
         return self.read(
             lambda store: store.events(plan=plan, task_id=task_id, after=after, last=last)
         )
-
-    def log_tail(self, task_id: str) -> str:
-        """The end of the log of the task's latest launched job, or nothing."""
-        path = latest_log(self.record(task_id), self._access.engine.jobs_folder)
-        return read_tail(path) if path else ""
 
     def acting(self, plan: str, seen: tuple[str, str] | None = None) -> Board:
         """A board whose changes are a person's in the panel, refused if `seen` is out of date."""

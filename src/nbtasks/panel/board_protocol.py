@@ -1,9 +1,19 @@
 """The messages of a board's panel. `js/src/board/protocol.ts` is the other end."""
 
-from typing import Literal
+from typing import Any, Literal
+
+from msgspec import defstruct
 
 from nbtasks.core.task import RequestKind, Status
-from nbtasks.panel.protocol import Frame, Name, Offset, PanelMessage, PanelRequest, TimelineBar
+from nbtasks.panel.protocol import (
+    Command,
+    Frame,
+    Name,
+    Offset,
+    PanelMessage,
+    PanelRequest,
+    TimelineBar,
+)
 
 # ruff: noqa: RUF012 (msgspec copies an empty default for each message.)
 
@@ -27,6 +37,64 @@ class TaskQuestion(PanelRequest, tag="task"):
 
 class NeedQuestion(PanelRequest, tag="need"):
     request: Name
+
+
+class Add(Command, tag="add"):
+    plan: Name
+    text: str
+    parent: Name | None
+
+
+class AnswerRequest(Command, tag="answer"):
+    request: Name
+    text: str
+
+
+class TaskCommand(Command):
+    plan: Name
+    task: Name
+
+
+class Edit(TaskCommand, tag="edit"):
+    field: Literal["subject", "description", "owner", "check", "budget", "parent"]
+    text: str
+
+
+class Review(TaskCommand, tag="review"):
+    wanted: bool
+
+
+class SetBlockers(TaskCommand, tag="block"):
+    blockers: list[str]
+
+
+class AddNote(TaskCommand, tag="note"):
+    text: str
+
+
+class Move(TaskCommand, tag="move"):
+    before: Name | None
+
+
+class Undelete(TaskCommand, tag="undelete"):
+    pass
+
+
+class StatusChange(TaskCommand):
+    """`seen` is the status that the person saw. The tag names the board's method."""
+
+    seen: Literal[Listed, "deleted"]
+    # The person's reason, which the agent is told.
+    note: str | None
+
+
+BoardCommand = Add | AnswerRequest | TaskCommand
+QUESTIONS = (PageQuestion, TaskQuestion, NeedQuestion)
+_STATUS_VERBS = ("start", "pause", "reopen", "complete", "fail", "delete", "stop")
+COMMANDS: tuple[type[Any], ...] = (
+    *(Add, AnswerRequest, Edit, Review, SetBlockers, AddNote, Move, Undelete),
+    *(defstruct(verb.title(), [], bases=(StatusChange,), tag=verb) for verb in _STATUS_VERBS),
+)
 
 
 class TimelineStep(PanelMessage):

@@ -1,6 +1,6 @@
 """What a board's panel shows: task rows and details, open requests, live sessions and pace."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from functools import partial
 from itertools import groupby, pairwise
 from statistics import median_low
@@ -9,10 +9,11 @@ from msgspec.structs import replace
 
 from nbtasks.board import spending
 from nbtasks.board.feed import Feed
+from nbtasks.board.jobs.files import read_tail
+from nbtasks.board.jobs.watch import latest_log
 from nbtasks.board.record import MIRROR_TOKEN, Record
 from nbtasks.board.store import overview, supervision, usage
 from nbtasks.board.store.queries import Store
-from nbtasks.core.errors import Conflict
 from nbtasks.core.events import Event, narrate
 from nbtasks.core.task import Request, Status, Task
 from nbtasks.core.text import inert, last_lines
@@ -37,46 +38,41 @@ _SHOWN_BLOCKERS = 8
 _SHOWN_NOTES = _LINKED_BLOCKERS = 50
 _SHOWN_VERDICTS, _SHOWN_SESSIONS = 20, 5
 SHOWN_EVENTS = 200
+_PACE_SAMPLE, _SMALLEST_PACE_SAMPLE = 50, 3
 
 
 def rows_of(feed: Feed, records: Sequence[Record]) -> list[TaskRow]:
     """Rows with the start of each text, what each task still waits for, and what it has cost."""
-    summaries = feed.read(lambda store: overview.summaries(store, [r.task for r in records]))
-    rows = list(map(_row, records, summaries))
-    by_id = {record.task.id: record for record in records}
-    for start in range(0, len(rows), overview.IDS_PER_QUERY):
-        some = rows[start : start + overview.IDS_PER_QUERY]
-        feed.read(partial(_add_supervision, some, by_id))
-    return rows
+    size = overview.IDS_PER_QUERY
+    parts = (records[start : start + size] for start in range(0, len(records), size))
+    return [row for part in parts for row in feed.read(partial(_rows, part))]
 
 
-def _add_supervision(rows: list[TaskRow], records: Mapping[str, Record], store: Store) -> None:
+def _rows(records: Sequence[Record], store: Store) -> list[TaskRow]:
+    rows = list(map(_row, records, overview.summaries(store, [r.task for r in records])))
     ids = [row.id for row in rows]
     verdicts = overview.checks_passed(store, ids)
     working = (r.id for r in rows if r.status == Status.IN_PROGRESS and not r.interrupted)
     latest = usage.totals(store, list(working))
     history = groupby(overview.history_of_stopped(store, ids), lambda event: event.task_id)
     stopped = {task_id: list(events) for task_id, events in history}
-    idle = (
-        [one.id for one in supervision.live_sessions(store) if one.state == "idle"]
-        if latest
-        else []
-    )
+    idle = [one.id for one in supervision.live_sessions(store) if one.state == "idle"]
     idle_tokens = {MIRROR_TOKEN + one for one in idle}
     idle_tasks = {task_id for one in idle for task_id in usage.totals_of_session(store, one)}
-    for row in rows:
+    for row, record in zip(rows, records, strict=True):
         if row.id in stopped:
             _add_stops(row, stopped[row.id])
-        is_unattended = not row.held or records[row.id].token in idle_tokens
+        is_unattended = not row.held or record.token in idle_tokens
         if row.id in latest and row.id in idle_tasks and is_unattended and row.job != "running":
             row.waiting = row.waiting or "prompt"
         if row.id in latest and not row.waiting:
             row.activity = line(latest[row.id].activity)
         command, passed = verdicts.get(row.id, (None, None))
         # Ignore a verdict of an earlier check command, and a pass once the task is reopened.
-        if row.id in verdicts and command in (None, records[row.id].task.check):
+        if row.id in verdicts and command in (None, record.task.check):
             is_done = row.status == Status.COMPLETED or row.waiting == "review"
             row.check = "failed" if not passed else "passed" if is_done else row.check
+    return rows
 
 
 def _add_stops(row: TaskRow, events: Sequence[Event]) -> None:
@@ -156,6 +152,7 @@ def detail_of(feed: Feed, record: Record, row: TaskRow, events: Sequence[Event])
     task = record.task
     # Whole, since an edit starts from these.
     row = replace(row, subject=inert(task.subject), description=inert(task.description or ""))
+    log = latest_log(record, feed.engine.jobs_folder) if task.status != Status.DELETED else None
     wording = [("Status in the file", record.wording)] if record.wording else []
     return Detail(
         row=replace(row, result=block(task.result)),
@@ -168,7 +165,7 @@ def detail_of(feed: Feed, record: Record, row: TaskRow, events: Sequence[Event])
             )
             for j in task.jobs
         ],
-        log=block(feed.log_tail(task.id)) if task.jobs and task.status != Status.DELETED else "",
+        log=block(read_tail(log)) if log else "",
         history=_history(events[-SHOWN_EVENTS:]),
         blocked_by=task.blocked_by,
         blockers=[
@@ -203,26 +200,7 @@ def _history(events: Sequence[Event]) -> list[HistoryLine]:
     ]
 
 
-_SHOWN_NEEDS = 10
-_SHOWN_CHARACTERS = 4_000
-
-
-def oldest_needs(feed: Feed) -> tuple[list[Need], int]:
-    """The first few, and how many there are."""
-    waiting = feed.read(supervision.open_requests)
-    return [_need(feed, request, _SHOWN_CHARACTERS) for request in waiting[:_SHOWN_NEEDS]], len(
-        waiting
-    )
-
-
-def whole_need(feed: Feed, request_id: str) -> Need:
-    for request in feed.read(supervision.open_requests):
-        if str(request.id) == request_id:
-            return _need(feed, request, len(request.text))
-    raise Conflict(f"Request {line(request_id)} no longer needs an answer.")
-
-
-def _need(feed: Feed, request: Request, limit: int) -> Need:
+def need_of(feed: Feed, request: Request, limit: int = 4_000) -> Need:
     task = feed.record(request.task_id).task if request.task_id else None
     can_raise = request.kind == "budget" and not request.digest.startswith(spending.NO_PRICE)
     return Need(
@@ -246,16 +224,11 @@ def _budget_to_double(feed: Feed, task: Task) -> float | None:
     return budget
 
 
-_SHOWN_LIVE_SESSIONS = 5
-
-
 def live_sessions(store: Store) -> list[LiveSession]:
     """The latest few, in the order in which they began, so that the lines do not jump."""
     shown = []
-    for session in sorted(
-        supervision.live_sessions(store, _SHOWN_LIVE_SESSIONS),
-        key=lambda session: session.started_at,
-    ):
+    sessions = supervision.live_sessions(store, _SHOWN_SESSIONS)
+    for session in sorted(sessions, key=lambda session: session.started_at):
         parts = usage.totals_of_session(store, session.id).values()
         last = max(parts, key=lambda totals: totals.active_at, default=usage.Totals())
         shown.append(
@@ -271,18 +244,15 @@ def live_sessions(store: Store) -> list[LiveSession]:
     return shown
 
 
-_SAMPLE, _SMALLEST_SAMPLE = 50, 3
-
-
 def pace_of(feed: Feed, plan: str) -> Pace | None:
     """The rate at which its latest tasks were finished, however many ran at once."""
-    records = feed.read(lambda store: overview.last_finished(store, plan, _SAMPLE))
+    records = feed.read(lambda store: overview.last_finished(store, plan, _PACE_SAMPLE))
     runs = sorted(
         (task.started_at.timestamp(), task.finished_at.timestamp())
         for task in (record.task for record in records)
         if task.started_at and task.finished_at
     )
-    if len(runs) < _SMALLEST_SAMPLE:
+    if len(runs) < _SMALLEST_PACE_SAMPLE:
         return None
     seconds, reached, gaps = 0.0, runs[0][0], []
     for start, end in runs:

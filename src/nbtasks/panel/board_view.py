@@ -1,48 +1,36 @@
-"""A board for the panel, a page at a time."""
+"""A board for the panel, a page at a time, and what a person does to it there."""
 
 from __future__ import annotations
 
 import os
 import threading
 from collections import defaultdict
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Sequence
 from concurrent.futures import Future
 from itertools import dropwhile
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
-from nbtasks.board.board import Board, access_of
+from nbtasks.board.board import Board
 from nbtasks.board.feed import Feed
+from nbtasks.board.limits import typed_budget
 from nbtasks.board.record import Record
 from nbtasks.board.spending import log_paths, task_totals
-from nbtasks.board.store import overview, usage
+from nbtasks.board.store import overview, supervision, usage
 from nbtasks.board.store.queries import Plan
-from nbtasks.core.errors import InvalidInput, StoreError, TaskNotFound
+from nbtasks.core.errors import Conflict, InvalidInput, StoreError, TaskNotFound
 from nbtasks.core.task import Status, Task
-from nbtasks.panel.board_commands import COMMANDS, Add, AnswerRequest, TaskCommand, carry_out
+from nbtasks.panel import board_protocol as protocol
+from nbtasks.panel import board_rows
 from nbtasks.panel.board_protocol import (
     BoardFrame,
-    BoardReport,
     Detail,
-    NeedQuestion,
     Outside,
     Page,
-    PageQuestion,
     PlanRow,
-    TaskQuestion,
     TaskRow,
     Timeline,
 )
-from nbtasks.panel.board_rows import (
-    SHOWN_EVENTS,
-    detail_of,
-    live_sessions,
-    oldest_needs,
-    pace_of,
-    rows_of,
-    timeline_of,
-    usage_of,
-    whole_need,
-)
+from nbtasks.panel.board_rows import detail_of, need_of, rows_of, timeline_of, usage_of
 from nbtasks.panel.logs_protocol import QUESTIONS
 from nbtasks.panel.protocol import PanelMessage, PanelRequest, line
 
@@ -52,84 +40,55 @@ if TYPE_CHECKING:
     from nbtasks.panel.logs_view import LogsView
 
 _GRACE_SECONDS = 1.0
-
-
-class Deadline:
-    """A board retries a lost server for a minute. We let it, on a thread that we do not await."""
-
-    def __init__(self, server: str) -> None:
-        self._server = server
-        self._overdue: threading.Thread | None = None
-        # The first connection may take long without anything being wrong.
-        self._has_answered = False
-
-    def within(self, seconds: float, read: Callable[[], str]) -> str:
-        """What `read` returns, if that takes not much longer than `seconds`."""
-        if self._overdue and self._overdue.is_alive():
-            raise self._timeout_error()
-        outcome: Future[str] = Future()
-
-        def run() -> None:
-            try:
-                outcome.set_result(read())
-            except Exception as error:
-                outcome.set_exception(error)
-
-        thread = threading.Thread(target=run, name="nbtasks-read", daemon=True)
-        thread.start()
-        thread.join(seconds + _GRACE_SECONDS if self._has_answered else None)
-        if not outcome.done():
-            self._overdue = thread
-            raise self._timeout_error()
-        self._has_answered = True
-        return outcome.result()
-
-    def _timeout_error(self) -> StoreError:
-        return StoreError(
-            f"The server at {self._server} is not answering. This is the last state seen, and "
-            "the panel will catch up when it is back."
-        )
-
-
 PAGE_SIZE = 100
 _COLUMN_SIZE = 30
 _SHOWN_RUNNING = _PACED_PLANS = 3
-_SHOWN_WARNINGS = 10
+_SHOWN_NEEDS = _SHOWN_DELETED_JOBS = 10
 _RECENT_SECONDS = 12 * 3600
 _LISTED = tuple(status for status in Status if status != Status.DELETED)
 
 
 class BoardView:
     live = True
+    requests: tuple[type[PanelRequest], ...]
 
     def __init__(self, board: Board, *, writable: bool) -> None:
-        commands = COMMANDS if writable else ()
-        self.requests: tuple[type[PanelRequest], ...] = (
-            PageQuestion,
-            TaskQuestion,
-            NeedQuestion,
-            *QUESTIONS,
-            *commands,
-        )
+        self.requests = (*protocol.QUESTIONS, *QUESTIONS, *(protocol.COMMANDS if writable else ()))
         self._writable = writable
-        self._plan = board.plan
         self._feed = Feed(board)
-        label = self._feed.label
-        self._label = (os.path.basename(label) if os.path.isabs(label) else None) or label
-        self._engine = access_of(board).engine
         self._logs: tuple[list[str], LogsView] | None = None
-        self._deadline = Deadline(label) if self._feed.is_on_server else None
         self._timelines: dict[str, tuple[Task, Timeline]] = {}
+        self._overdue: Future[str] | None = None
+        # The first connection may take long without anything being wrong.
+        self._has_connected = False
 
     def version(self) -> str:
-        if self._deadline:
-            return self._deadline.within(0, self._feed.version)
-        return self._feed.version()
+        return self.wait("", 0)
 
     def wait(self, version: str, timeout: float) -> str:
-        if self._deadline:
-            return self._deadline.within(timeout, lambda: self._feed.wait(version, timeout))
-        return self._feed.wait(version, timeout)
+        """A board retries a lost server for a minute. We let it, on a thread of its own."""
+        if not self._feed.engine.location.url:
+            return self._feed.wait(version, timeout)
+        outcome: Future[str] = Future()
+
+        def run() -> None:
+            try:
+                outcome.set_result(self._feed.wait(version, timeout))
+            except Exception as error:
+                outcome.set_exception(error)
+
+        if not self._overdue or self._overdue.done():
+            thread = threading.Thread(target=run, name="nbtasks-read", daemon=True)
+            thread.start()
+            thread.join(timeout + _GRACE_SECONDS if self._has_connected else None)
+            if outcome.done():
+                self._has_connected = True
+                return outcome.result()
+            self._overdue = outcome
+        raise StoreError(
+            f"The server at {self._feed.label} is not answering. This is the last state seen, and "
+            "the panel will catch up when it is back."
+        )
 
     def close(self) -> None:
         self._feed.close()
@@ -142,31 +101,36 @@ class BoardView:
             records, _ = self._find(plans, [Status.IN_PROGRESS], "", 0, _SHOWN_RUNNING)
             running = rows_of(self._feed, records)
         spent = self._feed.read(overview.spend_by_plan)
-        plan_rows = [_plan_row(plan, spent.get(plan.name)) for plan in plans]
         latest = sorted(plans, key=lambda plan: -plan.active_at)[:_PACED_PLANS]
-        for plan, row in zip(plans, plan_rows, strict=True):
+        plan_rows = []
+        for plan in plans:
+            counts: dict[Status, int] = {s: plan.counts[s] for s in _LISTED if plan.counts[s]}
+            row = PlanRow(plan.name, counts, plan.mirrored, usage_of(spent.get(plan.name)))
             if plan in latest and _size(plan, [Status.PENDING, Status.IN_PROGRESS]):
-                row.pace = pace_of(self._feed, plan.name)
-        needs, total_needs = oldest_needs(self._feed)
+                row.pace = board_rows.pace_of(self._feed, plan.name)
+            plan_rows.append(row)
+        requests = self._feed.read(supervision.open_requests)
         with_jobs = self._feed.read(lambda store: store.with_live_jobs())
         deleted = [record for record in with_jobs if record.task.status == Status.DELETED]
         warnings = (self._feed.notice() or "").splitlines()
-        live = self._feed.read(live_sessions)
+        live = self._feed.read(board_rows.live_sessions)
+        place = self._feed.label
         return BoardFrame(
-            label=line(self._label, 400),
-            location=self._feed.location_argument if self._writable else None,
-            plan=self._plan,
+            label=line((os.path.isabs(place) and os.path.basename(place)) or place, 400),
+            # What `--board` needs to reach it. A board in memory has no such thing.
+            location=place if self._writable and self._feed.engine.file else None,
+            plan=self._feed.plan,
             plans=plan_rows,
             page=page,
             running=running,
             page_size=PAGE_SIZE,
             column_size=_COLUMN_SIZE,
             writable=self._writable,
-            needs=needs,
-            total_needs=total_needs,
+            needs=[need_of(self._feed, request) for request in requests[:_SHOWN_NEEDS]],
+            total_needs=len(requests),
             outside=self._outside(spent.get(usage.NO_TASK), {one.id for one in live}),
             sessions=live,
-            deleted_jobs=rows_of(self._feed, deleted[:_SHOWN_WARNINGS]),
+            deleted_jobs=rows_of(self._feed, deleted[:_SHOWN_DELETED_JOBS]),
             warnings=[line(warning, 1_000) for warning in warnings],
         )
 
@@ -184,30 +148,27 @@ class BoardView:
         return Outside(spent, activity, totals.active_at * 1000, sessions[0], is_shown)
 
     def answer(self, request: PanelRequest) -> PanelMessage:
-        if isinstance(request, TaskQuestion):
+        if isinstance(request, protocol.TaskQuestion):
             return self._detail(request.task)
-        if isinstance(request, NeedQuestion):
-            return whole_need(self._feed, request.request)
+        if isinstance(request, protocol.NeedQuestion):
+            for one in self._feed.read(supervision.open_requests):
+                if str(one.id) == request.request:
+                    return need_of(self._feed, one, len(one.text))
+            raise Conflict(f"Request {line(request.request)} no longer needs an answer.")
         if isinstance(request, QUESTIONS):
             return self._logs_view().answer(request)
-        if isinstance(request, Add | AnswerRequest | TaskCommand):
-            return carry_out(self._feed, request)
-        assert isinstance(request, PageQuestion)
+        if isinstance(request, protocol.BoardCommand):
+            return _carry_out(self._feed, request)
+        assert isinstance(request, protocol.PageQuestion)
         plans = [plan for plan in self._plans() if request.plan in (None, plan.name)]
         statuses = [Status(request.status)] if request.status else _LISTED
         search = request.search.strip()
         if request.view == "board":
             return self._columns(plans, statuses, search)
-        return self._page(
-            plans,
-            statuses,
-            search,
-            request.offset,
-            request.view == "timeline",
-            request.folded or (),
-        )
+        is_timeline = request.view == "timeline"
+        return self._page(plans, statuses, search, request.offset, is_timeline, request.folded)
 
-    def report(self) -> BoardReport:
+    def report(self) -> protocol.BoardReport:
         depths: dict[str, int] = {}
         records, _ = self._find(self._plans(), _LISTED, "", 0, 2**60, depths)
         events = defaultdict(list)
@@ -218,7 +179,7 @@ class BoardView:
             own = events[record.task.id]
             row.timeline, row.depth = timeline_of(own), depths.get(row.id, 0)
             details.append(detail_of(self._feed, record, row, own))
-        return BoardReport(details)
+        return protocol.BoardReport(details)
 
     def selection(self, session: str, key: str) -> pd.DataFrame:
         from nbtasks.frames.dataframes import tasks_frame
@@ -230,14 +191,14 @@ class BoardView:
         if task is None or task.status == Status.DELETED:
             return tasks_frame([], [], {})
         events = self._feed.events(task_id=task.id)
-        return tasks_frame([task], events, task_totals(self._engine, [task.id]))
+        return tasks_frame([task], events, task_totals(self._feed.engine, [task.id]))
 
     def _logs_view(self) -> LogsView:
         """The logs of the board's agents, read when a person first opens a timeline."""
         from nbtasks.logs.logs import read_logs
         from nbtasks.panel.logs_view import LogsView
 
-        paths = log_paths(self._engine)
+        paths = log_paths(self._feed.engine)
         if not paths:
             raise InvalidInput("The log of this work was removed, or is on another machine.")
         if self._logs is None or self._logs[0] != paths:
@@ -249,7 +210,7 @@ class BoardView:
     def _plans(self) -> list[Plan]:
         """Our own first, then the recent ones by name so that they do not jump, then the rest."""
         found = {plan.name: plan for plan in self._feed.plans()}
-        own = found.pop(self._plan, Plan(self._plan, dict.fromkeys(Status, 0)))
+        own = found.pop(self._feed.plan, Plan(self._feed.plan, dict.fromkeys(Status, 0)))
         others = [plan for plan in found.values() if _size(plan, _LISTED)]
         recent = max((plan.active_at for plan in others), default=0) - _RECENT_SECONDS
         return [own, *sorted(others, key=lambda plan: (-min(plan.active_at, recent), plan.name))]
@@ -262,7 +223,7 @@ class BoardView:
         offset: int,
         limit: int,
         depths: dict[str, int] | None = None,
-        folded: Collection[str] = (),
+        folded: list[str] | None = None,
     ) -> tuple[list[Record], int]:
         """Some tasks, and how many match. Given `depths` to fill, they come in the tree's order."""
         records: list[Record] = []
@@ -270,11 +231,7 @@ class BoardView:
         for plan in plans:
             size, skip, room = _size(plan, statuses), max(0, offset - total), limit - len(records)
             is_on_page = room and skip < size
-            if (
-                depths is not None
-                and (is_on_page or folded)
-                and (tree := self._feed.tree(plan.name, folded))
-            ):
+            if depths is not None and (is_on_page or folded) and (tree := self._tree(plan, folded)):
                 depths.update(tree)
                 records += self._feed.records(list(tree)[skip : skip + room])
                 size = len(tree)
@@ -286,6 +243,11 @@ class BoardView:
             total += size
         return records, total
 
+    def _tree(self, plan: Plan, folded: list[str] | None) -> dict[str, int]:
+        """Each task's depth by id, with subtasks after their parent. Empty if there are none."""
+        parents = self._feed.read(lambda store: overview.outline(store, plan.name))
+        return overview.tree(parents, folded or ())
+
     def _page(
         self,
         plans: list[Plan],
@@ -293,7 +255,7 @@ class BoardView:
         search: str,
         offset: int,
         with_timelines: bool = False,
-        folded: Collection[str] = (),
+        folded: list[str] | None = None,
     ) -> Page:
         # A filtered page is flat, since a subtask can match where its parent does not.
         depths: dict[str, int] | None = {} if statuses == _LISTED and not search else None
@@ -328,13 +290,50 @@ class BoardView:
     def _detail(self, task_id: str) -> Detail:
         feed = self._feed
         record = feed.record(task_id)
-        events = feed.events(task_id=record.task.id, last=SHOWN_EVENTS)
+        events = feed.events(task_id=record.task.id, last=board_rows.SHOWN_EVENTS)
         front: list[Record] = []
         if record.task.status == Status.PENDING:
             front, _ = feed.page(record.task.plan, statuses=[Status.PENDING], limit=1)
         detail = detail_of(feed, record, rows_of(feed, [record])[0], events)
         detail.front = front[0].task.id if front else None
         return detail
+
+
+def _carry_out(feed: Feed, command: protocol.BoardCommand) -> protocol.CommandResult:
+    if isinstance(command, protocol.AnswerRequest):
+        request = feed.acting(feed.plan).answer(command.request, command.text)
+        return protocol.CommandResult(request.task_id or "", existed=False)
+    board = feed.acting(command.plan)
+    match command:
+        case protocol.Add():
+            before = len(board)
+            added = board.add(command.text, parent=command.parent)
+            return protocol.CommandResult(added.id, existed=len(board) == before)
+        case protocol.Edit(field="budget"):
+            board.update(command.task, budget=typed_budget(command.text))
+        case protocol.Edit(field="check"):
+            board.update(command.task, check=command.text.strip() or None)
+        case protocol.Edit(field="parent"):
+            board.update(command.task, parent=command.text.strip() or None)
+        case protocol.Review():
+            board.update(command.task, review=command.wanted)
+        case protocol.SetBlockers():
+            board.update(command.task, blocked_by=command.blockers)
+        case protocol.Edit():
+            fields: dict[str, Any] = {command.field: command.text}
+            board.update(command.task, **fields)
+        case protocol.AddNote():
+            board.note(command.task, command.text)
+        case protocol.Move():
+            board.move(command.task, before=command.before)
+        case protocol.Undelete():
+            feed.undelete(command.task)
+        case protocol.StatusChange():
+            board = feed.acting(command.plan, seen=(command.task, command.seen))
+            if command.note and command.note.strip():
+                board.note(command.task, command.note)
+            getattr(board, str(command.__struct_config__.tag))(command.task)
+    return protocol.CommandResult(command.task, existed=False)
 
 
 def _next_further_out(depths: dict[str, int], after: str) -> list[str]:
@@ -349,10 +348,3 @@ def _next_further_out(depths: dict[str, int], after: str) -> list[str]:
 
 def _size(plan: Plan, statuses: Sequence[Status]) -> int:
     return sum(plan.counts[status] for status in statuses)
-
-
-def _plan_row(plan: Plan, spend: overview.UsageSums | None) -> PlanRow:
-    counts: dict[Status, int] = {
-        status: plan.counts[status] for status in _LISTED if plan.counts[status]
-    }
-    return PlanRow(plan.name, counts, plan.mirrored, usage_of(spend))

@@ -15,6 +15,8 @@ from nbtasks.core.secrets import mask_secrets
 from nbtasks.panel.protocol import Frame, PanelMessage, dumps, now
 from nbtasks.panel.view import table_of, view_of
 
+_NUMBERS = {int, float, bool}
+
 
 @cache
 def asset(name: str) -> str:
@@ -50,9 +52,6 @@ def page(frame: Frame, report: PanelMessage | None = None) -> str:
 </body>
 </html>
 """
-
-
-_NUMBERS = {int, float, bool}
 
 
 def write_report(source: object, path: str | os.PathLike[str], *, text: bool = False) -> None:

@@ -28,6 +28,7 @@ from nbtasks.panel.logs_protocol import (
 from nbtasks.panel.logs_replay import session_row, table_rows
 from nbtasks.panel.protocol import line
 
+PAGE_SIZE = 50
 _SHOWN = 5
 _MOST_PERIODS = 62
 # Each with its code in pandas, and how its first day is written.
@@ -175,9 +176,6 @@ def _costliest_work(contents: LogContents) -> list[CostlyWork]:
                 CostlyWork(session, lane, title, row["cost_usd"], bool(row["is_partial"]))
             )
     return pieces
-
-
-PAGE_SIZE = 50
 
 
 class SessionList:

@@ -31,6 +31,7 @@ from nbtasks.panel.protocol import TimelineBar, block, drawn_spans, line, millis
 
 # The columns are those of `frames/schema.py`.
 TableRow = dict[str, Any]
+TOKENS = ("input_tokens", "output_tokens", "cache_read_tokens", "cache_write_tokens")
 
 
 def table_rows(table: pa.Table) -> list[TableRow]:
@@ -70,6 +71,11 @@ def task_key(row: TableRow) -> TaskKey:
     return row["list_id"], row["task_id"]
 
 
+class _Work(NamedTuple):
+    calls: list[TableRow]
+    replies: list[TableRow]
+
+
 class Rows(NamedTuple):
     sessions: list[TableRow]
     all_tasks: list[TableRow]
@@ -83,6 +89,10 @@ class Rows(NamedTuple):
     def of(cls, logs: Logs) -> Rows:
         return cls(*(table_rows(contents_of(logs).table(name)) for name in cls._fields))
 
+    @property
+    def work(self) -> _Work:
+        return _Work(self.tool_calls, self.usage)
+
     def by_session(self) -> dict[str, Rows]:
         """Split by session. A task on a shared list goes to the session that created it."""
         divided: dict[str, Rows] = defaultdict(lambda: Rows(*([] for _ in self)))
@@ -90,14 +100,6 @@ class Rows(NamedTuple):
             for row in rows:
                 divided[row["session_id"]][place].append(row)
         return divided
-
-
-TOKENS = ("input_tokens", "output_tokens", "cache_read_tokens", "cache_write_tokens")
-
-
-class _Work(NamedTuple):
-    calls: list[TableRow]
-    replies: list[TableRow]
 
 
 class SessionReplay:
@@ -116,8 +118,7 @@ class SessionReplay:
         changes = (s for steps in _steps(rows.events).values() for s in steps)
         task_moments = _in_order(milliseconds(step.time) for step in changes)
         prompt_moments = _in_order(p[at] for p in rows.prompts for at in ("started_at", "ended_at"))
-        of_work = _times(_Work(rows.tool_calls, rows.usage))
-        times = _in_order([row.start, row.end, *task_moments, *prompt_moments, *of_work])
+        times = _in_order([row.start, row.end, *task_moments, *prompt_moments, *_times(rows.work)])
         why = None if rows.all_tasks else contents_of(logs).why_no_tasks(session_id)
         self.session = SessionDetail(
             row=row,
@@ -148,7 +149,7 @@ class SessionReplay:
         )
 
     def _task_lanes(self, rows: Rows) -> list[Lane]:
-        work, steps = _divided(rows, "list_id", "task_id"), _steps(rows.events)
+        work, steps = _divided(rows.work, "list_id", "task_id"), _steps(rows.events)
         found = _findings(rows)
         end = _seconds(rows.sessions[0]["ended_at"]) if rows.sessions else None
         lanes: list[Lane] = []
@@ -193,7 +194,7 @@ class SessionReplay:
         ]
 
     def _prompt_lanes(self, rows: Rows, at: float | None) -> list[Lane]:
-        work = _divided(rows, "prompt_id")
+        work = _divided(rows.work, "prompt_id")
         lanes = []
         for number, prompt in enumerate(rows.prompts, 1):
             id_, start = prompt["prompt_id"], prompt["started_at"]
@@ -217,7 +218,7 @@ class SessionReplay:
     def _lane(self, key: str, subject: str, work: _Work) -> Lane:
         """A lane's work, with an inner lane for each subagent that did some of it."""
         lane = self._bare_lane(key, subject, work)
-        for (agent,), part in _divided_work(work, "agent_id").items():
+        for (agent,), part in _divided(work, "agent_id").items():
             if agent:
                 inner = self._bare_lane(f"{key} {agent}", self.agent_name(agent), part)
                 if times := _in_order(_times(part)):
@@ -250,11 +251,7 @@ class SessionReplay:
         return line(self._agents.get(agent or "") or agent, 80)
 
 
-def _divided(rows: Rows, *columns: str) -> defaultdict[tuple[Any, ...], _Work]:
-    return _divided_work(_Work(rows.tool_calls, rows.usage), *columns)
-
-
-def _divided_work(work: _Work, *columns: str) -> defaultdict[tuple[Any, ...], _Work]:
+def _divided(work: _Work, *columns: str) -> defaultdict[tuple[Any, ...], _Work]:
     parts: defaultdict[tuple[Any, ...], _Work] = defaultdict(lambda: _Work([], []))
     for side, rows in enumerate(work):
         for row in rows:

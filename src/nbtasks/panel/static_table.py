@@ -25,6 +25,7 @@ MARKS = {
     "failed": "✗ Failed",
 }
 _MOST_ROWS = 100
+_NAMED_PLANS = 10
 _WIDEST_COLUMN = 44
 # Inline, because an untrusted notebook loses its style sheets.
 _CELL = "text-align:left;vertical-align:top;padding:3px 12px 3px 6px"
@@ -89,9 +90,6 @@ def when(milliseconds: float) -> str:
     return f"{datetime.fromtimestamp(milliseconds / 1000).astimezone():%Y-%m-%d %H:%M %Z}"
 
 
-_NAMED_PLANS = 10
-
-
 def board_table(frame: BoardFrame) -> Table:
     total = frame.page.total
     remarks = (*map(_need, frame.needs), *frame.warnings)
@@ -111,46 +109,37 @@ def board_table(frame: BoardFrame) -> Table:
     )
     several = len(frame.plans) > 1
     name = "Tasks" if several or frame.plan == "main" else frame.plan
-    rows = tuple(
-        (
-            row.plan if several else "",
-            row.id,
-            MARKS[_state(row)],
-            # Spaces that HTML keeps.
-            ("\N{NO-BREAK SPACE}" * 3 * (row.depth - 1) + "└ " if row.depth else "") + row.subject,
-            row.description,
-            row.owner,
-            "{:,}/{:,}".format(*row.subtasks) if row.subtasks else "",
-            row.check or "",
-            _time(row, frame.at),
-            f"{row.usage.calls:,}" if row.usage else "",
-            _usage_text(row.usage)
-            + ("" if row.budget is None else f" (budget {dollars(row.budget, exact=True)})"),
-            row.result or _waiting(row) or row.activity or row.note,
-        )
-        for row in frame.page.rows
-    )
+    rows = [_cells(row, frame.at, several) for row in frame.page.rows]
     return Table(
         f"{name}: {done:,} of {total:,} done" + (f", {failed:,} failed" if failed else ""),
-        (
-            "Plan",
-            "Id",
-            "Status",
-            "Task",
-            "Description",
-            "Owner",
-            "Subtasks",
-            "Check",
-            "Time",
-            "Calls",
-            "Cost",
-            "Result or note",
-        ),
-        rows,
+        tuple(rows[0]) if rows else (),
+        tuple(tuple(row.values()) for row in rows),
         _left_out(frame) if several else "",
         total=total,
         remarks=remarks,
     )
+
+
+def _cells(row: TaskRow, now: float, with_plan: bool) -> dict[str, str]:
+    # Spaces that HTML keeps.
+    indent = "\N{NO-BREAK SPACE}" * 3 * (row.depth - 1) + "└ " if row.depth else ""
+    budget = "" if row.budget is None else f" (budget {dollars(row.budget, exact=True)})"
+    blockers = ", ".join(blocker.id for blocker in row.blockers)
+    waits = blockers and f"Waits for {blockers}"
+    return {
+        "Plan": row.plan if with_plan else "",
+        "Id": row.id,
+        "Status": MARKS[_state(row)],
+        "Task": indent + row.subject,
+        "Description": row.description,
+        "Owner": row.owner,
+        "Subtasks": "{:,}/{:,}".format(*row.subtasks) if row.subtasks else "",
+        "Check": row.check or "",
+        "Time": _time(row, now),
+        "Calls": f"{row.usage.calls:,}" if row.usage else "",
+        "Cost": _usage_text(row.usage) + budget,
+        "Result or note": row.result or waits or row.activity or row.note,
+    }
 
 
 def _state(row: TaskRow) -> str:
@@ -190,11 +179,6 @@ def _left_out(frame: BoardFrame) -> str:
     names = [f"{name} ({n:,})" for name, n in left.items() if n]
     more = f" and {len(names) - _NAMED_PLANS:,} more plans" if len(names) > _NAMED_PLANS else ""
     return f"They are in {', '.join(names[:_NAMED_PLANS])}{more}." if names else ""
-
-
-def _waiting(row: TaskRow) -> str:
-    ids = ", ".join(blocker.id for blocker in row.blockers)
-    return ids and f"Waits for {ids}"
 
 
 def logs_table(frame: LogsFrame) -> Table:

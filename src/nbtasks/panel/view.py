@@ -35,6 +35,8 @@ if TYPE_CHECKING:
 
     from nbtasks.logs.logs import Logs
 
+_REMEMBERED_COMMANDS = 1_000
+
 
 class View(Protocol):
     """Every method may be called from any thread."""
@@ -106,9 +108,6 @@ def table_output(frame: Frame, name: str) -> dict[str, str]:
     return {"text/html": table.html(name, frame.version), "text/plain": table.text()}
 
 
-_REMEMBERED_COMMANDS = 1_000
-
-
 class Responder:
     """Thread-safe, and never raises: a failure is something for the panel to show."""
 
@@ -146,7 +145,7 @@ class Responder:
         self._frame = replace(frame, version=version, at=max(now(), self._frame.at + 1))
 
     def _set_error(self, error: Exception) -> None:
-        if self._frame.version != (message := explain(error)):
+        if self._frame.version != (message := _explain(error)):
             self._set_frame(message, BrokenFrame(message))
 
     def respond(self, message: object) -> str:
@@ -171,7 +170,7 @@ class Responder:
             else:
                 answer = PanelResponse(value=self.view.answer(request))
         except Exception as error:
-            answer = PanelResponse(error=explain(error))
+            answer = PanelResponse(error=_explain(error))
         return dumps(replace(answer, rid=rid, now=now()))
 
     def _once(self, rid: str, command: Command) -> PanelResponse:
@@ -181,12 +180,12 @@ class Responder:
                 try:
                     self._outcomes[rid] = PanelResponse(value=self.view.answer(command))
                 except Exception as error:
-                    self._outcomes[rid] = PanelResponse(error=explain(error))
+                    self._outcomes[rid] = PanelResponse(error=_explain(error))
                 if len(self._outcomes) > _REMEMBERED_COMMANDS:
                     del self._outcomes[next(iter(self._outcomes))]
             return self._outcomes[rid]
 
 
-def explain(error: Exception) -> str:
+def _explain(error: Exception) -> str:
     ours = isinstance(error, NbtasksError)
     return line(str(error) if ours else f"{type(error).__name__}: {error}", 600)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hmac
+import json
 import re
 import threading
 from collections.abc import AsyncIterator, Iterable
@@ -24,11 +25,12 @@ from nbtasks.board.feed import Feed
 from nbtasks.core.errors import InvalidInput, NbtasksError
 from nbtasks.core.task import Status, Task
 from nbtasks.core.text import one_line
+from nbtasks.panel.html_report import page
 from nbtasks.panel.logs_protocol import task_names
+from nbtasks.panel.view import Responder, view_of
 
 if TYPE_CHECKING:
     from nbtasks.logs.logs import Logs
-    from nbtasks.panel.dashboard import Dashboard
 
 _PRIVATE = {
     "Cache-Control": "no-store",
@@ -206,29 +208,30 @@ class _Site:
             shown = source if isinstance(source, Logs) else open_logs(source)
         self._shown = shown
         self._runs = _Plans(shown) if isinstance(shown, Board) else _Sessions(shown)
-        self._dashboard: Dashboard | None = None
+        self._dashboard: Responder | None = None
         self._opening = threading.Lock()
 
-    def _opened_dashboard(self) -> Dashboard:
-        from nbtasks.panel.dashboard import Dashboard
-
+    def _opened_dashboard(self) -> Responder:
         with self._opening:
-            self._dashboard = self._dashboard or Dashboard(self._shown)
+            self._dashboard = self._dashboard or Responder(view_of(self._shown, follow=True))
             return self._dashboard
 
     @asynccontextmanager
     async def lifespan(self, _: Starlette) -> AsyncIterator[None]:
         yield
         if self._dashboard:
-            self._dashboard.close()
+            self._dashboard.view.close()
             self._dashboard = None
 
     def page(self, _: Request) -> Response:
-        return HTMLResponse(self._opened_dashboard().page())
+        return HTMLResponse(page(self._opened_dashboard().frame()))
 
     def panel(self, request: Request) -> Response:
-        answer = self._opened_dashboard().answer(request.query_params.get("q", ""))
-        return Response(answer, media_type="application/json")
+        try:
+            message = json.loads(request.query_params.get("q", ""))
+        except (ValueError, RecursionError):
+            message = None
+        return Response(self._opened_dashboard().respond(message), media_type="application/json")
 
     def runs(self, request: Request) -> Response:
         limit = _number(request, "limit", _PAGE, 1, _LARGEST_PAGE)
