@@ -146,7 +146,9 @@ def finish(
         label = f"{'Late' if is_late else 'Refused'} result ({status})"
         record = tx.note(record, fitted(f"{label}: {result}")) if result else record
     elif not (is_ours and task.status in FINISHED and says_nothing_new):
-        record = late_result(tx, record, status, result)
+        # Even with no result, this says that the work was done.
+        said = f": {result}" if result else ""
+        record = tx.note(record, fitted(f"Late result ({status}){said}"))
     keeps_task = stays and refusal and (refusal.code == CHECK_FAILED or record.supervised)
     if is_ours and not is_late and not keeps_task:  # Nobody is working on it any more.
         tx.author = claimant
@@ -214,11 +216,6 @@ def settle(
     record = finish(tx, record, token, status, result, verdict, why_unchecked=why).record
     tx.author = author
     return record
-
-
-def late_result(tx: Transaction, record: Record, status: Status, result: str | None) -> Record:
-    """Even with no result, this says that the work was done."""
-    return tx.note(record, fitted(f"Late result ({status})" + (f": {result}" if result else "")))
 
 
 def interrupt(tx: Transaction, record: Record, reason: str, *, crashed: bool) -> Record:

@@ -1,6 +1,6 @@
 """What must hold whoever asks: unique subjects, known blockers, no cycles, one order."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from typing import Any
 
 from nbtasks.board.lookup import TaskRef, find, find_again, is_live, once_named, quoted
@@ -71,7 +71,8 @@ def update(tx: Transaction, record: Record, **given: Any) -> Record:
 
 def _resolve_links(store: Store, plan: str, given: dict[str, Any]) -> None:
     if "blocked_by" in given:
-        given["blocked_by"] = _blocker_ids(store, plan, given["blocked_by"])
+        ids = (find_again(store, plan, ref).task.id for ref in given["blocked_by"])
+        given["blocked_by"] = tuple(dict.fromkeys(ids))
     if given.get("parent") is not None:
         parent = find_again(store, plan, given["parent"]).task
         if parent.plan != plan:
@@ -124,10 +125,6 @@ def _check_subject_is_free(tx: Transaction, record: Record, subject: str) -> Non
             raise InvalidInput(
                 f"Task {quoted(other.task)} already has that subject. Rename one of the two."
             )
-
-
-def _blocker_ids(store: Store, plan: str, refs: Sequence[TaskRef]) -> tuple[str, ...]:
-    return tuple(dict.fromkeys(find_again(store, plan, ref).task.id for ref in refs))
 
 
 def _cycle_through(store: Store, task: Task) -> list[str] | None:

@@ -38,7 +38,7 @@ def record(store: Store, more: Usage) -> None:
 
 def add_log(engine: Engine, session_id: str, path: str, agent: str) -> None:
     """Say that a log belongs to the board. A relative path starts at the project folder."""
-    row = LogRow(session_id, _site(engine), path, agent, 0)
+    row = LogRow(session_id, engine.file.site if engine.file else "here", path, agent, 0)
     engine.maintain(lambda store: usage.put_log(store, row), create=True)
 
 
@@ -53,10 +53,6 @@ def task_totals(engine: Engine, task_ids: Collection[str] | None = None) -> dict
     """Each task's own totals, with all that this process has metered so far."""
     meter_of(engine).flush()
     return engine.read(lambda store: usage.totals(store, task_ids))
-
-
-def _site(engine: Engine) -> str:
-    return engine.file.site if engine.file else "here"
 
 
 class Meter:

@@ -91,10 +91,6 @@ _CONNECTION_DEFAULTS = {
 }
 
 
-def _retry_seconds() -> float:
-    return float(os.environ.get("NBTASKS_RETRY_SECONDS") or 60)
-
-
 def _parameters(url: str) -> tuple[dict[str, Any], str | None]:
     """What to connect with, and the search path, which a pooler would refuse among them."""
     problem = None
@@ -263,7 +259,8 @@ class PostgresStore(Store):
             except psycopg.Error as error:
                 lost = self._db is None or self._db.closed
                 self.abort()
-                deadline = deadline or time.monotonic() + _retry_seconds()
+                patience = float(os.environ.get("NBTASKS_RETRY_SECONDS") or 60)
+                deadline = deadline or time.monotonic() + patience
                 reason = one_line(str(error), 300)
                 if not (lost and self._was_reached) or time.monotonic() > deadline:
                     break
