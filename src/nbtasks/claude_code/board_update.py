@@ -40,15 +40,13 @@ def find_client() -> str | None:
 def _among_ancestors(named: int | None) -> int | None:
     # Not every client sets CLAUDE_PID, and it may be inherited from another client.
     pid = os.getppid()
-    for _ in ("the shell", "the client"):
-        try:
+    with suppress(OSError):
+        for _ in ("the shell", "the client"):
             with open(f"/proc/{pid}/stat", "rb", buffering=0) as file:
                 head, _, fields = file.read(1024).decode(errors="replace").rpartition(")")
-        except OSError:
-            break
-        if pid == named or head.endswith("(claude"):
-            return pid
-        pid = int(fields.split()[1])
+            if pid == named or head.endswith("(claude"):
+                return pid
+            pid = int(fields.split()[1])
     return None
 
 
@@ -124,9 +122,8 @@ class BoardUpdate:
                 answer = self._update_without_tasks(update)
         for session in sessions:
             session.write_log(location)
-        self.can_follow = any(
-            s.transcript and (self.client or os.path.exists(s.transcript)) for s in sessions[-1:]
-        )
+        transcript = sessions[-1].transcript if sessions else None
+        self.can_follow = bool(transcript and (self.client or os.path.exists(transcript)))
         errors += [*found, *(str(warning.message) for warning in warned)]
         return answer
 

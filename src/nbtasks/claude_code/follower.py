@@ -28,7 +28,7 @@ from nbtasks.core.text import one_line
 
 if TYPE_CHECKING:
     from nbtasks.logs.reading.snapshot import SourceSnapshot
-    from nbtasks.logs.rows import CallRow, Part
+    from nbtasks.logs.rows import CallRow
     from nbtasks.logs.tables.batch import RowBatch
 
 _TOKENS = ("input_tokens", "output_tokens", "cache_read_tokens", "cache_write_tokens")
@@ -70,13 +70,10 @@ def _usage(batch: RowBatch) -> TranscriptTotals:
         )
     is_unpriced = len(batch.cost) and np.isnan(batch.cost[-1])
     model = batch.models[-1] if is_unpriced else None
-    return TranscriptTotals(totals, batch.calls, model, _interrupted_at(batch.sessions[0]))
-
-
-def _interrupted_at(session: Part) -> float | None:
+    [session] = batch.sessions
     last = max((rows[-1].at for rows in (session.prompts, session.replies) if rows), default=0.0)
-    notes = (note for note in session.notes if note.kind == "interrupt" and not note.agent)
-    return next((note.time for note in notes if note.at > last), None)
+    interrupts = (n for n in session.notes if n.kind == "interrupt" and not n.agent and n.at > last)
+    return TranscriptTotals(totals, batch.calls, model, next((n.time for n in interrupts), None))
 
 
 class Follower:
@@ -189,17 +186,18 @@ class Follower:
     def end_if_client_is_gone(self, row: supervision.StoredSession) -> None:
         client = self._client
 
+        def is_gone(store: Store) -> bool:
+            if client:
+                return not attempts.is_alive(store, client)
+            return time.time() - max(self.changed_at, row.active_at) > SILENT_SECONDS
+
         def end(tx: Transaction) -> None:
             session, now = HookSession(tx, self._id), supervision.get_session(tx.store, self._id)
             if now and now.holder == row.holder:  # Otherwise another client has resumed it.
                 session.enter("ended")
                 session.save()
 
-        if client:
-            is_gone = not self._access.read(lambda store: attempts.is_alive(store, client))
-        else:
-            is_gone = time.time() - max(self.changed_at, row.active_at) > SILENT_SECONDS
-        if is_gone or self._access.read(lambda store: _has_run_ended(self._session(store))):
+        if self._access.read(lambda store: is_gone(store) or _has_run_ended(self._session(store))):
             write_without_file(self._access, end)
 
     def log_outcome(self) -> bool:

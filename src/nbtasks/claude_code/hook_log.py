@@ -162,11 +162,12 @@ def report_errors(errors: list[str], folder: str | None) -> None:
         _append_errors(project.state(_ERROR_LOG), lines)
     except Exception:
         with suppress(Exception):
-            _append_errors(_users_file(), lines)
+            _append_errors(os.path.join(users_folder(), _ERROR_LOG), lines)
 
 
 def error_logs(location: Location) -> list[str]:
-    return [path for path in (location.state(_ERROR_LOG), _users_file()) if os.path.exists(path)]
+    paths = (location.state(_ERROR_LOG), os.path.join(users_folder(), _ERROR_LOG))
+    return list(filter(os.path.exists, paths))
 
 
 def read_errors(path: str) -> Iterator[tuple[datetime, str]]:
@@ -183,10 +184,6 @@ def _project(folder: str | None) -> Location:
         if (location := locate(None, start)).folder:
             return location
     return Location(find_project(start))
-
-
-def _users_file() -> str:
-    return os.path.join(users_folder(), _ERROR_LOG)
 
 
 def _append_errors(path: str, lines: bytes) -> None:

@@ -250,7 +250,11 @@ def without_ours(settings: Settings) -> Settings:
         return result
     hooks, environment = result["hooks"], result.get("env", {})
     for event in dict(found):
-        hooks[event] = [kept for group in hooks[event] for kept in _others_in(group)]
+        for group in hooks[event][:]:
+            if others := [hook for hook in _hooks_of(group) if not _is_ours(hook)]:
+                group["hooks"] = others
+            elif _hooks_of(group):
+                hooks[event].remove(group)
         if not hooks[event]:
             del hooks[event]
     if not hooks:
@@ -281,14 +285,6 @@ def _lines(settings: Settings) -> list[str]:
     value = settings.get("env", {}).get(TASK_TOOLS)
     hooks = (f"{event}: {without_shell_code(command)}" for event, command in our_commands(settings))
     return [f"env: {TASK_TOOLS}={value}"] * (value is not None) + list(dict.fromkeys(hooks))
-
-
-def _others_in(group: Any) -> list[Any]:
-    hooks = _hooks_of(group)
-    others = [hook for hook in hooks if not _is_ours(hook)]
-    if others == hooks:
-        return [group]
-    return [{**group, "hooks": others}] if others else []
 
 
 def _hooks_of(group: Any) -> list[Any]:

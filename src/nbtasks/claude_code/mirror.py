@@ -125,7 +125,10 @@ class MirroredList:
             self._session.join(self.plan)
         in_use = self._in_use()
         for task in changed:
-            if task.id not in self.ids or self._names_another_task(task, in_use):
+            # A todo that was reworded into another task of the board is that task from now on.
+            named = self._named(task) if task.id in self.ids else None
+            is_another = named and self._matching_free_task(task, in_use) == named
+            if task.id not in self.ids or is_another:
                 earlier.pop(task.id, None)
                 self.ids[task.id] = self._find_or_create(task, in_use, at).task.id
                 in_use.add(self.ids[task.id])
@@ -137,7 +140,11 @@ class MirroredList:
                 if task.status != before.status:
                     self._copy_status(record, before, task, at, agent_id, call_id)
         if client.taken_up and all(task.id != client.taken_up for task in changed):
-            self._start_again(client.taken_up, at, agent_id)
+            # On a shared list, a session can start what another left in progress.
+            record = self._tx.store.get(self.ids[client.taken_up])
+            if record and record.task.status != Status.DELETED:
+                self._session.join(self.plan)
+                self._session.start_task(record, agent_id, at)
         if tool == "TodoWrite":
             self._copy_order(tool_values.read_items(tool_values.as_object(given), result))
         if touched := [*changed, *filter(None, [client.tasks.get(client.taken_up or "")])]:
@@ -166,11 +173,6 @@ class MirroredList:
         found = _ID_MARK in task.subject and re.search(_BOARD_ID, task.subject)
         return self._tx.store.get(found[1].strip()) if found else None
 
-    def _names_another_task(self, task: Task, in_use: set[str]) -> bool:
-        """A todo that was reworded into another task of the board is that task from now on."""
-        named = self._named(task)
-        return named is not None and self._matching_free_task(task, in_use) == named
-
     def _matching_free_task(self, task: Task, in_use: set[str]) -> Record | None:
         """The free, unfinished task of the board that it names by id, or else by subject."""
         tx, named = self._tx, self._named(task)
@@ -191,14 +193,11 @@ class MirroredList:
 
     def _find_or_create(self, task: Task, in_use: set[str], at: datetime) -> Record:
         """The board's task for one that is new to the client: a free match, or a new one."""
-        if record := self._matching_free_task(task, in_use):
-            return self._take_over(record, task, at)
-        description = limits.fitted(task.description) if task.description else None
-        fields = {"description": description, "parent": self._session.task_id}
-        return self._tx.create(self.plan, _subject(task), at=at, task_id=None, **fields)
-
-    def _take_over(self, record: Record, task: Task, at: datetime) -> Record:
         tx, session = self._tx, self._session
+        if not (record := self._matching_free_task(task, in_use)):
+            description = limits.fitted(task.description) if task.description else None
+            fields: dict[str, Any] = {"description": description, "parent": session.task_id}
+            return tx.create(self.plan, _subject(task), at=at, **fields)
         session.took_a_task = True
         record = tx.set_state(record, token=session.token)
         is_persons = not record.task.plan.startswith(PLAN_PREFIX)
@@ -257,13 +256,6 @@ class MirroredList:
             if status == Status.DELETED and (is_kept or not self._is_own(record.task)):
                 status = on_board if on_board in FINISHED else Status.PENDING
             self._tx.set_status(record, status, at=at)
-
-    def _start_again(self, key: str, at: datetime, agent_id: str) -> None:
-        """On a shared list, a session can start what another left in progress."""
-        record = self._tx.store.get(self.ids[key])
-        if record and record.task.status != Status.DELETED:
-            self._session.join(self.plan)
-            self._session.start_task(record, agent_id, at)
 
     def _copy_order(self, items: list[tuple[str, str]] | None) -> None:
         """Follow a todo list that was reordered, or that gained an item other than at its end."""

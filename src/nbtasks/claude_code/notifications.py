@@ -34,11 +34,9 @@ _HOW_TO_FOLLOW = (
 
 def message(tx: Transaction, session: HookSession, engine: Engine, is_starting: bool) -> str:
     """All that the session's main agent should be told now. It may be empty."""
-    if session.told is None and (is_starting or tx.head.seq > _LONGEST_CATCH_UP):
+    if is_new := session.told is None and (is_starting or tx.head.seq > _LONGEST_CATCH_UP):
         session.told, is_starting = tx.head.seq, True
-        news = _own_news(tx, session) or _inherited_news(tx, session)
-    else:
-        news = _own_news(tx, session)
+    news = _own_news(tx, session) or (_inherited_news(tx, session) if is_new else "")
     news, session.to_tell = "\n\n".join(filter(None, (news, *session.to_tell))), []
     if not is_starting or session.task_id:
         return news

@@ -32,7 +32,7 @@ _LONGEST_PROMPT = 200
 _LEASE_SECONDS = 24 * 3600
 # The attributes whose stored keys differ from their names, and those that are not stored.
 _STORED_AS = {"log_position": "mark", "open_calls": "snapshots", "ignored_pauses": "excused"}
-_NOT_STORED = ("_tx", "_saved", "id", "token", "to_log", "took_a_task")
+_NOT_STORED = ("_tx", "_saved", "id", "token", "_own_log", "to_log", "took_a_task")
 
 
 class PlanState(NamedTuple):
@@ -100,6 +100,9 @@ class HookSession:
 
     def __init__(self, tx: Transaction, session_id: str) -> None:
         self._tx, self.id, self.token = tx, session_id, MIRROR_TOKEN + session_id
+        name = plain_name(session_id, 80)
+        # It says what the transcript cannot: each task's board id, and the waits for a person.
+        self._own_log = os.path.join(STATE_FOLDER, "logs", f"claude-{name}.jsonl")
         stored = tx.store.value(f"claude-session:{session_id}") or {}
         # How far its log has been mirrored, and the last event of the board that it was told of.
         self.log_position = LogPosition(*stored.get("mark", ()))
@@ -258,18 +261,14 @@ class HookSession:
 
             self.transcript = path
             put_log(self._tx.store, LogRow(self.id, site, path, CLAUDE_CODE, 0))
-            put_log(self._tx.store, LogRow(self.id, site, self._own_log(), "nbtasks", 0))
-
-    def _own_log(self) -> str:
-        """It says what the transcript cannot: each task's board id, and the waits for a person."""
-        return os.path.join(STATE_FOLDER, "logs", f"claude-{plain_name(self.id, 80)}.jsonl")
+            put_log(self._tx.store, LogRow(self.id, site, self._own_log, "nbtasks", 0))
 
     def write_log(self, location: Location) -> None:
         """Call it once the transaction has committed."""
         if self.transcript and self.to_log:
             head = {"nbtasks_log": 1, "session": self.id, "time": time.time()}
             lines = "".join(f"{json.dumps(head | record)}\n" for record in self.to_log)
-            append_private(os.path.join(location.folder or "", self._own_log()), lines.encode())
+            append_private(os.path.join(location.folder or "", self._own_log), lines.encode())
 
     def end(self, at: datetime) -> None:
         self.has_ended, self.client = True, None
