@@ -98,7 +98,6 @@ def _answering_in_text(tool: Tool) -> Tool:
 
 def _as_plain_text(parameter: inspect.Parameter) -> inspect.Parameter:
     """Unless an argument is a plain `str`, the SDK decodes text that happens to be JSON."""
-    is_optional_text = get_args(parameter.annotation)[:1] == (str | None,)
-    return (
-        parameter.replace(annotation=Annotated[str, AsGiven()]) if is_optional_text else parameter
-    )
+    if get_args(parameter.annotation)[:1] != (str | None,):
+        return parameter
+    return parameter.replace(annotation=Annotated[str, AsGiven()])

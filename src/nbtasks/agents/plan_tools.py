@@ -4,10 +4,10 @@
 import functools
 import importlib
 import inspect
-import os
 import warnings
 from collections.abc import Callable, Iterable
 from numbers import Integral
+from pathlib import Path
 from typing import Any, TypeVar
 
 from nbtasks.agents import tool_replies as replies
@@ -84,7 +84,6 @@ class PlanTools:
             budget=None if budget is None else limits.checked_budget(budget),
             timeout=limits.checked_timeout(timeout),
         )
-        self._extended: list[Tool] | None = None
 
     @property
     def _agent(self) -> AgentClaimant:
@@ -105,19 +104,18 @@ class PlanTools:
     def all_tools(self) -> list[Tool]:
         """The four, and tools for notes, dependencies and jobs. Replies report a person's edits."""
         self._warn_if_unsupervised()
-        if self._extended is None:
-            self._extended = ExtendedTools(self._supervisor).functions()
-        return list(self._extended)
+        return ExtendedTools(self._supervisor).functions()
 
     @property
     def instructions(self) -> str:
         """Markdown that teaches a model to use `tools`."""
-        return _read_beside("plan_tools.md")
+        return Path(__file__).with_name("plan_tools.md").read_text("utf-8")
 
     @property
     def all_instructions(self) -> str:
         """Markdown that teaches a model to use `all_tools`."""
-        return _read_beside("extended_tools.md") + (_ON_ASKING if self._supervisor.can_ask else "")
+        text = Path(__file__).with_name("extended_tools.md").read_text("utf-8")
+        return text + (_ON_ASKING if self._supervisor.can_ask else "")
 
     def add_tasks(self, task_names: Names) -> str:
         """Add tasks to the end of the plan. A name that the plan already has is skipped.
@@ -281,8 +279,3 @@ def _adapter(name: str) -> Any:
             f"Supervising this agent needs a recent {name.replace('_', '-')} ({error}). "
             "Install or upgrade it."
         ) from error
-
-
-def _read_beside(name: str) -> str:
-    with open(os.path.join(os.path.dirname(__file__), name), encoding="utf-8") as file:
-        return file.read()

@@ -136,8 +136,6 @@ def read_plan(text: str) -> list[Listed]:
     items: list[Listed] = []
     above: list[_Indented] = []
     for line in re.split(r"\r\n?|\n", text.removeprefix("\ufeff")):
-        if not line.strip():
-            continue
         if _HEADING_RULE_OR_FENCE.fullmatch(line.strip()):
             above = []
             continue

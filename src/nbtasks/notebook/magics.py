@@ -14,6 +14,7 @@ from nbtasks.board import claims
 from nbtasks.board.board import Board, access_of, board_for
 from nbtasks.board.bulk_add import add_listed
 from nbtasks.board.limits import checked_name
+from nbtasks.board.track import Work
 from nbtasks.commands.arguments import BOARD, COMMON, PLAN, Misuse, Option, unknown
 from nbtasks.commands.task_text import unfinished
 from nbtasks.commands.task_verbs import NAMED, perform, verbs_help
@@ -26,7 +27,6 @@ from nbtasks.notebook.magic_arguments import in_one_line, matcher_for, read, rea
 from nbtasks.notebook.task_cell import Tracker
 
 if TYPE_CHECKING:
-    from nbtasks.board.track import Work
     from nbtasks.logs.logs import Logs
 
 _Method = TypeVar("_Method")
@@ -107,12 +107,10 @@ class TaskMagics(Magics):
                 return self._use(rest)
             if name in ("", "help", "-h", "--help"):
                 print(_help(rest.strip()))
-            elif name.endswith("?") and name.rstrip("?") in NAMED:
-                print(_help(name.rstrip("?")))
-            elif name not in NAMED:
+            elif name.rstrip("?") not in NAMED:
                 raise Misuse(f"{unknown('verb', name, [*NAMED, 'use'])} %task lists the verbs.")
-            elif rest.strip() in ("-h", "--help"):
-                print(_help(name))
+            elif name.endswith("?") or rest.strip() in ("-h", "--help"):
+                print(_help(name.rstrip("?")))
             else:
                 verb = NAMED[name]
                 typed = read(rest, (*verb.options, *COMMON), takes_command=verb.takes_command)

@@ -168,8 +168,8 @@ class TaskPanel(anywidget.AnyWidget):
         open_panels.add(self)
         if self._shell:
             self._shell.events.register("post_run_cell", self._after_cell)
-        if _has_display_hooks(self._shell):
-            shell.display_pub.register_hook(self._note_displayed)
+            with contextlib.suppress(AttributeError):  # Not every kernel has display hooks.
+                shell.display_pub.register_hook(self._note_displayed)
 
     @property
     def selection(self) -> pd.DataFrame:
@@ -179,8 +179,7 @@ class TaskPanel(anywidget.AnyWidget):
     @property
     def logs(self) -> Logs | None:
         """The logs as now shown, which with `follow=True` are the latest. None for a board."""
-        logs: Logs | None = getattr(self._responder.view, "logs", None)
-        return logs
+        return getattr(self._responder.view, "logs", None)
 
     def close(self) -> None:
         """Remove the panel's views and stop watching. The static tables stay."""
@@ -191,8 +190,8 @@ class TaskPanel(anywidget.AnyWidget):
             shell_tap.ignore(self._comm_id)
             if self._shell:
                 self._shell.events.unregister("post_run_cell", self._after_cell)
-            if _has_display_hooks(self._shell):
-                self._shell.display_pub.unregister_hook(self._note_displayed)
+                with contextlib.suppress(AttributeError):
+                    self._shell.display_pub.unregister_hook(self._note_displayed)
             super().close()
             self.__dict__.pop("_ipython_display_", None)  # ipywidgets 7 has just set it to None.
             if self._own_layout:
@@ -259,10 +258,6 @@ class TaskPanel(anywidget.AnyWidget):
             self._reader.join(_LONGEST_DELAY)
         if self._shown.version != self._table_version:
             self._publish_table(self._shown, update=True)
-
-
-def _has_display_hooks(shell: object) -> bool:
-    return hasattr(getattr(shell, "display_pub", None), "register_hook")
 
 
 def _holds(widget: object, panel: TaskPanel) -> bool:

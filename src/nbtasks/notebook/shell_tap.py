@@ -46,17 +46,13 @@ def _is_wanted() -> bool:
 
 
 def _can_tap(kernel: Any) -> bool:
-    try:
+    with contextlib.suppress(AttributeError):
         reader, current = kernel.shell_channel_thread_main, kernel.shell_stream._recv_callback
-        return bool(
-            kernel.shell_channel_thread.io_loop
-            and inspect.iscoroutinefunction(reader)
-            # Our last tap stays in place until the reader's thread gets to removing it.
-            # Anything else there is a newer design, or another tool's tap.
-            and (current == reader or getattr(current, "__module__", None) == __name__)
-        )
-    except AttributeError:
-        return False
+        # Our last tap stays in place until the reader's thread gets to removing it.
+        # Anything else there is a newer design, or another tool's tap.
+        if current == reader or current.__module__ == __name__:
+            return bool(kernel.shell_channel_thread.io_loop and inspect.iscoroutinefunction(reader))
+    return False
 
 
 class _Tap:

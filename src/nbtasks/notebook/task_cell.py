@@ -71,12 +71,8 @@ def _ends_with_command(shell: Any, cell: str) -> bool:
             match method, given:
                 case "system", _:
                     return True
-                case "run_cell_magic" | "run_line_magic", [
-                    ast.Constant(magic),
-                    *_,
-                    ast.Constant(str(body)),
-                ]:
-                    return magic in _WRAPPERS and _ends_with_command(shell, body)
+                case _, [ast.Constant(magic), *_, ast.Constant(str(body))] if magic in _WRAPPERS:
+                    return method.endswith("_magic") and _ends_with_command(shell, body)
     return False
 
 

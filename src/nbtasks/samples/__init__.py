@@ -34,7 +34,10 @@ def write_logs(folder: str | os.PathLike[str] = "sample-logs") -> Path:
         for name, records in story().files().items():
             texts[name] = "".join(json.dumps(r, separators=(",", ":")) + "\n" for r in records)
     try:
-        _check_is_ours(root)
+        label = root / "README.md"
+        is_labelled = label.is_file() and b"nbtasks.samples" in label.read_bytes()[:60]
+        if root.is_dir() and any(root.iterdir()) and not is_labelled:
+            raise NbtasksError(f"{root} holds other files. Give the samples a folder of their own.")
         for name, text in texts.items():
             path = root / name
             # Left alone when it is the same, so that a cache of it stays good.
@@ -44,13 +47,6 @@ def write_logs(folder: str | os.PathLike[str] = "sample-logs") -> Path:
     except OSError as error:
         raise NbtasksError(f"Cannot write to {root}: {error.strerror}. Choose another.") from None
     return root
-
-
-def _check_is_ours(root: Path) -> None:
-    label = root / "README.md"
-    is_labelled = label.is_file() and b"nbtasks.samples" in label.read_bytes()[:60]
-    if root.is_dir() and any(root.iterdir()) and not is_labelled:
-        raise NbtasksError(f"{root} holds other files. Give the samples a folder of their own.")
 
 
 def _run_a() -> SampleSession:

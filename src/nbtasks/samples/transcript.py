@@ -122,9 +122,8 @@ class Agent:
             self._hook("PostToolUse", call_id, use, tool_response=use.result or use.text)
 
     def _hook(self, event: str, call_id: str, use: Use, **more: Any) -> None:
-        self.session.hook(
-            event, tool_name=use.tool, tool_input=use.given, tool_use_id=call_id, **more
-        )
+        call = {"tool_name": use.tool, "tool_input": use.given, "tool_use_id": call_id}
+        self.session.hook(event, **call, **more)
 
     def _reply(self, blocks: list[Json], stop_reason: str, written: int = 0) -> None:
         session = self.session
@@ -200,13 +199,8 @@ class Agent:
         self.use(Use("TodoWrite", {"todos": todos}, "The list is updated.", {"newTodos": todos}))
 
     def read(self, *paths: str) -> None:
-        self.use(
-            *(
-                Use("Read", self._file(path), f"(sample: the text of {path})", tokens=size)
-                for path in paths
-                for size in [int(self.session.between(900, 4200))]
-            )
-        )
+        uses = [Use("Read", self._file(path), f"(sample: the text of {path})") for path in paths]
+        self.use(*(use._replace(tokens=int(self.session.between(900, 4200))) for use in uses))
 
     def search(self, pattern: str) -> None:
         self.use(Use("Grep", {"pattern": pattern}, "(sample: matching lines)", tokens=700))
@@ -219,9 +213,8 @@ class Agent:
 
     def miss_edit(self, path: str) -> None:
         given = {**self._file(path), "old_string": "(stale)", "new_string": "(after)"}
-        self.use(
-            Use("Edit", given, "The text to replace is not there.", is_error=True), written=500
-        )
+        missed = Use("Edit", given, "The text to replace is not there.", is_error=True)
+        self.use(missed, written=500)
 
     def write(self, path: str) -> None:
         size = int(self.session.between(1200, 3000))
