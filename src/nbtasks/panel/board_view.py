@@ -17,7 +17,7 @@ from nbtasks.board.record import Record
 from nbtasks.board.spending import log_paths, task_totals
 from nbtasks.board.store import overview, supervision, usage
 from nbtasks.board.store.queries import Plan
-from nbtasks.core.errors import Conflict, InvalidInput, StoreError, TaskNotFound
+from nbtasks.core.errors import Conflict, InvalidInput, StoreError
 from nbtasks.core.task import Status, Task
 from nbtasks.panel import board_protocol as protocol
 from nbtasks.panel import board_rows
@@ -184,14 +184,9 @@ class BoardView:
     def selection(self, session: str, key: str) -> pd.DataFrame:
         from nbtasks.frames.dataframes import tasks_frame
 
-        try:
-            task = self._feed.record(key).task if key else None
-        except TaskNotFound:
-            task = None
-        if task is None or task.status == Status.DELETED:
-            return tasks_frame([], [], {})
-        events = self._feed.events(task_id=task.id)
-        return tasks_frame([task], events, task_totals(self._feed.engine, [task.id]))
+        tasks = [r.task for r in self._feed.records([key]) if r.task.status != Status.DELETED]
+        events = self._feed.events(task_id=key) if tasks else []
+        return tasks_frame(tasks, events, task_totals(self._feed.engine, [key]))
 
     def _logs_view(self) -> LogsView:
         """The logs of the board's agents, read when a person first opens a timeline."""
@@ -291,11 +286,10 @@ class BoardView:
         feed = self._feed
         record = feed.record(task_id)
         events = feed.events(task_id=record.task.id, last=board_rows.SHOWN_EVENTS)
-        front: list[Record] = []
+        detail = detail_of(feed, record, rows_of(feed, [record])[0], events)
         if record.task.status == Status.PENDING:
             front, _ = feed.page(record.task.plan, statuses=[Status.PENDING], limit=1)
-        detail = detail_of(feed, record, rows_of(feed, [record])[0], events)
-        detail.front = front[0].task.id if front else None
+            detail.front = front[0].task.id if front else None
         return detail
 
 

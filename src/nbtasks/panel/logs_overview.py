@@ -194,9 +194,6 @@ class SessionList:
         sessions = table_rows(self._contents.table("sessions"))
         return _sorted([session_row(session) for session in reversed(sessions)], "start", False)
 
-    def first_page(self) -> SessionPage:
-        return SessionPage(self.rows[:PAGE_SIZE], len(self.rows))
-
     def page(self, question: SessionsQuestion) -> SessionPage:
         rows, warning = self.rows, ""
         if question.share:

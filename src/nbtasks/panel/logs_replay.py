@@ -13,6 +13,7 @@ from nbtasks.core import timeline
 from nbtasks.core.task import Status
 from nbtasks.core.text import counted
 from nbtasks.logs.logs import Logs, contents_of
+from nbtasks.logs.text.frames import with_results
 from nbtasks.panel.logs_protocol import (
     OUTSIDE,
     Lane,
@@ -103,13 +104,18 @@ class Rows(NamedTuple):
 
 
 class SessionReplay:
-    def __init__(self, logs: Logs, session_id: str, rows: Rows | None = None) -> None:
+    def __init__(
+        self, logs: Logs, session_id: str, rows: Rows | None = None, *, with_text: bool
+    ) -> None:
         """`rows` are the session's, if the caller has them already."""
-        self._id = session_id
         self.logs = logs = logs.session(session_id)
-        self.rows = rows = rows or Rows.of(logs)
+        rows, contents = rows or Rows.of(logs), contents_of(logs)
+        if with_text:  # A task's result is something that the agent said.
+            tasks = with_results(contents.text_reader(), contents.table("all_tasks"))
+            rows = rows._replace(all_tasks=table_rows(tasks))
+        self.rows = rows
         self.names = task_names(map(task_key, rows.all_tasks), session_id)
-        self._agents = contents_of(logs).subagent_names(session_id)
+        self._agents = contents.subagent_names(session_id)
         self._places = {_call_key(call): place for place, call in enumerate(rows.tool_calls)}
         self._reply_places = {_reply_key(reply): place for place, reply in enumerate(rows.usage)}
         self._prompt_ends = {prompt["prompt_id"]: prompt["ended_at"] for prompt in rows.prompts}
@@ -119,7 +125,7 @@ class SessionReplay:
         task_moments = _in_order(milliseconds(step.time) for step in changes)
         prompt_moments = _in_order(p[at] for p in rows.prompts for at in ("started_at", "ended_at"))
         times = _in_order([row.start, row.end, *task_moments, *prompt_moments, *_times(rows.work)])
-        why = None if rows.all_tasks else contents_of(logs).why_no_tasks(session_id)
+        why = None if rows.all_tasks else contents.why_no_tasks(session_id)
         self.session = SessionDetail(
             row=row,
             tool_calls=[self._tool_call(call) for call in rows.tool_calls],

@@ -39,10 +39,8 @@ def logs_report(logs: Logs, sessions: SessionList, *, with_text: bool) -> LogsRe
     for name in (row.id for row in sessions.rows):
         history = histories[name]
         # A session shows a shared list whole, and the tables divide it among its makers.
-        if with_text or history[name].list_name:
-            replay = logs_text.replay_of(logs, name, with_text=with_text)
-        else:
-            replay = SessionReplay(logs, name, rows[name])
+        own = None if with_text or history[name].list_name else rows[name]
+        replay = SessionReplay(logs, name, own, with_text=with_text)
         report.sessions.append(replay.session)
         report.pasts.append(_past(replay, history, history[name]))
         if report.texts is not None:

@@ -6,7 +6,7 @@ from nbtasks.core.secrets import mask_data
 from nbtasks.frames.schema import DETAIL_FRAMES
 from nbtasks.logs.logs import Logs, contents_of
 from nbtasks.logs.text import frames
-from nbtasks.logs.text.frames import messages, with_results
+from nbtasks.logs.text.frames import messages
 from nbtasks.logs.text.reader import TextReader
 from nbtasks.logs.text.search import search
 from nbtasks.panel.logs_protocol import (
@@ -18,20 +18,10 @@ from nbtasks.panel.logs_protocol import (
     SessionText,
     prompt_name,
 )
-from nbtasks.panel.logs_replay import Rows, SessionReplay, table_rows, task_key
+from nbtasks.panel.logs_replay import SessionReplay, table_rows, task_key
 from nbtasks.panel.protocol import block, line
 
 _LONGEST = 100_000
-
-
-def replay_of(logs: Logs, session: str, *, with_text: bool) -> SessionReplay:
-    """A task's result is something that the agent said, so it comes only with the text."""
-    own = logs.session(session)
-    rows, contents = Rows.of(own), contents_of(own)
-    if with_text:
-        tasks = with_results(contents.text_reader(), contents.table("all_tasks"))
-        rows = rows._replace(all_tasks=table_rows(tasks))
-    return SessionReplay(own, session, rows)
 
 
 def conversation(replay: SessionReplay, lane: str | None = None) -> Conversation:

@@ -19,6 +19,7 @@ from nbtasks.panel.logs_protocol import (
     ConversationQuestion,
     LogsFrame,
     LogsReport,
+    SessionPage,
     SessionQuestion,
     SessionsQuestion,
     task_names,
@@ -30,7 +31,6 @@ from nbtasks.panel.protocol import PanelMessage, PanelRequest, line, millisecond
 if TYPE_CHECKING:
     import pandas as pd
 
-    from nbtasks.logs.reading.sources import ProblemRow
 
 _PROBLEMS_SHOWN = 20
 _SHORTEST_REST = 0.4
@@ -75,18 +75,21 @@ class LogsView:
     def frame(self) -> LogsFrame:
         with self._lock:
             began = time.monotonic()
-            page, contents = self._list.first_page(), contents_of(self.logs)
-            only = self._replay(page.rows[0].id).session if page.total == 1 else None
+            rows, contents = self._list.rows, contents_of(self.logs)
+            only = self._replay(rows[0].id).session if len(rows) == 1 else None
             self._alone = only.row.id if only else self._alone
             problems = contents.problems()
             frame = LogsFrame(
-                page=page,
+                page=SessionPage(rows[:PAGE_SIZE], len(rows)),
                 page_size=PAGE_SIZE,
                 only=only,
-                overview=self._list.shares.overview if page.total > 1 else None,
+                overview=self._list.shares.overview if len(rows) > 1 else None,
                 following=self.live,
                 problems=len(problems),
-                unused=[_described(problem) for problem in problems[:_PROBLEMS_SHOWN]],
+                unused=[
+                    line(f"{p.path}{f', line {p.line}' if p.line else ''}: {p.reason}", 600)
+                    for p in problems[:_PROBLEMS_SHOWN]
+                ],
                 until=milliseconds(contents.until),
             )
             self._next_look += (time.monotonic() - began) * _REST_PER_SECOND
@@ -127,10 +130,5 @@ class LogsView:
             raise InvalidInput(f"These logs have no session {session!r}. It may have been removed.")
         # The last one is kept, since a scrubber asks about it many times a second.
         if self._opened is None or self._opened.session.row.id != session:
-            self._opened = logs_text.replay_of(self.logs, session, with_text=self._with_text)
+            self._opened = SessionReplay(self.logs, session, with_text=self._with_text)
         return self._opened
-
-
-def _described(problem: ProblemRow) -> str:
-    where = f"{problem.path}, line {problem.line}" if problem.line else problem.path
-    return line(f"{where}: {problem.reason}", 600)

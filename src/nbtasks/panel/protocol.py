@@ -85,15 +85,6 @@ T = TypeVar("T", bound=Struct)
 _fields_of = cache(msgspec.structs.fields)
 
 
-def read_request(
-    message: object, envelope: Envelope, kinds: Iterable[type[PanelRequest]]
-) -> PanelRequest:
-    by_tag = {str(kind.__struct_config__.tag): kind for kind in kinds}
-    if envelope.type not in by_tag:
-        raise _refusal("type", f"one of {', '.join(by_tag)}")
-    return checked(message, by_tag[envelope.type])
-
-
 def checked(message: object, shape: type[T]) -> T:
     """The message as that type. Fields are converted one by one, to name the one at fault."""
     if not isinstance(message, dict):
@@ -103,7 +94,7 @@ def checked(message: object, shape: type[T]) -> T:
         try:
             values[field.name] = msgspec.convert(message.get(field.name), field.type)
         except (msgspec.ValidationError, UnicodeError):
-            raise _refusal(field.name, _in_words(inspect.type_info(field.type))) from None
+            raise refusal(field.name, _in_words(inspect.type_info(field.type))) from None
     return shape(**values)
 
 
@@ -124,7 +115,7 @@ def _in_words(wanted: inspect.Type) -> str:
     return "text"
 
 
-def _refusal(name: str, wanted: str) -> InvalidInput:
+def refusal(name: str, wanted: str) -> InvalidInput:
     return InvalidInput(f"The request's {name!r} must be {wanted}. Reload the page.")
 
 

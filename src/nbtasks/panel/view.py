@@ -26,7 +26,7 @@ from nbtasks.panel.protocol import (
     dumps,
     line,
     now,
-    read_request,
+    refusal,
 )
 from nbtasks.panel.static_table import Table, board_table, logs_table
 
@@ -113,6 +113,8 @@ class Responder:
 
     def __init__(self, view: View) -> None:
         self.view = view
+        kinds = (Sync, TableQuestion, *view.requests)
+        self._kinds = {str(kind.__struct_config__.tag): kind for kind in kinds}
         self._frame = Frame()
         self._framing = threading.RLock()
         self._outcomes: dict[str, PanelResponse] = {}
@@ -154,17 +156,17 @@ class Responder:
         try:
             envelope = checked(message, Envelope)
             rid = envelope.rid
-            request = read_request(message, envelope, (Sync, TableQuestion, *self.view.requests))
+            if envelope.type not in self._kinds:
+                raise refusal("type", f"one of {', '.join(self._kinds)}")
+            request = checked(message, self._kinds[envelope.type])
             if isinstance(request, Sync):
                 frame = self.frame()
                 answer = PanelResponse(frame=None if frame.version == request.version else frame)
             elif isinstance(request, TableQuestion):
                 frame = self.frame()
-                answer = (
-                    PanelResponse(error=frame.error)
-                    if isinstance(frame, BrokenFrame)
-                    else PanelResponse(value=TableOutput(table_output(frame, request.name)))
-                )
+                if isinstance(frame, BrokenFrame):
+                    raise InvalidInput(frame.error)
+                answer = PanelResponse(value=TableOutput(table_output(frame, request.name)))
             elif isinstance(request, Command):
                 answer = replace(self._once(rid, request), frame=self.frame())
             else:
