@@ -159,7 +159,10 @@ class LogContents:
 
     def session_ids(self) -> list[str]:
         """Oldest first."""
-        return list(self._session_ids)
+        if "_tables" in vars(self):
+            return [name for name, _, _ in self._tables.contents.sessions]
+        starts = {name: at for chosen in self.selections() for name, at in chosen.starts.items()}
+        return sorted(starts, key=lambda name: (starts[name] or inf, self._snapshot.order[name]))
 
     def has_session(self, session_id: str) -> bool:
         group = self._snapshot.group_of.get(session_id)
@@ -197,7 +200,7 @@ class LogContents:
         return {agent: calls[0].summary or agent for agent, calls in launched if calls}
 
     def why_no_tasks(self, session_id: str | None = None) -> str | None:
-        names = [session_id] if session_id else self._session_ids
+        names = [session_id] if session_id else self.session_ids()
         if not names or any(map(self.tasks_of, names)):
             return None
         found = list(map(self._session, names))
@@ -224,13 +227,6 @@ class LogContents:
     def _session(self, session_id: str) -> tuple[History, Part]:
         history = self._select(self._snapshot.group_of[session_id]).history
         return history, history[session_id]
-
-    @cached_property
-    def _session_ids(self) -> list[str]:
-        if "_tables" in vars(self):
-            return [name for name, _, _ in self._tables.contents.sessions]
-        starts = {name: at for chosen in self.selections() for name, at in chosen.starts.items()}
-        return sorted(starts, key=lambda name: (starts[name] or inf, self._snapshot.order[name]))
 
     @cached_property
     def _tables(self) -> TableSet:

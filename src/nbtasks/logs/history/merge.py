@@ -146,15 +146,9 @@ def _drop_reread(old: Part, parts: list[Part]) -> bool:
 
 def _precedence(name: str, part: Part) -> tuple[int, ...]:
     """The first part sets the order and the path. Results order tasks better than calls do."""
-    is_own_file = os.path.basename(part.path).partition(".")[0] == name
-    is_side = not is_own_file and (not part.prompts or not (part.calls or part.replies))
-    return (
-        not part.has_results,
-        is_side,
-        not is_own_file,
-        part.origin.is_archived,
-        not part.calls,
-    )
+    is_other_file = os.path.basename(part.path).partition(".")[0] != name
+    is_side = is_other_file and (not part.prompts or not (part.calls or part.replies))
+    return not part.has_results, is_side, is_other_file, part.origin.is_archived, not part.calls
 
 
 def _absorb(

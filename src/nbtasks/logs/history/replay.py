@@ -288,7 +288,9 @@ class Replay:
                     ledger = self._make_room(session, ledger, *made, call.at)
             if made:
                 events = ledger.list.begin(*stamp)
-                ledger.list.create(made[0], {**made[1], **_status_on_create(call)})
+                status = given.get("first_status")  # Abbado keeps it, and the client ignores it.
+                first = {"status": status} if status in tool_values.CLIENT_STATUSES else {}
+                ledger.list.create(made[0], {**made[1], **first})
             else:
                 events = ledger.list.record(tool, given, result, *stamp, stale=_Newer(ledger, call))
             self._note(ledger, session, call, events, at, time)
@@ -462,12 +464,6 @@ def _reported_calls(launch: CallRow) -> list[CallRow]:
         for item in reported
         if item.get("name") in ("TaskCreate", "TaskUpdate")
     ]
-
-
-def _status_on_create(call: CallRow) -> tool_values.Fields:
-    """The client ignores a status on a create. Abbado keeps it."""
-    status = (call.given or {}).get("first_status")
-    return {"status": status} if status in tool_values.CLIENT_STATUSES else {}
 
 
 def _moment(time: float | None) -> datetime | None:

@@ -37,7 +37,8 @@ class Selection(NamedTuple):
         return [self.history[name] for name in self.starts]
 
     def as_of(self, time: float) -> Selection:
-        cut = self.history.as_of(time)
+        parts = (_cut(session, time) for session in self.history._unsorted)
+        cut = History(s for s in parts if s.prompts or s.replies or s.calls or s.marks)
         return Selection(cut, {name: start for name, start in self.starts.items() if name in cut})
 
 
@@ -75,13 +76,11 @@ class History:
 
     def select(self, options: Options, only: str | None = None) -> Selection:
         """The sessions that pass the filters, or the one that is named."""
-        sessions = self.sessions
+        sessions = [s for s in self.sessions if not options.agent or s.agent == options.agent]
         if only is not None:
             sessions = [self[only]] if only in self else []
         elif options.is_filtered:
             sessions = [s for s in sessions if options.admits(self.time_range(s), [s.cwd])]
-        if only is None and options.agent:
-            sessions = [session for session in sessions if session.agent == options.agent]
         return Selection(self, {s.session: self.time_range(s)[0] for s in sessions})
 
     def time_range(self, session: Part) -> TimeRange:
@@ -106,10 +105,6 @@ class History:
         """The lists that a session had: its own, its subagents', and one that it shared."""
         ledgers = self.replay(session).ledgers
         return [lg for lg in ledgers if lg.kind == "tasks" or lg.owner == session.session]
-
-    def as_of(self, time: float) -> History:
-        cut = (_cut(session, time) for session in self._unsorted)
-        return History(s for s in cut if s.prompts or s.replies or s.calls or s.marks)
 
 
 def scope(session: Part) -> str:

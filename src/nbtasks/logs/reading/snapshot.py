@@ -7,7 +7,7 @@ import importlib.util
 import os
 from collections.abc import Callable, Iterable
 from concurrent.futures import Executor
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import IO, TYPE_CHECKING
 
@@ -170,9 +170,7 @@ class SourceSnapshot:
                 files[path] = LogFile.of(decode_file(path), stamp)
             else:  # A file that a filter ruled out has changed, so its whole session may count.
                 return take_snapshot(self.sources, self.options)
-        later = SourceSnapshot(
-            self.sources, self.options, stamps, files, self.consumed, self.tables
-        )
+        later = replace(self, stamps=stamps, by_path=files)
         keys = (group.key for group in later.groups)
         later.histories = {key: self.histories[key] for key in keys if key in self.histories}
         return later
@@ -301,9 +299,8 @@ def whole_read(snapshot: SourceSnapshot, store: Cache | None) -> TableSet:
     new = {group.key: group.size for group in snapshot.groups if group.key not in in_main}
     is_small = sum(new.values()) < RECENT_SHARE * sum(group.size for group in snapshot.groups)
     # What a removed log said does not stay in the cache.
-    is_recent = (
-        main and is_small and all(s[0] in snapshot.order for s in stored[0].contents.sessions)
-    )
+    is_kept = main and all(name in snapshot.order for name, _, _ in stored[0].contents.sessions)
+    is_recent = is_small and is_kept
     saved = TableSet.combine([tables], new, snapshot.order) if is_recent else tables
 
     def write(file: IO[bytes]) -> None:

@@ -140,11 +140,9 @@ def _result_columns(batch: RowBatch) -> Columns:
             if note.kind == "words":
                 words.setdefault((session.session, note.agent or "main"), []).append(note)
     found = [_report(batch, t, words, last_work.get(n, 0.0)) for n, t in enumerate(batch.tasks)]
-    columns: Columns = {
-        f"result_{name}": [pair and getattr(pair[0], name) for pair in found]
-        for name in ("id", "line", "time", "offset")
-    }
-    return columns | {"result_path": [pair and pair[1] for pair in found]}
+    names = ("id", "line", "time", "offset")
+    columns = {f"result_{name}": [p and getattr(p[0], name) for p in found] for name in names}
+    return {**columns, "result_path": [pair and pair[1] for pair in found]}
 
 
 def _report(
@@ -159,9 +157,8 @@ def _report(
         return None
     owner = batch.attributions[end.session].owner
     place = bisect_right(said, end.at, key=lambda note: note.at)
-    last = (
-        said[place - 1] if place and owner(said[0].agent, said[place - 1].at)[0] is task else None
-    )
+    is_own = place and owner(said[0].agent, said[place - 1].at)[0] is task
+    last = said[place - 1] if is_own else None
     if (last is None or last.at <= last_work) and place < len(said):
         after = said[place]
         if owner(after.agent, after.at) == (None, owner(after.agent, end.at)[1]):
@@ -284,12 +281,9 @@ def work_columns(batch: RowBatch) -> Columns:
     owners = np.concatenate([calls, replies])
     sessions = np.concatenate([batch.task_sessions, batch.prompt_sessions, np.arange(n_sessions)])
     started, ended = np.full((2, count), np.nan)
-    np.fmin.at(started, owners, np.concatenate([batch.call_times, batch.reply_times]))
-    last = (
-        np.fmax(batch.call_times, batch.call_ends),
-        np.fmax(batch.reply_times, batch.reply_ends),
-    )
-    np.fmax.at(ended, owners, np.concatenate(last))
+    starts = np.concatenate([batch.call_times, batch.reply_times])
+    np.fmin.at(started, owners, starts)
+    np.fmax.at(ended, owners, np.fmax(starts, np.concatenate([batch.call_ends, batch.reply_ends])))
     prompts = np.full(count, n_prompts)
     under = np.concatenate([batch.of_calls.prompt, batch.of_replies.prompt])
     np.minimum.at(prompts, owners[under >= 0], under[under >= 0])
@@ -301,13 +295,10 @@ def work_columns(batch: RowBatch) -> Columns:
     tasks = np.where(np.arange(count) < n_tasks, np.arange(count), -1)
     titles = [*field(batch.tasks, "task.subject"), *map(_as_title, field(batch.prompts, "text"))]
     found = _finding_names(batch)
-    session_ids = [
-        *field(batch.tasks, "session"),
-        *batch.session_ids.take(sessions[n_tasks:]).to_pylist(),
-    ]
+    others = batch.session_ids.take(sessions[n_tasks:]).to_pylist()
     whole: Columns = {
         SESSION_PLACE: sessions,
-        "session_id": texts(session_ids),
+        "session_id": texts(field(batch.tasks, "session") + others),
         "kind": texts(["task"] * n_tasks + ["prompt"] * (count - n_tasks)),
         "list_id": take(batch.list_ids, tasks),
         "task_id": take(batch.task_ids, tasks),

@@ -187,13 +187,11 @@ def messages(reader: TextReader, sessions: list[SessionRows]) -> Iterator[Values
     found = reader.texts((session, said(session)) for session in sessions)
     fetched = {id(owner.row): text.value for owner, text in found}
     for session in sessions:
-        part = session.part
-        rows: list[Row] = [*part.prompts, *part.notes]
+        rows: list[Row] = [*session.part.prompts, *session.part.notes]
         for row in rows:
-            is_prompt = isinstance(row, PromptRow)
             text = fetched.get(id(row)) or (row.text if isinstance(row, PromptRow) else None)
             if text and not text.isspace():
-                role = "user" if is_prompt else "assistant"
+                role = "user" if isinstance(row, PromptRow) else "assistant"
                 yield session.keys_of(row) | {"role": role, "text": text}
 
 

@@ -34,7 +34,7 @@ from nbtasks.logs.history.session_groups import History, Selection
 from nbtasks.logs.reading import decode
 from nbtasks.logs.reading.decode import binary_formats, has_only_grown, identify, texts_in
 from nbtasks.logs.reading.snapshot import SourceSnapshot
-from nbtasks.logs.rows import CallRow, NoteRow, Part, PromptRow
+from nbtasks.logs.rows import CallRow, NoteRow, PromptRow
 from nbtasks.logs.tables.batch import times
 
 Records = Iterable[tuple[int, Fields]]
@@ -146,8 +146,8 @@ class Place(NamedTuple, Generic[T]):
 class SessionRows:
     """A merged session, which can say whose each of its rows is."""
 
-    def __init__(self, history: History, part: Part, start: float | None) -> None:
-        self.history, self.part, self._start = history, part, start
+    def __init__(self, history: History, name: str, start: float | None) -> None:
+        self.history, self.part, self._start = history, history[name], start
 
     @cached_property
     def _attribution(self) -> Attribution:
@@ -218,12 +218,11 @@ def _places(path: str, held: list[tuple[SessionRows, list[Row]]]) -> Iterator[Pl
     for session, rows in held:
         for row in rows:
             owner, home = Owner(session, row, path), row.path or session.part.path
-            if home == path:
+            if home == path and isinstance(row, NoteRow):
+                yield Place(owner, "assistant", row.id, row.line, row.time, row.offset)
+            elif home == path:
                 kind: TextKind = "input" if isinstance(row, CallRow) else "user"
-                if isinstance(row, NoteRow):
-                    yield Place(owner, "assistant", row.id, row.line, row.time, row.offset)
-                else:
-                    yield Place(owner, kind, row.id, row.line, row.time)
+                yield Place(owner, kind, row.id, row.line, row.time)
             if isinstance(row, CallRow) and row.end_at and (row.end_path or home) == path:
                 yield Place(owner, "output", row.id, row.end_line, row.end_time)
 
@@ -238,9 +237,7 @@ class TextReader:
     def batches(self) -> Iterator[list[SessionRows]]:
         """The sessions, a few at a time so that memory stays flat."""
         for batch in self._batches:
-            yield [
-                SessionRows(h, h[name], at) for h, starts in batch for name, at in starts.items()
-            ]
+            yield [SessionRows(h, name, at) for h, starts in batch for name, at in starts.items()]
 
     def texts(self, rows: Wanted, wanted: LineFilter | None = None) -> Iterator[tuple[Owner, Text]]:
         """The text of these rows of each session, log by log."""
