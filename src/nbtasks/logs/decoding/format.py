@@ -10,18 +10,10 @@ import msgspec
 from msgspec import Struct
 
 from nbtasks.core.tool_values import Fields
+from nbtasks.logs import rows
 from nbtasks.logs.decoding import recorder
 from nbtasks.logs.decoding.recorder import PartDraft, Recorder
-from nbtasks.logs.rows import (
-    SESSION_LOG,
-    CallRow,
-    Decoded,
-    NoteKind,
-    Outcome,
-    Part,
-    ReplyRow,
-    ToolKind,
-)
+from nbtasks.logs.rows import CallRow, Decoded, NoteKind, Outcome, Part, ReplyRow, ToolKind
 
 TextKind = Literal["user", "assistant", "input", "output", "diff", "commit", "pull_request"]
 Tokens = tuple[int, int, int, int]  # Uncached input, output, cache reads and cache writes.
@@ -72,7 +64,7 @@ class Peek(NamedTuple):
 class Format(ABC):
     name: ClassVar[str]
     agent: ClassVar[str | None]  # None if any agent's work can be logged in it.
-    source: ClassVar[int] = SESSION_LOG
+    source: ClassVar[int] = rows.SESSION_LOG
     tools: ClassVar[Mapping[str, ToolKind]] = {}
     # A search for logs enters no hidden folder but these.
     hidden_folders: ClassVar[tuple[str, ...]] = ()
@@ -305,10 +297,8 @@ class FactFormat(JsonFormat[FactStateT]):
         cost = fact.cost if reply is None else 0.0
         if reply is None:
             at = draft.state.reply_at[agent or ""] = self.recorder.tick(fact.time)
-            reply = draft.add_reply(
-                ReplyRow(fact.id, agent, at, fact.time, fact.end_time, fact.model)
-            )
-            reply.branch = draft.part.branch
+            reply = ReplyRow(fact.id, agent, at, fact.time, fact.end_time, fact.model)
+            draft.add_reply(reply).branch = draft.part.branch
         elif fact.is_partial:
             return
         reply.input, reply.output, reply.cache_read, reply.cache_write = fact.tokens

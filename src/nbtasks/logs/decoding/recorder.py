@@ -12,15 +12,7 @@ from nbtasks.core import tool_values
 from nbtasks.core.secrets import excerpt, secret_keys
 from nbtasks.core.task_list import TASK_TOOLS, TODO_TOOLS, plan_tool
 from nbtasks.core.text import storable
-from nbtasks.core.tool_values import (
-    NOTICE_TAGS,
-    Fields,
-    announced_ends,
-    as_id,
-    as_object,
-    first_text,
-    result_text,
-)
+from nbtasks.core.tool_values import Fields, as_id, as_object, first_text, result_text
 from nbtasks.logs import limits
 from nbtasks.logs.decoding import detect_tests
 from nbtasks.logs.decoding.values import kept, scrubbed
@@ -45,7 +37,7 @@ from nbtasks.logs.rows import (
 
 # Text that begins like this is the client's from start to end.
 _NOTICES = (
-    *NOTICE_TAGS,
+    *tool_values.NOTICE_TAGS,
     "<agent-notification>",
     "<teammate-message",
     "[Request interrupted",
@@ -255,7 +247,7 @@ class PartDraft(Generic[State]):
     ) -> PromptRow | None:
         """Take what came in the user's name: a prompt, a job's end, or the client's own text."""
         for text in texts:
-            for end in announced_ends(text):
+            for end in tool_values.announced_ends(text):
                 self.end_job(end.job_id, at, time, end.status)
         if not (text := excerpt(prompt_text(texts), limits.PROMPT_CHARACTERS)):
             return None
@@ -263,9 +255,8 @@ class PartDraft(Generic[State]):
         # A hook log can keep its results in another file, and a command may not end the turn.
         if self.part.source < HOOKS and not is_mid_turn and not is_command:
             self._cancel_unanswered()
-        prompt_id = (
-            prompt_id or f"{self.part.session}-{round(time * 1000) if time else len(prompts) + 1}"
-        )
+        number = round(time * 1000) if time else len(prompts) + 1
+        prompt_id = prompt_id or f"{self.part.session}-{number}"
         prompt = PromptRow(prompt_id, at, time, text, is_command, is_mid_turn, self.recorder.line)
         prompts.append(prompt)
         return prompt

@@ -47,27 +47,6 @@ class _AgentFact(NamedTuple):
     written_for_an_hour: int = 0
 
 
-class _Commands:
-    """A Codex command can outlast its call. Its exit code then comes in a later `write_stdin`."""
-
-    def __init__(self) -> None:
-        self.running: dict[str, format.Returned] = {}
-
-    def ended(self, result: format.Returned, call: Fields) -> Iterator[format.Returned]:
-        tool = call.get("function_name")
-        if tool == "exec_command" and (found := _RUNNING.search(result.text[:500])):
-            if earlier := self.running.get(found[1]):
-                yield earlier
-            self.running[found[1]] = result
-            return
-        process = as_id(as_object(call.get("arguments")).get("session_id")) or ""
-        if tool == "write_stdin" and result.exit_code is not None and process in self.running:
-            started = self.running.pop(process)
-            started.text, started.exit_code = f"{started.text}\n{result.text}", result.exit_code
-            yield started
-        yield result
-
-
 class Trajectory(FactFormat[FactState]):
     name, agent = "atif", None
     state_type, repeats_calls = FactState, True
@@ -188,7 +167,7 @@ def _own_steps(trajectory: Fields) -> list[Fields]:
 def _walk(trajectory: Fields, session: str, owner: str | None) -> Iterator[_AgentFact]:
     client, embedded = as_object(trajectory.get("agent")), _embedded(trajectory)
     waiting, follows_summary = dict(embedded), False
-    is_codex, commands = client.get("name") == "codex", _Commands()
+    program, running = first_text(client, "name"), dict[str, format.Returned]()
     for step, following in pairwise([*_own_steps(trajectory), {}]):
         extra, calls = as_object(step.get("extra")), _objects(step.get("tool_calls"))
         agent = owner
@@ -204,7 +183,7 @@ def _walk(trajectory: Fields, session: str, owner: str | None) -> Iterator[_Agen
         if source == "user" and not agent and not follows_summary:
             if messages.is_interrupt([text]) or text.startswith("<turn_aborted>"):
                 yield _AgentFact(agent, format.Happened(name, time, "interrupt"))
-            words = own_requests([text]) if is_codex else [text]
+            words = own_requests([text]) if program == "codex" else [text]
             yield _AgentFact(agent, format.Asked(name, time, words))
         elif source == "agent":
             yield from _reply(agent, name, time, step, client)
@@ -221,18 +200,16 @@ def _walk(trajectory: Fields, session: str, owner: str | None) -> Iterator[_Agen
             if (inner := as_id(reference.get("trajectory_id")) or "") in waiting:
                 yield from _walk(waiting.pop(inner), session, inner)
         # Harbor leaves out Claude Code's empty results. The agent went on, so they had come.
-        lacks_empty_results = client.get("name") == "claude-code" and _source(following) == "agent"
+        lacks_empty_results = program == "claude-code" and _source(following) == "agent"
         for call_id, call, own in zip(names, calls, _pair(calls, results), strict=True):
             if own or lacks_empty_results:
-                returned = _returned(
-                    call_id, own or [{}], extra if own else {}, first_text(client, "name")
-                )
+                returned = _returned(call_id, own or [{}], extra if own else {}, program)
                 for reference in _references(own)[:1]:
                     inner = as_id(reference.get("trajectory_id")) or call_id
                     apart = None if inner in embedded else _run(reference.get("session_id"))
                     returned.subagent = apart if apart and apart != session else inner
-                yield from (_AgentFact(agent, ended) for ended in commands.ended(returned, call))
-    yield from (_AgentFact(owner, returned) for returned in commands.running.values())
+                yield from (_AgentFact(agent, ended) for ended in _ended(returned, call, running))
+    yield from (_AgentFact(owner, returned) for returned in running.values())
     for inner, unreferenced in waiting.items():
         yield from _walk(unreferenced, session, inner)
 
@@ -296,6 +273,24 @@ def _returned(
         if client == "codex" and code is None:
             outcome = calls.stated_outcome(text) or outcome
     return format.Returned(name, None, outcome, text, code, subagent=subagent)
+
+
+def _ended(
+    result: format.Returned, call: Fields, running: dict[str, format.Returned]
+) -> Iterator[format.Returned]:
+    """A Codex command can outlast its call. Its exit code then comes in a later `write_stdin`."""
+    tool = call.get("function_name")
+    if tool == "exec_command" and (found := _RUNNING.search(result.text[:500])):
+        if earlier := running.get(found[1]):
+            yield earlier
+        running[found[1]] = result
+        return
+    process = as_id(as_object(call.get("arguments")).get("session_id")) or ""
+    if tool == "write_stdin" and result.exit_code is not None and process in running:
+        started = running.pop(process)
+        started.text, started.exit_code = f"{started.text}\n{result.text}", result.exit_code
+        yield started
+    yield result
 
 
 def _exit_code(text: str, extra: Fields) -> int | None:

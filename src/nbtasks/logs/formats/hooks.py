@@ -146,7 +146,7 @@ def _finish_call(
     call_id = _call_id(payload, draft.state.finishes)
     call = draft.calls.get(call_id)
     result = next((payload[key] for key in _RESULT_KEYS if key in payload), None)
-    if call is None and not _has_id(payload):
+    if call is None and not as_id(payload.get("tool_use_id")):
         call = _unanswered(draft, payload, result)
     if call is None:
         call = _add_call(draft, call_id, payload, at, time)
@@ -213,10 +213,6 @@ def _event(value: Fields, payload: Fields) -> str:
     return "PostToolUse" if any(key in payload for key in _RESULT_KEYS) else "PreToolUse"
 
 
-def _has_id(payload: Fields) -> bool:
-    return as_id(payload.get("tool_use_id")) is not None
-
-
 def _call_id(payload: Fields, seen: dict[str, int]) -> str:
     """With no id, the n-th call with some input pairs with the n-th result, in any file."""
     if call_id := as_id(payload.get("tool_use_id")):
@@ -257,8 +253,8 @@ def _read_batch(draft: _Draft, payload: Fields, at: float, time: float | None) -
     """A batch repeats its calls, and is the only trace of those that were invalid."""
     logs_each_call = not draft.state.logs_batches_only and bool(draft.calls)
     for item in map(as_object, as_list(payload.get("tool_calls"))):
-        call = draft.calls.get(as_id(item.get("tool_use_id")) or "")
-        if _has_id(item) and (call is None or call.end_at is None):
+        call = draft.calls.get(call_id := as_id(item.get("tool_use_id")) or "")
+        if call_id and (call is None or call.end_at is None):
             refused = result_text(item.get("tool_response")).startswith("<tool_use_error>")
             if not logs_each_call and not refused:
                 draft.state.logs_batches_only = True

@@ -160,12 +160,9 @@ def _keep_calls(nodes: list[_Node]) -> None:
             continue
         outer = next((outer for outer in node.above if outer.span.kind != "other"), None)
         # A framework and an MCP client both record a call.
-        if outer and outer.span.kind == "tool" and _tools(outer) == _tools(node):
+        tools = [call.tool for call in node.calls]
+        if outer and outer.span.kind == "tool" and [call.tool for call in outer.calls] == tools:
             node.calls, node.span.kind = [], "other"
-
-
-def _tools(node: _Node) -> list[str]:
-    return [call.tool for call in node.calls]
 
 
 def _keep_prompts(nodes: list[_Node]) -> None:

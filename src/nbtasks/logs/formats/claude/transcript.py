@@ -264,9 +264,8 @@ class ClaudeTranscript(JsonFormat[_TranscriptState]):
             # The client repeats this record, also long after, so it does not move the clock.
             if url and not any(note.id == url for note in reversed(part.notes)):
                 self._draft.add_note("pull_request", url, self.recorder.clock, time, url)
-        elif record.type == "system" and self._draft.part.prompts[-1:]:
-            if part.prompts[-1].is_command and self._whole().get("subtype") == "local_command":
-                _drop_answered_command(self._draft)
+        elif record.type == "system" and record.subtype == "local_command":
+            _drop_answered_command(self._draft)
         elif record.type in _TITLES and (title := first_text(self._whole(), _TITLES[record.type])):
             state, is_custom = self._draft.state, record.type == "custom-title"
             state.has_custom_title |= is_custom

@@ -29,6 +29,7 @@ _OPENERS, _CLOSERS = frozenset("([{"), frozenset(")]}")
 _BRANCHES = frozenset(("if", "else", "for", "while", "switch", "catch", "function", "=>", "?"))
 _BRANCHES |= {"&&", "||", "??"}
 _STATEMENTS = frozenset(("const", "let", "var"))
+_AFTER_BLOCK = (["await"], ["text"], ["tools"])
 _ENDS = _CLOSERS | _STATEMENTS | {",", ";", "", "await", "text", "tools"}
 _DEEPEST, _LONGEST_TEXT = 8, 1_000_000
 
@@ -71,21 +72,16 @@ def calls_in(script: str) -> list[ScriptCall]:
             branched.append(branched[-1])
         elif token in _CLOSERS and len(branched) > 1:
             branched.pop()
+        ends_block = token == "}" and tokens[place + 1 : place + 2] in _AFTER_BLOCK
         if token in _BRANCHES:
             branched[-1] = True
-        elif (
-            token == ";" or token in _STATEMENTS or (token == "}" and _is_block_end(tokens, place))
-        ):
+        elif token == ";" or token in _STATEMENTS or ends_block:
             branched[-1] = len(branched) > 1 and branched[-2]
         elif token == "=" and place and tokens[place - 1].isidentifier():
             literals.assign(place)
         elif token == "tools" and (named := _called_tool(literals, place)):
             found.append(ScriptCall(named[0], literals.value(named[1])[0], not branched[-1]))
     return found
-
-
-def _is_block_end(tokens: list[str], place: int) -> bool:
-    return tokens[place + 1 : place + 2] in (["await"], ["text"], ["tools"])
 
 
 def _called_tool(literals: _Literals, place: int) -> tuple[str, int] | None:

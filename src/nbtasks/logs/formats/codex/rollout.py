@@ -20,8 +20,8 @@ from nbtasks.logs.decoding.values import count, scrubbed, seconds
 from nbtasks.logs.formats.codex import calls
 from nbtasks.logs.rows import CallRow, ReplyRow, ToolKind
 
-# An agent's thread id or path, and how it ended.
-Ending = tuple[str, str]
+# An agent's thread id or path, and its status: a word, or an object whose one key is the word.
+Ending = tuple[str | None, object]
 
 _ENDS = {"completed": "completed", "errored": "failed", "shutdown": "stopped"}
 # What the client sends in place of an agent's final answer.
@@ -245,7 +245,9 @@ def _read_event(draft: _Draft, event: Fields, at: float, time: float | None) -> 
 
 def _end_agents(draft: _Draft, endings: Iterable[Ending], at: float, time: float | None) -> None:
     for agent, status in endings:
-        draft.end_job(draft.state.threads.get(agent, agent), at, time, status)
+        word = next(iter(status), None) if isinstance(status, dict) else status
+        if agent and isinstance(word, str) and word in _ENDS:
+            draft.end_job(draft.state.threads.get(agent, agent), at, time, _ENDS[word])
 
 
 def _read_item(draft: _Draft, item: Fields, at: float, time: float | None) -> None:
@@ -356,34 +358,26 @@ def _add_reply(draft: _Draft, name: str, used: Fields, at: float, time: float | 
 def _endings_in_result(call: CallRow, output: object) -> Iterator[Ending]:
     """In the result of a call that waits for agents, lists them or closes one."""
     if call.tool == "wait_agent":
-        for agent, status in as_object(as_object(output).get("status")).items():
-            yield from _ending(agent, status)
+        yield from as_object(as_object(output).get("status")).items()
     elif call.tool == "list_agents":
         for listed in map(as_object, as_list(as_object(output).get("agents"))):
-            yield from _ending(first_text(listed, "agent_name"), listed.get("agent_status"))
+            yield first_text(listed, "agent_name"), listed.get("agent_status")
     elif call.tool == "close_agent" and (status := as_object(output).get("previous_status")):
         is_cut_off = status in ("pending_init", "running", "interrupted")
-        yield from _ending(call.summary, "shutdown" if is_cut_off else status)
+        yield call.summary, "shutdown" if is_cut_off else status
 
 
 def _endings_in_notice(text: str) -> Iterator[Ending]:
     if text.startswith(_NOTIFICATION):
         notice = as_object(text.removeprefix(_NOTIFICATION).rpartition("</")[0].strip())
-        yield from _ending(first_text(notice, "agent_path", "agent_id"), notice.get("status"))
+        yield first_text(notice, "agent_path", "agent_id"), notice.get("status")
 
 
 def _endings_in_message(message: Fields) -> Iterator[Ending]:
     head, _, payload = result_text(message.get("content")).partition("\nPayload:\n")
     if head.startswith("Message Type: FINAL_ANSWER"):
         status = next((s for words, s in _NO_ANSWER if payload.startswith(words)), "completed")
-        yield from _ending(first_text(message, "author"), status)
-
-
-def _ending(agent: str | None, status: object) -> Iterator[Ending]:
-    """A status is a word, or an object whose one key is the word."""
-    word = next(iter(status), None) if isinstance(status, dict) else status
-    if agent and isinstance(word, str) and word in _ENDS:
-        yield agent, _ENDS[word]
+        yield first_text(message, "author"), status
 
 
 def _call_texts(item: Fields, time: float | None) -> Iterator[Text]:
