@@ -204,7 +204,8 @@ def spend_table(logs: Logs, keys: list[str]) -> str:
     if frame.empty:
         return "These logs record no tokens. Widen the filters, or read the transcripts."
     headings = {key: key.capitalize() for key in keys} | _TOKENS | {"cost_usd": "Cost"}
-    total = f"In all: {_total(logs)}. Days are in {contents_of(logs).zone}."
+    contents = contents_of(logs)
+    total = f"In all: {describe_cost(contents.table('usage'))}. Days are in {contents.zone}."
     return "\n".join([*_table(frame, headings, 40), "", total, *_floor_note(logs)])
 
 
@@ -217,10 +218,6 @@ def _with_floors(logs: Logs, name: str) -> pd.DataFrame:
         frame = frame.assign(working_time=time)
     is_partial = frame["is_partial"].fillna(frame["cost_usd"].isna())
     return frame.assign(cost_usd=known, is_partial=is_partial)
-
-
-def _total(logs: Logs) -> str:
-    return describe_cost(contents_of(logs).table("usage"))
 
 
 def _floor_note(logs: Logs) -> list[str]:
@@ -313,7 +310,7 @@ class _Report:
             counted(len(self._contents.table("tool_calls")), "tool call"),
         ]
         if len(logs.usage):
-            facts.append(_total(logs))
+            facts.append(describe_cost(self._contents.table("usage")))
         if until := self._contents.until:
             facts.append(f"as of {datetime.fromtimestamp(until, self._zone):%Y-%m-%d %H:%M:%S}")
         return ", ".join(facts)

@@ -48,6 +48,7 @@ def _run_serve(args: argparse.Namespace) -> int:
     try:
         import uvicorn
 
+        from nbtasks.logs.logs import open_logs
         from nbtasks.server.app import create_app, is_loopback
     except ImportError:
         raise missing_extra("nbtasks serve", "server") from None
@@ -67,8 +68,6 @@ def _run_serve(args: argparse.Namespace) -> int:
     if args.board:
         app = create_app(Board(_board_at(args.board)), token=token)
     else:
-        from nbtasks.logs.logs import open_logs
-
         app = create_app(open_logs(args.source or None, **filters(args)), token=token)
     with _listening(args.host, args.port) as listener:
         host = f"[{args.host}]" if ":" in args.host else args.host

@@ -1,7 +1,5 @@
 """The HTTP API and dashboard: who may read them, the runs that they list, and their routes."""
 
-from __future__ import annotations
-
 import hmac
 import json
 import re
@@ -9,7 +7,7 @@ import threading
 from collections.abc import AsyncIterator, Iterable
 from contextlib import asynccontextmanager
 from ipaddress import IPv4Address, IPv6Address, ip_address
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from starlette.applications import Starlette
 from starlette.datastructures import MutableHeaders
@@ -25,12 +23,11 @@ from nbtasks.board.feed import Feed
 from nbtasks.core.errors import InvalidInput, NbtasksError
 from nbtasks.core.task import Status, Task
 from nbtasks.core.text import one_line
+from nbtasks.frames.dataframes import json_records
+from nbtasks.logs.logs import Logs, contents_of, open_logs, refreshed
 from nbtasks.panel.html_report import page
 from nbtasks.panel.logs_protocol import task_names
 from nbtasks.panel.view import Responder, view_of
-
-if TYPE_CHECKING:
-    from nbtasks.logs.logs import Logs
 
 _PRIVATE = {
     "Cache-Control": "no-store",
@@ -115,9 +112,6 @@ class _Sessions:
 
     def page(self, offset: int, limit: int) -> tuple[list[Run], int]:
         """Some runs, the most recent first, and how many there are."""
-        from nbtasks.frames.dataframes import json_records
-        from nbtasks.logs.logs import contents_of, refreshed
-
         with self._lock:
             logs = self._logs = refreshed(self._logs)
             sessions = logs.sessions
@@ -134,8 +128,6 @@ class _Sessions:
         return list(map(run, rows)), len(sessions)
 
     def tasks(self, run_id: str) -> list[Task] | None:
-        from nbtasks.logs.logs import contents_of, refreshed
-
         with self._lock:
             self._logs = refreshed(self._logs)
             contents = contents_of(self._logs)
@@ -202,11 +194,7 @@ class _Site:
 
     def __init__(self, source: object) -> None:
         shown = getattr(source, "board", source)
-        if not isinstance(shown, Board):
-            from nbtasks.logs.logs import Logs, open_logs
-
-            shown = source if isinstance(source, Logs) else open_logs(source)
-        self._shown = shown
+        self._shown = shown = shown if isinstance(shown, Board | Logs) else open_logs(source)
         self._runs = _Plans(shown) if isinstance(shown, Board) else _Sessions(shown)
         self._dashboard: Responder | None = None
         self._opening = threading.Lock()

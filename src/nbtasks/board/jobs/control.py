@@ -203,8 +203,14 @@ def stop(access: Access, task: TaskRef) -> Task:
         record = find(tx.store, access.plan, task, deleted=True)
         jobs = _stoppable(record)
         gate.check_may_stop(tx.store, tx.author, record, [job for job, _ in jobs])
-        if not access.engine.location.url:  # A server's board is the same one in every copy.
-            _check_not_a_copy(record, jobs, access.engine.jobs_folder)
+        # A server's board is the same one in every copy.
+        for _, process in () if access.engine.location.url else jobs:
+            if not watch.is_of_this_project(process, access.engine.jobs_folder):
+                original = os.path.dirname(os.path.dirname(process.folder or ""))
+                raise Conflict(
+                    f"The job of task {quoted(record.task)} was started in {original}, of which "
+                    "this project is a copy. Stop it there, or fail the task here."
+                )
         if jobs and record.task.status in UNFINISHED:
             record = tx.set_status(
                 record, Status.FAILED, f"Stopped by {tx.author.actor}", token=None
@@ -240,16 +246,6 @@ def _stoppable(record: Record) -> list[tuple[Job, Process]]:
         where = f"on {others[-1].host}" if others[-1].state == "remote" else "not started from here"
         raise Conflict(f"The job of task {task} is {where}. End it where it was started.")
     return jobs
-
-
-def _check_not_a_copy(record: Record, jobs: list[tuple[Job, Process]], folder: str | None) -> None:
-    for _, process in jobs:
-        if not watch.is_of_this_project(process, folder):
-            original = os.path.dirname(os.path.dirname(process.folder or ""))
-            raise Conflict(
-                f"The job of task {quoted(record.task)} was started in {original}, of which "
-                "this project is a copy. Stop it there, or fail the task here."
-            )
 
 
 def output(access: Access, task: TaskRef) -> str:

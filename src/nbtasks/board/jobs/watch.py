@@ -154,15 +154,11 @@ def _finish_task_if_ended(
     ending = files.read_ending() if files else None
     if why := why_stopped(tx.store, process.job, ending):
         return release_stopped(tx, record, process.job, why, ending)
-    result = ending.result if ending else _exit_text(job.exit_code, _log_of(process, folder))
+    code, tail = job.exit_code, read_tail(files.log) if files and not ending else ""
+    how = f"Exit code {code}" if code >= 0 else f"Killed by signal {-code} (exit code {code})"
+    result = ending.result if ending else ": ".join(filter(None, (how, tail)))
     status = Status.FAILED if job.exit_code else Status.COMPLETED
     return attempts.settle(tx, record, process.job, status, result)
-
-
-def _exit_text(code: int, log: str | None) -> str:
-    text = f"Exit code {code}" if code >= 0 else f"Killed by signal {-code} (exit code {code})"
-    tail = read_tail(log or "")
-    return f"{text}: {tail}" if tail else text
 
 
 def _files_of(process: Process, ours: str | None) -> JobFiles | None:
@@ -176,14 +172,10 @@ def _files_of(process: Process, ours: str | None) -> JobFiles | None:
     return there if os.path.exists(there.log) or os.path.exists(there.lock) else here
 
 
-def _log_of(process: Process, ours: str | None) -> str | None:
-    files = _files_of(process, ours)
-    return files.log if files and os.path.exists(files.log) else None
-
-
 def latest_log(record: Record, folder: str | None) -> str | None:
     launched = {
         process.job: process for process in record.processes if process.origin == "launched"
     }
     keys = [key for key in map(job_key, record.task.jobs) if key in launched]
-    return _log_of(launched[keys[-1]], folder) if keys else None
+    files = _files_of(launched[keys[-1]], folder) if keys else None
+    return files.log if files and os.path.exists(files.log) else None
