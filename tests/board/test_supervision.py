@@ -9,11 +9,11 @@ import pytest
 
 from nbtasks import Board, PlanTools
 from nbtasks.board import spending, waiting
+from nbtasks.board.author import TASK_FILE
 from nbtasks.board.backup import backup, restore
 from nbtasks.board.board import access_of
 from nbtasks.board.claims import Claimant
 from nbtasks.board.feed import Feed
-from nbtasks.board.roles import TASK_FILE
 from nbtasks.board.store.usage import Totals
 from nbtasks.core.errors import Conflict, InvalidInput, NbtasksWarning, Stopped
 from nbtasks.core.task import Status

@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from nbtasks.board.access import Access
+from nbtasks.board.author import CLAUDE_CODE
 from nbtasks.board.history import is_news
-from nbtasks.board.roles import CLAUDE_CODE
 from nbtasks.board.store.queries import Store
 from nbtasks.core.events import Event
 from nbtasks.core.task import Task

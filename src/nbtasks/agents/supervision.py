@@ -20,9 +20,9 @@ from nbtasks.agents.news import News, quote
 from nbtasks.agents.tool_replies import as_name, as_names
 from nbtasks.board import claims, spending, waiting
 from nbtasks.board.access import Access
+from nbtasks.board.author import Author, calling_agent
 from nbtasks.board.claims import AgentClaimant, ItemClaimant, current_item
 from nbtasks.board.inbox import dollars_in
-from nbtasks.board.roles import Author, calling_agent
 from nbtasks.board.store.queries import Store
 from nbtasks.board.waiting import Wait
 from nbtasks.core.errors import (

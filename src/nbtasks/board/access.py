@@ -3,10 +3,10 @@
 from collections.abc import Callable, Iterable
 from typing import NamedTuple, TypeVar
 
+from nbtasks.board.author import ROLE_OF_INTERFACE, Author, calling_agent, default_actor
 from nbtasks.board.engine import Engine
 from nbtasks.board.lookup import TaskRef, find, is_known, quoted
 from nbtasks.board.record import Record
-from nbtasks.board.roles import ROLE_OF_INTERFACE, Author, calling_agent, default_actor
 from nbtasks.board.store.queries import Store
 from nbtasks.board.transaction import Transaction
 from nbtasks.core.errors import Conflict

@@ -13,9 +13,9 @@ from typing import Annotated, Any, NamedTuple, get_type_hints
 import msgspec
 
 from nbtasks.board import gate
+from nbtasks.board.author import ENGINE
 from nbtasks.board.board import Board, access_of
 from nbtasks.board.record import Process, Record, record_from_json, record_to_json
-from nbtasks.board.roles import ENGINE
 from nbtasks.board.store.migrations import version_1_annotation, version_1_role
 from nbtasks.board.store.queries import Head, OutsideVersion, Plan, Store
 from nbtasks.board.store.usage import LogRow, RequestRow, Row, UsageRow, add_row, all_rows

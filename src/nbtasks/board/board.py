@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING, Any, TypeVar, overload
 
 from nbtasks.board import gate, invariants, limits
 from nbtasks.board.access import Access
+from nbtasks.board.author import default_actor, default_role
 from nbtasks.board.claims import Claimant
 from nbtasks.board.engine import Engine
 from nbtasks.board.location import locate
 from nbtasks.board.lookup import TaskRef, find, is_in_plan, quoted
 from nbtasks.board.record import Record
-from nbtasks.board.roles import default_actor, default_role
 from nbtasks.board.store.supervision import open_requests
 from nbtasks.board.taskfile.sync import current_text
 from nbtasks.board.transaction import Transaction

@@ -12,10 +12,10 @@ from contextlib import suppress
 from typing import TypeVar
 
 from nbtasks.board import attempts
+from nbtasks.board.author import ENGINE, TASK_FILE
 from nbtasks.board.jobs import watch as jobs
 from nbtasks.board.location import Location
 from nbtasks.board.locks import ThreadLock
-from nbtasks.board.roles import ENGINE, TASK_FILE
 from nbtasks.board.store.places import make_state_folder, place_for
 from nbtasks.board.store.queries import Store
 from nbtasks.board.store.sqlite import SqliteStore

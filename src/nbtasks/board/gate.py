@@ -8,10 +8,10 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple
 
 from nbtasks.board import history
+from nbtasks.board.author import Author
 from nbtasks.board.history import PEOPLE
 from nbtasks.board.lookup import is_live, quoted
 from nbtasks.board.record import Record
-from nbtasks.board.roles import Author
 from nbtasks.board.store.queries import Store
 from nbtasks.core.errors import Refused
 from nbtasks.core.events import Role, job_key

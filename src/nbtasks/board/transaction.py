@@ -5,8 +5,8 @@ from datetime import datetime
 from typing import Any, TypedDict, Unpack
 
 from nbtasks.board import gate, history
+from nbtasks.board.author import Author
 from nbtasks.board.record import Process, Record
-from nbtasks.board.roles import Author
 from nbtasks.board.store import supervision
 from nbtasks.board.store.queries import Plan, Store
 from nbtasks.core.events import Event, Kind, Role

@@ -8,10 +8,10 @@ from contextlib import suppress
 from typing import TypeVar
 
 from nbtasks.board.access import Access
+from nbtasks.board.author import default_actor
 from nbtasks.board.engine import Engine
 from nbtasks.board.history import Verdict
 from nbtasks.board.location import QUIET_FOLDER, Location
-from nbtasks.board.roles import default_actor
 from nbtasks.board.store.queries import Store
 from nbtasks.board.system import native
 from nbtasks.board.transaction import Transaction

@@ -12,8 +12,8 @@ import time
 from typing import TYPE_CHECKING, NamedTuple
 
 from nbtasks.board import attempts, spending
+from nbtasks.board.author import CLAUDE_CODE
 from nbtasks.board.location import Location, locate
-from nbtasks.board.roles import CLAUDE_CODE
 from nbtasks.board.store import supervision, usage
 from nbtasks.board.store.queries import Store
 from nbtasks.board.store.usage import NO_TASK, LogRow, Totals

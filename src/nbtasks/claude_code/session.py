@@ -7,9 +7,9 @@ from datetime import datetime
 from typing import NamedTuple
 
 from nbtasks.board import attempts, history, limits
+from nbtasks.board.author import CLAUDE_CODE
 from nbtasks.board.location import STATE_FOLDER, Location
 from nbtasks.board.record import MIRROR_TOKEN, Record
-from nbtasks.board.roles import CLAUDE_CODE
 from nbtasks.board.store import supervision
 from nbtasks.board.store.queries import Plan
 from nbtasks.board.transaction import Transaction

@@ -9,10 +9,10 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from nbtasks.board import attempts, gate, history
+from nbtasks.board.author import Author
 from nbtasks.board.history import Verdict
 from nbtasks.board.lookup import quoted
 from nbtasks.board.record import Record
-from nbtasks.board.roles import Author
 from nbtasks.board.store import supervision
 from nbtasks.board.transaction import Transaction
 from nbtasks.claude_code.session import GOING, HookSession

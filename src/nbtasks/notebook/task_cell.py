@@ -14,7 +14,7 @@ import traceback
 from collections.abc import Callable, Mapping
 from numbers import Number
 from types import FrameType
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 from IPython.core.error import UsageError
 
@@ -146,7 +146,7 @@ class Tracker:
         source, shown = cell.info.raw_cell or "", getattr(sys, "last_value", None)
         # `%%capture`, and an older `%%time`, show their body's error and then report success.
         if "\n%%" in source.lstrip() and shown not in (None, cell.earlier_error):
-            return shown
+            return cast(BaseException, shown)
         code = self._shell.user_ns.get("_exit_code")
         if isinstance(code, int) and code and _ends_with_command(self._shell, source):
             return ShellCommandFailed(f"exit code {code}")

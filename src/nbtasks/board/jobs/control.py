@@ -17,13 +17,13 @@ from typing import Any
 
 from nbtasks.board import gate, limits, spending
 from nbtasks.board.access import Access
+from nbtasks.board.author import CLAUDE_CODE
 from nbtasks.board.jobs import watch
 from nbtasks.board.jobs.files import JobFiles, Order, read_end
 from nbtasks.board.jobs.watch import JOB_VARIABLE, TASK_VARIABLE
 from nbtasks.board.location import Location, locate, nearest_project
 from nbtasks.board.lookup import TaskRef, find, once_named, quoted
 from nbtasks.board.record import Process, Record
-from nbtasks.board.roles import CLAUDE_CODE
 from nbtasks.board.store.queries import Store
 from nbtasks.board.system import native
 from nbtasks.board.track import check_not_busy, task_to_work_on
