@@ -79,18 +79,19 @@ def _default_subject(function: Callable[..., object]) -> Callable[[Any], str]:
 def _shown(value: Any) -> str:
     """As `repr`, but whatever the hash seed, the system and the options for printing numbers."""
     numpy, pandas = sys.modules.get("numpy"), sys.modules.get("pandas")
-    if numpy and isinstance(value, numpy.ndarray | numpy.generic):
-        _check_size(value)
+    too_large = f"This {type(value).__name__} is too large to name a task. {_WAY_OUT}"
+    is_array = numpy and isinstance(value, numpy.ndarray | numpy.generic)
+    is_table = pandas and isinstance(value, pandas.Series | pandas.DataFrame)
+    if (is_array or is_table) and value.size > _MOST_VALUES:
+        raise InvalidInput(too_large)
+    if is_array:
         value = (value.astype(str) if value.dtype.kind in "mM" else value).tolist()
-    elif pandas and isinstance(value, pandas.Series | pandas.DataFrame):
-        _check_size(value)
-        return _pairs(value.items())
     elif isinstance(value, PurePath):
         value = value.as_posix()
     if isinstance(value, str | bytes):
         return repr(value)
-    if isinstance(value, Mapping):
-        return _pairs(value.items())
+    if is_table or isinstance(value, Mapping):
+        return "{" + ", ".join(f"{_shown(k)}: {_shown(v)}" for k, v in value.items()) + "}"
     if isinstance(value, Set):
         return "{" + ", ".join(sorted(map(_shown, value))) + "}"
     if type(value) in (list, tuple):
@@ -103,21 +104,8 @@ def _shown(value: Any) -> str:
     if re.search(r" at 0x[0-9a-fA-F]+", text):
         raise InvalidInput(f"{text[:80]} is named by its address, which changes. {_WAY_OUT}")
     if hasattr(value, "shape") and ".." in text:
-        raise _too_large(value)
+        raise InvalidInput(too_large)
     return text
-
-
-def _pairs(items: Iterable[tuple[Any, Any]]) -> str:
-    return "{" + ", ".join(f"{_shown(key)}: {_shown(value)}" for key, value in items) + "}"
-
-
-def _check_size(values: Any) -> None:
-    if values.size > _MOST_VALUES:
-        raise _too_large(values)
-
-
-def _too_large(value: object) -> InvalidInput:
-    return InvalidInput(f"This {type(value).__name__} is too large to name a task. {_WAY_OUT}")
 
 
 def _printed_fields(value: Any) -> list[str]:
@@ -298,8 +286,7 @@ def _checked_executor(executor: Any, function: Callable[[Any], object]) -> futur
         )
     if type(executor) is futures.ProcessPoolExecutor:  # Subclasses may pickle in their own way.
         _check_workers_can_load(function, cast(Any, executor)._mp_context.get_start_method())
-    checked: futures.Executor = executor
-    return checked
+    return cast(futures.Executor, executor)
 
 
 def _check_workers_can_load(function: Callable[[Any], object], start_method: str) -> None:

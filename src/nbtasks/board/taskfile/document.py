@@ -104,10 +104,6 @@ class Wording(NamedTuple):
     def status(self) -> Status | None:
         return self.by_word or self.by_emoji
 
-    @property
-    def interrupted(self) -> bool:
-        return "interrupted" in self.text.lower()
-
     def changed_from(self, before: Status | None) -> Status | None:
         """The status that its author meant, given the one that they started from."""
         return next((s for s in (self.by_word, self.by_emoji) if s and s != before), self.status)

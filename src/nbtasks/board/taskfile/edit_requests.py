@@ -8,7 +8,6 @@ from typing import Any
 from nbtasks.board import invariants
 from nbtasks.board.record import Record
 from nbtasks.board.store import supervision
-from nbtasks.board.store.queries import Store
 from nbtasks.board.taskfile.escape import text_digest
 from nbtasks.board.transaction import Transaction
 from nbtasks.core.task import YES, Request, Status
@@ -36,11 +35,6 @@ def ask(tx: Transaction, task_id: str | None, edit: Edit, title: str = "") -> No
         number, digest = supervision.next_request_id(tx.store), title and text_digest(title)
         request = Request(number, "edit", task_id, text, options, tx.author.actor, tx.now)
         supervision.add_request(tx.store, request._replace(digest=digest), edit)
-
-
-def task_asked_about(store: Store, title: str) -> str | None:
-    """The task for which an entry with this title was taken, in any request so far."""
-    return supervision.task_of_edit(store, text_digest(title))
 
 
 def _sentence(name: str, value: Any) -> str:

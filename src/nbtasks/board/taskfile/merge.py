@@ -20,7 +20,6 @@ from nbtasks.board.taskfile.merge_match import (
     Ancestry,
     Matcher,
     cut_short,
-    known_texts,
     trace,
 )
 from nbtasks.board.taskfile.parse import decode, is_our_layout, parse
@@ -243,7 +242,10 @@ def merge_version(
         return refuse(f"cannot be read: it is over the limit of {_MAX_FILE_LINES:,} lines")
     document = parse(text)
     mark = str(document.mark or "")
-    known = [] if mark else known_texts(tx.store, site)
+    known = []
+    if not mark:
+        outside = tx.store.recent_outside_versions(site, except_mark=UNMERGED, limit=3)
+        known = [version.text for version in outside] + tx.store.renderings(site)
     if any(whole != text and whole.startswith(text) for whole in known):
         return state  # Half a save, with nothing new in it.
     if re.search(_CONFLICT_MARKER, text, re.M):

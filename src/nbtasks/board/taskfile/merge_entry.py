@@ -44,7 +44,11 @@ def create(tx: Transaction, entry: Entry, *, is_adoption: bool) -> Record:
     record = tx.set_status(
         record, status, entry.result and fitted(entry.result), at=updated, **hidden
     )
-    if status == Status.IN_PROGRESS and entry.wording and entry.wording.interrupted:
+    if (
+        status == Status.IN_PROGRESS
+        and entry.wording
+        and "interrupted" in entry.wording.text.lower()
+    ):
         record = tx.emit(record, "interrupted", {"reason": "the task file says so"}, at=updated)
     if entry.renamed:
         record = _with_extras(tx, record, [(RENAMED, entry.renamed)])

@@ -8,8 +8,8 @@ from nbtasks.board.limits import MAX_SUBJECT, fitted
 from nbtasks.board.lookup import is_live
 from nbtasks.board.record import Record
 from nbtasks.board.store.queries import Store
+from nbtasks.board.store.supervision import task_of_edit
 from nbtasks.board.taskfile.document import Document, Entry
-from nbtasks.board.taskfile.edit_requests import task_asked_about
 from nbtasks.board.taskfile.escape import CUT, first_name, shows, subject_digest, text_digest
 from nbtasks.board.taskfile.parse import parse, take_status_after, take_tick
 from nbtasks.core.task import UNFINISHED
@@ -65,11 +65,6 @@ def trace(store: Store, board: str, document: Document, text: str) -> Ancestry:
     is_repeat = is_old or store.has_outside_version(str(mark or ""), text)
     saves += [document] * (is_repeat and not unedited)  # It may be older than those compared.
     return Ancestry(base, tuple(saves), base is not None, unedited, is_repeat, was_undone)
-
-
-def known_texts(store: Store, site: str) -> list[str]:
-    outside = store.recent_outside_versions(site, except_mark=UNMERGED, limit=3)
-    return [version.text for version in outside] + store.renderings(site)
 
 
 def cut_short(text: str, known: list[str]) -> tuple[Document, Ancestry] | None:
@@ -168,7 +163,7 @@ class Matcher:
             known = self._ids.get(entry.id or "")
             if version is not self.ancestry.base or not known:
                 named = self._intact(entry) or self._by_subject(entry)
-                known = named or task_asked_about(self.store, entry.subject) or known
+                known = named or task_of_edit(self.store, text_digest(entry.subject)) or known
             if known:
                 found.setdefault(known, entry)
         return found

@@ -198,12 +198,9 @@ class _Room:
             admitted.append(record)
         return admitted
 
-    def expand(self, records: Iterable[Record]) -> list[Record]:
-        """Turn lines into blocks from the top, so that the file keeps the tasks' order."""
-        return list(takewhile(lambda record: self.show(record, NORMAL), records))
-
-    def enrich(self, records: Iterable[Record], level: int) -> list[Record]:
-        return [record for record in records if self.show(record, level)]
+    def enrich(self, records: Iterable[Record], level: int) -> None:
+        for record in records:
+            self.show(record, level)
 
 
 def _size(lines: Sequence[str]) -> int:
@@ -252,7 +249,8 @@ def render(store: Store, head: Head, language: str, loose: Sequence[Paragraph]) 
         lines = [line for at, text in loose if at == place for line in (*text.split("\n"), "")]
         room.fit(f"[{place}]", lines)
     room.enrich(running + halted, FULL)
-    room.enrich(room.expand(pending + leftovers), FULL)
+    # Lines become blocks from the top, so that the file keeps the tasks' order.
+    room.enrich(list(takewhile(lambda r: room.show(r, NORMAL), pending + leftovers)), FULL)
     room.enrich(recent, FULL)
 
     active = running + halted + pending + leftovers
