@@ -152,7 +152,8 @@ class HookSession:
         """Tie the session to the one task that it was started for, if there is one."""
         if self.job and not job:  # A person has resumed a delegated session, and it is theirs now.
             self.task_id = self.job = None
-        if task_id and not self.task_id and (record := self._tx.store.get(task_id)):
+        is_new_run = not self.task_id or job != self.job  # Delegating again resumes the session.
+        if task_id and is_new_run and (record := self._tx.store.get(task_id)):
             self.task_id, self.job = task_id, job
             self._tx.set_state(record, delivery="delivered")  # By its prompt.
             self.follow_plan(record.task.plan)

@@ -6,7 +6,7 @@ from datetime import datetime
 from typing import Any, Literal, NamedTuple
 
 from nbtasks.board.store.database import Database, placeholders, to_json
-from nbtasks.core.task import Request
+from nbtasks.core.task import YES, Request
 
 _REQUEST_COLUMNS = ", ".join(Request._fields)
 _OPEN_EDIT = "task_id = ? AND kind = 'edit' AND state = 'open'"
@@ -44,6 +44,13 @@ def same_request(store: Database, task_id: str | None, kind: str, digest: str) -
         f"WHERE task_id {of_task} AND digest = ? AND kind = ? AND state IN ('open', 'answered')"
     )
     return next(iter(_select_requests(store, clauses, (*values, digest, kind))), None)
+
+
+def count_refused(store: Database, session_id: str, first_id: int) -> int:
+    """How many calls of a session a person has refused, from one request on."""
+    asked = _select_requests(store, "WHERE id >= ? AND session_id = ?", (first_id, session_id))
+    calls = (request for request in asked if request.kind in ("permission", "approval"))
+    return sum(request.answer not in (None, YES) for request in calls)
 
 
 def next_request_id(store: Database) -> int:
