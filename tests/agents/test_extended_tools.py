@@ -1,3 +1,4 @@
+import json
 import os
 import subprocess
 import sys
@@ -76,7 +77,7 @@ def test_a_persons_edits_are_reported_once(tools, person, monkeypatch):
     assert tools.add_note("Fit", "Later").splitlines() == [
         "Note added to 'Fit'.",
         HEADING,
-        '- "Load": paused; note "Use \\"adjusted\\" prices" (in the panel, ada from Python)',
+        '- "Load": paused; note "Use \\"adjusted\\"\\nprices" (in the panel, ada from Python)',
         '- "Report": added; waits for "Plot" (ada from Python)',
     ]
     assert tools.add_note("Fit", "Again") == "Note added to 'Fit'."
@@ -118,3 +119,15 @@ def test_a_flood_of_edits_is_counted_past_the_room(tools):
     *lines, last = add_tasks([]).splitlines()[2:]
     assert len("".join(lines)) <= 6000
     assert last == f"- and changes to {300 - len(lines)} more: list all tasks to see them"
+
+
+def test_what_a_person_writes_arrives_whole(tools, person):
+    names = ("Load", "Fit")
+    notes = {name: f"Use this:\n    SELECT {name}\n" + "and so on " * 900 + "end" for name in names}
+    for name, note in notes.items():
+        person.note(name, note)
+    reply = tools.add_tasks([])
+    assert all(json.dumps(note) in reply for note in notes.values())
+    for number in range(12):
+        person.note("Load", str(number))
+    assert tools.get_next_pending_task()["notes"][0] == notes["Load"]

@@ -15,7 +15,6 @@ from nbtasks.core.task import UNFINISHED, Status, Task
 from nbtasks.core.task_list import PLAN_TOOLS
 
 _NAMES = (*PLAN_TOOLS, "add_note", "set_dependencies", "attach_job")
-_NOTES_SHOWN = 10
 
 
 class ExtendedTools:
@@ -50,7 +49,7 @@ class ExtendedTools:
         blockers = self._access.read(lambda store: list(map(store.get, task.blocked_by)))
         details = {
             "description": task.description,
-            "notes": list(task.notes[-_NOTES_SHOWN:]),
+            "notes": list(task.notes),
             "inputs": {
                 found.task.subject: found.task.result
                 for found in blockers

@@ -11,7 +11,7 @@ from nbtasks.board.history import is_news
 from nbtasks.board.store.queries import Store
 from nbtasks.core.events import Event
 from nbtasks.core.task import Task
-from nbtasks.core.text import dollars, one_line
+from nbtasks.core.text import dollars, inert, one_line
 
 HEADING = "A person changed the task board. These changes are theirs, not yours:"
 
@@ -22,7 +22,7 @@ _DOORS = {
     "python": "from Python",
 }
 _STATUS_WORDS = {"pending": "reopened", "in_progress": "started"}
-_LONGEST_LINE = 2_500
+_WRITTEN = {"description", "result", "note", "notes"}
 _MOST_TASKS = 200
 # With the brief, this stays under the 10,000 characters past which Claude Code cuts our text.
 _ROOM = 6_000
@@ -31,8 +31,13 @@ Namer = Callable[[Task], str]
 
 
 def quote(text: str, width: int = 600) -> str:
-    """On one line and in quotes, so that it cannot pass for more of our own message."""
-    return json.dumps(one_line(text, width), ensure_ascii=False)
+    """A name, on one line."""
+    return quote_whole(one_line(text, width))
+
+
+def quote_whole(text: str) -> str:
+    """In quotes, with its line ends escaped, so that it cannot pass for more of our own message."""
+    return json.dumps(inert(text), ensure_ascii=False)
 
 
 def news_after(
@@ -41,10 +46,13 @@ def news_after(
     plans: Sequence[str],
     name: Namer = lambda task: quote(task.subject),
     is_wanted: Callable[[Event], bool] = lambda event: True,
+    *,
+    must_fit: bool = True,
 ) -> str:
     """What people did to these plans after event `seq`. Empty if there is no news.
 
-    Each task gets a line while there is room, and the rest are counted.
+    Each task gets a line while there is room, and the rest are counted. Unless the text
+    `must_fit`, what a person wrote on a task takes no room, and so is always told whole.
     """
     ids, room = store.changed_by_people(seq, plans), _ROOM
     untold = len(ids[_MOST_TASKS:])
@@ -54,15 +62,24 @@ def news_after(
         if is_wanted(event):
             by_task.setdefault(event.task_id, []).append(event)
     lines: list[str] = []
-    for line in filter(None, (_line(store, changes, name) for changes in by_task.values())):
-        room -= len(line.encode("utf-16")) // 2  # As JavaScript counts.
-        if room < 0:
-            untold += 1
-        else:
-            lines.append(line)
+    for changes in by_task.values():
+        if not (line := _line(store, changes, name)):
+            continue
+        if must_fit or not any(e.kind != "created" and _WRITTEN & e.data.keys() for e in changes):
+            if not lines and _size(line) > room:
+                line = f"{one_line(line, room // 2 - 50)} (read the rest on the task)"
+            if (room := room - _size(line)) < 0:
+                untold += 1
+                continue
+        lines.append(line)
     if untold:
         lines.append(f"- and changes to {untold} more: list all tasks to see them")
     return "\n".join([HEADING, *lines]) if lines else ""
+
+
+def _size(text: str) -> int:
+    """As JavaScript counts."""
+    return len(text.encode("utf-16")) // 2
 
 
 def _line(store: Store, changes: list[Event], name: Namer) -> str:
@@ -74,7 +91,7 @@ def _line(store: Store, changes: list[Event], name: Namer) -> str:
         return ""
     phrases = [phrase for event in changes for phrase in _phrases(event, named)]
     authors = dict.fromkeys(map(_author, changes))
-    said = one_line("; ".join(phrases), _LONGEST_LINE)
+    said = "; ".join(phrases)
     return f"- {named(changes[0].task_id)}: {said} ({', '.join(authors)})" if phrases else ""
 
 
@@ -97,17 +114,23 @@ def _phrases(event: Event, named: Callable[[str], str]) -> Iterable[str]:
         yield f"moved before {named(data['before'])}" if data["before"] else "moved to the end"
     for field in ("description", "owner", "result", "note"):
         if data.get(field):
-            yield f"{field} {quote(data[field])}"
+            yield f"{field} {quote_whole(data[field])}"
         elif field in data and field != "result":
             yield f"{field} removed"
     if "notes" in data:
-        yield f"notes {quote(' / '.join(data['notes']))}" if data["notes"] else "notes removed"
+        yield (
+            f"notes {quote_whole(' / '.join(data['notes']))}" if data["notes"] else "notes removed"
+        )
     if "blocked_by" in data:
         yield f"waits for {', '.join(map(named, data['blocked_by'])) or 'nothing'}"
     if "parent" in data:
         yield f"is a subtask of {named(data['parent'])}" if data["parent"] else "is no subtask"
     if "check" in data:
-        yield f"must pass the check {quote(data['check'])}" if data["check"] else "check removed"
+        yield (
+            f"must pass the check {quote_whole(data['check'])}"
+            if data["check"]
+            else "check removed"
+        )
     if "review" in data:
         yield "needs a person's review" if data["review"] else "needs no review"
     if "budget" in data:
@@ -138,7 +161,7 @@ class News:
             seq = store.head().seq
             if self._told in (None, seq):
                 return "", seq
-            return news_after(store, self._told or 0, [self._access.plan]), seq
+            return news_after(store, self._told or 0, [self._access.plan], must_fit=False), seq
 
         with self._lock:
             text, self._told = self._access.read(query)

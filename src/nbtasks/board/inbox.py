@@ -10,8 +10,11 @@ from nbtasks.board.store.queries import Store
 from nbtasks.board.taskfile import edit_requests
 from nbtasks.board.transaction import Transaction
 from nbtasks.core.errors import Conflict, InvalidInput
-from nbtasks.core.task import YES, Request, Status
+from nbtasks.core.task import ALWAYS, YES, Request, Status
 from nbtasks.core.text import one_line
+
+_AGREEING = (YES, "y", "ok", "okay", "approve", "approved")
+_DOLLARS = re.compile(r"(?:usd|us(?=\$))?([^a-z]*\d[^a-z]*?)(?:dollars?|usd)?[.!]?")
 
 
 def answer(access: Access, request: Request | int | str, text: object) -> Request:
@@ -21,7 +24,9 @@ def answer(access: Access, request: Request | int | str, text: object) -> Reques
 
     def change(tx: Transaction) -> Request:
         found = _find_open(tx.store, request)
-        is_yes = found.kind != "question" and said.casefold().rstrip(".!") in (YES, "y")
+        word = said.casefold().rstrip(".!")
+        is_always = found.kind == "approval" and word == ALWAYS
+        is_yes = found.kind != "question" and word in _AGREEING
         if found.kind == "permission":
             raise InvalidInput(
                 f"Request {found.id} is a client's permission prompt. Answer it in its terminal."
@@ -30,7 +35,7 @@ def answer(access: Access, request: Request | int | str, text: object) -> Reques
             raise InvalidInput("Answer with the new budget in dollars, such as 5, or refuse: no.")
         dollars = dollars_in(said) if found.kind == "budget" else None
         edit = supervision.open_edit(tx.store, found.task_id or "") if found.kind == "edit" else {}
-        closed = tx.close_request(found, YES if is_yes else said)
+        closed = tx.close_request(found, ALWAYS if is_always else YES if is_yes else said)
         record = tx.store.get(found.task_id or "")
         if record and found.kind == "review":
             _end_review(tx, access, record, closed)
@@ -44,7 +49,9 @@ def answer(access: Access, request: Request | int | str, text: object) -> Reques
 
 
 def dollars_in(text: str) -> float | None:
-    """The new budget that an answer gives. None if it has words, and so refuses."""
+    """The new budget that an answer gives. None if it has other words, and so refuses."""
+    if number := _DOLLARS.fullmatch(text.casefold()):
+        text = number[1]
     return None if re.search(r"[^\W\d]", text) else limits.typed_budget(text)
 
 

@@ -16,7 +16,7 @@ from nbtasks.board.store.overview import TaskSummary, summaries, tree
 from nbtasks.board.store.queries import Store
 from nbtasks.board.store.supervision import open_requests
 from nbtasks.core.events import VERDICT_WORDS, Event, narrate
-from nbtasks.core.task import FINISHED, UNFINISHED, YES, Job, Request, Status, Task
+from nbtasks.core.task import ALWAYS, FINISHED, UNFINISHED, YES, Job, Request, Status, Task
 from nbtasks.core.text import counted, dollars, inert, one_line
 from nbtasks.frames.text_table import columns
 
@@ -200,7 +200,8 @@ def answered_text(feed: Feed, request: Request) -> str:
         is_applied = request.options and request.answer == YES
         verdict = f"{'Applied' if is_applied else 'Ignored'} request {request.id}."
     else:
-        verdict = f"{'Accepted' if request.answer == YES else 'Refused'} request {request.id}."
+        is_agreed = request.answer == YES or (request.kind, request.answer) == ("approval", ALWAYS)
+        verdict = f"{'Accepted' if is_agreed else 'Refused'} request {request.id}."
     return (
         f"{verdict}\n{task_line(feed.record(request.task_id).task)}" if request.task_id else verdict
     )

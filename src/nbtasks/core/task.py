@@ -93,6 +93,8 @@ RequestKind = Literal["question", "approval", "review", "budget", "permission", 
 RequestState = Literal["open", "answered", "spent", "withdrawn"]
 
 YES = "yes"
+# A yes to an approval, and to every later call of that tool in the same attempt.
+ALWAYS = "always"
 
 
 class Request(NamedTuple):

@@ -143,7 +143,8 @@ class Tracker:
 
     def _hidden_error(self, cell: _OpenCell) -> BaseException | None:
         """The failure of a cell that IPython calls a success."""
-        source, shown = cell.info.raw_cell or "", getattr(sys, "last_value", None)
+        source = cell.info.raw_cell or ""
+        shown: BaseException | None = getattr(sys, "last_value", None)
         # `%%capture`, and an older `%%time`, show their body's error and then report success.
         if "\n%%" in source.lstrip() and shown not in (None, cell.earlier_error):
             return cast(BaseException, shown)
