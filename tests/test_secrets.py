@@ -23,6 +23,7 @@ SHAPES = [
     '{"password": "X"}', '{"name": "DB_PASSWORD", "value": "X"}', "<password>X X</password>",
     '{"value": "X", "name": "DB_PASSWORD"}', "- name: API_KEY\n  value: X", '{"Cookie": "a=X"}',
     '<add key="DbPassword" value="X"/>', '"Authorization": "Basic X"',
+    'env["API_KEY"] = "X"', "token = `X X`", 'getenv("API_KEY", "X")', "a\n--token X",
     "pg:\\/\\/ada:X@db", "-----BEGIN PRIVATE KEY-----\nX\nX\n-----END PRIVATE KEY-----",
 ]  # fmt: skip
 QUOTINGS = [str, repr, json.dumps, lambda text: json.dumps(repr(text))]
@@ -91,6 +92,8 @@ def transcript(session, text, data):
         *call("TodoWrite", {"todos": [todo | {"status": "in_progress"}]}),
         *call("Bash", {"command": text}),
         *call("Grep", {"pattern": text}),
+        *call("Write", {"file_path": "/p/a", "content": text}),
+        *call("Edit", {"file_path": "/p/a", "old_string": text, "new_string": f"{text}."}),
         *call("deploy", data),
         *call("TodoWrite", {"todos": [todo]}),
         ("assistant", [{"type": "text", "text": text}]),

@@ -14,13 +14,16 @@ MASK = "•••"
 
 # Looking ahead at the first letters makes the search several times as fast.
 _NAME = (
-    r"(?=[acelpst][aceinoprsuw])(?:pass(?:word|wd|phrase)|(?<=[_;-])(?:pass|pwd|auth)|secret|token"
-    r"|credentials?|(?:api|access|secret|private|account|license|encryption|signing)[_-]?key)"
+    r"(?=[acelpst密口令][aceinoprsuw码钥令牌])(?:pass(?:word|wd|phrase)|(?<=[_;-])(?:pass|pwd|auth)"
+    r"|secret|token|credentials?|密码|密钥|口令|令牌"
+    r"|(?:api|access|secret|private|account|license|encryption|signing)[_ -]?key)"
 )
-_QUOTED = r"""(?:"(?:[^"\\\n]|\\.)++"|'(?:[^'\\\n]|\\.)++')"""
-_UNCLOSED, _BARE = r"""["'][^\s"'`&;].*""", r"""(?:[^\s"'`&;\\]|\\++(?!["']))++"""
+_QUOTED = r"""(?:"(?:[^"\\\n]|\\.)++"|'(?:[^'\\\n]|\\.)++'|`[^\s`][^`\n]*+`)"""
+_UNCLOSED = r"""(?:["'][^\s"'`&;]|`\w).*"""
+# An ampersand ends a value only where a command or a URL's next parameter follows.
+_BARE = r"""(?:[^\s"'`&;\\]|\\++(?!["'])|&(?=[^\s&])(?![\w.;-]{1,40}=))++"""
 # A variable such as $TOKEN is no secret, and is needed to run the command again.
-_VALUE = rf"""(?!["']?\$[{{(A-Za-z_])({_QUOTED}|{_UNCLOSED}|{_BARE})"""
+_VALUE = rf"""(?!["'`]?\$[{{(A-Za-z_])({_QUOTED}|{_UNCLOSED}|{_BARE})"""
 # From a program's name to one of its options, and on to the value: in a shell, or in a list.
 _OPTION, _GAP = r"""[^\n|;]{0,300}?[ "']""", r"""(?: +|["'],\s*)"""
 _SETTING = rf"{_NAME}(?:_\w{{1,20}})?(?<!_file)(?<!_path)(?<!_id)"
@@ -30,10 +33,26 @@ _PREFIX = (
 # The halves of {"name": "DB_PASSWORD", "value": "x"}, in JSON, Python or YAML.
 _NAMED = rf"""(?:name|key)["']?[:=] *["']?[\w./-]{{0,80}}?(?:{_SETTING}|authorization)\b["']?"""
 _VALUED = r"""value["']?[:=] *"""
+# What stands between a name and its value. The less it looks like code, the more the value must
+# look like a secret, so that "Rotate the token: ask Ada" and "Set API_TOKEN first" stay.
+_WORD = r"[^\s\u3000-\u9fff]{0,200}?"
+_LITERAL = r"""(?:\w{0,20}\(\s{0,80})?[bfr]?(?=["'`]\S)"""
+_MIXED = rf"(?=[!-~]{{6}})(?={_WORD}\d)(?={_WORD}[a-z])"
+_ASSIGNED = (
+    rf"""["']?\]?(?:: ?[\w.\[\] |]{{1,30}}?)? {{0,40}}(?::?=|=>|<-) {{0,40}}{_LITERAL}"""
+    r"| {0,40}= ?(?!=)"
+)
+_LABELLED = (
+    r"""["']: *|: *[|>][+-]?\s+"""
+    rf"""|[*`]{{0,2}}[:：]\**+ *(?=["'`]|{_WORD}[\d_@#%+/])"""
+    rf"|(?: is)? +{_MIXED}(?-i:(?={_WORD}[a-z])(?={_WORD}\d{_WORD}[A-Z]|{_WORD}\d[a-z]+\d))"
+)
+# A name such as DB_PASSWORD is no word of prose. Its value may be the next argument.
+_IN_CODE = rf"(?=[acelpst][aceinoprsuw])(?:(?<=_)|(?=[a-z]{{3,10}}_)){_SETTING}"
 
 # Each pattern's one group is the secret. A pattern is compiled and run only if the text holds one
 # of its hints, since every write of the task file comes through here.
-_WORDS = ("pass", "pwd", "auth", "secret", "token", "credential", "key")
+_WORDS = ("pass", "pwd", "auth", "secret", "token", "credential", "key", "密", "令")
 _VALUES = ('value"', "value'", "value:", "value=")
 _PATTERNS = (
     (("private key",), r"(?s)BEGIN[ A-Z]{0,20} PRIVATE KEY-----\s(.+?)\s?(?:-----END|\Z)"),
@@ -43,18 +62,21 @@ _PATTERNS = (
     (("hooks.slack.com",), r"hooks\.slack\.com/services/([\w/]+)"),
     (("sig",), r"(?i)[?&](?:sig|signature|x-amz-signature)=([^\s&\"']+)"),
     (("key=",), r"(?:[?&]key|_KEY)=" + _VALUE),
-    (("authorization",), r"(?i)authorization[\"']?: *[\"']?(?:\w+ +)?+" + _VALUE),
+    (("authorization",), r"(?i)authorization(?:[\"']?:|[\"']\] ?=) *[\"']?(?:\w+ +)?+" + _VALUE),
     (("bearer",), r"(?i)\bbearer +((?=[a-z]*[\d._-])[\w.~+/=-]{8,})"),
     (("cookie",), r"(?i)\bcookie[\"']?: *[\"']?([^\s=]{1,200}=[^\n\"']+)"),
-    (_WORDS, rf"(?i){_SETTING} ?= ?(?!=){_VALUE}"),
-    (_WORDS, rf"(?i){_NAME}[\"']: *{_VALUE}"),
-    # In prose, such as "Rotate the token: ask Ada", only a value with a digit or a sign counts.
-    (_WORDS, rf"(?i){_NAME}: *(?=[\"']|\S{{0,200}}[\d_@#%+/]){_VALUE}"),
+    (_WORDS, rf"(?i){_SETTING}(?:{_ASSIGNED}){_VALUE}"),
+    (_WORDS, rf"(?i){_NAME}(?:{_LABELLED}){_VALUE}"),
+    (_WORDS, rf"(?i){_IN_CODE} +(?:--body |--value |-b )?{_MIXED}{_VALUE}"),
+    (_WORDS, rf"""(?i)\(\s*["']\w{{0,60}}?{_IN_CODE}["'],\s*(?:default=)?(?=["']){_VALUE}"""),
     (_WORDS, rf"(?i)(?<![^\s\"'])--?[\w-]{{0,30}}{_NAME}{_GAP}(?![\"']?-){_VALUE}"),
     (_VALUES, rf"(?i){_NAMED},?\s*[\"']?\w{{0,12}}{_VALUED}{_VALUE}"),
     (_VALUES, rf"(?i){_VALUED}({_QUOTED}),\s*[\"']?{_NAMED}"),
     (("</",), rf"(?i)<[\w:.-]{{0,40}}?{_SETTING}(?: [^<>]{{0,200}})?>\s*+(?!\$\{{)([^<]+)</"),
-    (("password '",), r"(?i)\bpassword ('[^'\n]+')"),
+    ((" '",), r"(?i)\b(?:password|identified (?:with \w+ )?by) ('[^'\n]+')"),
+    (("machine ",), rf"\bmachine \S+\s+login \S+\s+password {_VALUE}"),
+    (("auth",), rf"""(?i)auth ?=? ?\(\s*[\w"'@.-]{{1,80}},\s*(?=["']){_VALUE}"""),
+    (("-stdin", "--with-token"), rf"echo (?:-n )?{_VALUE} *\|{_OPTION}--(?:\w+-stdin|with-token)"),
     (("mysql", "mariadb"), rf"\b(?:mysql|mariadb){_OPTION}-p(?![\"'][,\]]){_VALUE}"),
     (("sshpass", "login", "mongo"), rf"\b(?:sshpass|login|mongo){_OPTION}-p{_GAP}{_VALUE}"),
     (("redis-cli",), rf"redis-cli{_OPTION}-a{_GAP}{_VALUE}"),
@@ -71,9 +93,11 @@ _PATTERNS = (
     (("… ",), rf"(?i){_VALUED}([\"'][^,]{{1,200}})(?:,[^,]{{0,80}})?… \w{{12}}\)"),
 )  # fmt: skip
 
-# Text often comes as JSON, as a repr or in colour. It is also searched with these undone.
-_ESCAPE = r"""((?:[\x1b␛]|\\u001b|\\x1b)\[[\d;]{0,20}m|\\["'\\/nrt])"""
-_UNESCAPED = {"n": "\n", "r": "\r", "t": "\t", "m": ""}
+# Text often comes as JSON, as a repr, in colour, with continued or numbered lines, or as a diff.
+# It is also searched with these undone, and without the lines that a diff removes.
+_ESCAPE = r"""((?:[\x1b␛]|\\u001b|\\x1b)\[[\d;]{0,20}m|\\["'\\/nrt]|\\\r?\n)"""
+_MARGIN, _REMOVED = r"(?m)^(\+|-(?!-| \S)| {0,8}\d{1,7}[\t→:|])", r"(?m)^(-.*\n)"
+_UNESCAPED = {"\\n": "\n", "\\r": "\r", "\\t": "\t"} | {f"\\{sign}": sign for sign in "\"'\\/"}
 _DEEPEST_QUOTING = 5
 # What is read past a cut: a little, and the rest of that word, since some tokens are very long.
 _CONTEXT, _LONGEST_SECRET = 100, 4_000
@@ -149,14 +173,22 @@ def _secrets(text: str, depth: int = _DEEPEST_QUOTING) -> Iterator[tuple[int, ..
         if any(map(lowered.__contains__, hints)):
             for found in re.finditer(pattern, text):
                 (start, end), secret = found.span(1), found[1]
-                opens = secret[0] in "\"'"
+                opens = secret[0] in "\"'`"
                 closes = opens and len(secret) > 2 and secret[-1] == secret[0]
                 yield found.start(), start + opens, end - closes, found.end()
-    if depth and len(pieces := re.split(_ESCAPE, text)) > 1:
-        plain = pieces.copy()
-        plain[1::2] = (_UNESCAPED.get(code[-1], code[-1]) for code in pieces[1::2])
+    for pieces, plain in _unwrapped(text) if depth else ():
         here, there = ([0, *accumulate(map(len, own))] for own in (pieces, plain))
         for before, *rest in _secrets("".join(plain), depth - 1):
             # The escape just before a token is what sets it apart from the word before.
             places = ((at, bisect_right(there, at, 1) - 1) for at in (before - 1, *rest))
             yield tuple(at + here[piece] - there[piece] for at, piece in places)
+
+
+def _unwrapped(text: str) -> Iterator[tuple[list[str], list[str]]]:
+    """The text in pieces, and the same pieces with one layer of its wrapping taken off."""
+    is_escaped = re.search(_ESCAPE, text)
+    for wrapping in (_ESCAPE,) if is_escaped else (_MARGIN, _REMOVED)[: 1 + ("\n+" in text)]:
+        if len(pieces := re.split(wrapping, text)) > 1:
+            plain = pieces.copy()
+            plain[1::2] = (_UNESCAPED.get(code, "") for code in pieces[1::2])
+            yield pieces, plain

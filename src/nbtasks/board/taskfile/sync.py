@@ -155,6 +155,10 @@ class TaskFile:
     def publish(self, draft: FileDraft) -> bool:
         """Write the notes, then the file. False if an outside edit got there first."""
         os.makedirs(self.folder, exist_ok=True)
+        # Jupyter keeps a copy there of the file as it was typed, with its secrets unmasked.
+        ignore = os.path.join(self.folder, ".ipynb_checkpoints", ".gitignore")
+        with suppress(OSError), open(ignore, "x") as file:
+            file.write("*\n")
         for day in dict.fromkeys(note.day for note in draft.notes):
             path = os.path.join(self.folder, f"{os.path.basename(day)}.md")
             append_notes(path, [note for note in draft.notes if note.day == day])
