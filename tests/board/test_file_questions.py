@@ -73,6 +73,38 @@ def test_a_change_back_that_is_taken_back_asks_nothing(board, editor):
     assert (board["2"].owner, board.inbox()) == ("bob", [])
 
 
+def test_changing_everything_back_loses_no_question(board, file):
+    editor, before = Editor(board, file, True), board["2"]
+    steps = [("Fit model", "Fit two"), ("ada", "bob"), ("by**: 1", "by**: 3"), ("[3]", "[x] [3]")]
+    for old, new in [*steps, *(step[::-1] for step in steps)]:
+        editor.replace(old, new)
+    assert asked(board) == [
+        *("2: Change its title to “Fit model”?", "2: Change its owner to “ada”?"),
+        *("2: Change its blockers to “1”?", "3: Mark it as pending?"),
+    ]
+    answer_all(board, "yes")
+    editor.replace(END, END)
+    assert (board["2"][:8], board["3"].status, board.inbox()) == (before[:8], "pending", [])
+
+
+def test_text_under_a_mended_title_does_not_wait_for_the_question(board, editor):
+    editor.replace(END, f"## Emial Bob\n\n{END}")
+    editor.replace("Emial Bob", "Email Bob\n- **Owner**: kim\n- **Notes**: Use March")
+    board.start("5")
+    assert (board["5"].notes, board.inbox()) == (("Use March",), [])
+    editor.replace("March", "March only")
+    answer_all(board, "yes")
+    task = board["5"]
+    assert (task.subject, task.owner, task.notes) == ("Email Bob", "kim", ("Use March only",))
+
+
+def test_the_entry_most_like_the_one_that_is_gone_is_asked_about(board, editor):
+    editor.replace(END, f"## Email Bob\n\n{END}")
+    editor.replace("## Email Bob", "## Call Ann\n\n## Email Bob now")
+    answer_all(board, "yes")
+    assert (len(board), board["5"].subject, board["6"].subject) == (6, "Email Bob now", "Call Ann")
+
+
 def test_an_order_that_is_changed_back_is_asked_about(board, editor, file):
     two, three = (file.entry(number, editor.text) for number in (2, 3))
     editor.replace(two + three, three + two)

@@ -51,8 +51,9 @@ class Merge:
                 self.present[above].is_spliced |= self.present[above].repeats_status
 
     def run(self, *, is_adoption: bool) -> None:
-        if self.ancestry.is_repeat and self.ancestry.is_unedited:
-            # Its author may have undone everything, and with it what we asked about.
+        is_unedited = self.ancestry.is_unedited and not self._is_last_undo()
+        if self.ancestry.is_repeat and is_unedited:
+            # Its author may have taken back what we asked about.
             for task_id in self.matcher.last.keys() | self.present.keys():
                 if self.ancestry.saves and self._has_changed(task_id):
                     edit_requests.ask(self.tx, task_id, {})
@@ -61,10 +62,25 @@ class Merge:
         if self.ancestry.is_whole:
             self._ask_about_removals()
             self._reorder()
-        for task_id, edit in () if self.ancestry.is_unedited else self.edits.items():
+        for task_id, edit in () if is_unedited else self.edits.items():
             own = self.present.get(task_id)
             title = own.subject if own and own in self.matcher.unsure else ""
             edit_requests.ask(self.tx, task_id, edit, title)
+
+    def _is_last_undo(self) -> bool:
+        """Whether an editor that was changing things back has arrived at the text that it opened.
+
+        Without such steps, that text may just as well come from `git stash`.
+        """
+        matcher = self.matcher
+        return self.ancestry.is_repeat and any(
+            then != last == now
+            for save in matcher.saves * (not self.ancestry.was_undone)
+            for i in save.keys() & matcher.last.keys() & matcher.base.keys()
+            for then, last, now in zip(
+                save[i].content, matcher.last[i].content, matcher.base[i].content, strict=True
+            )
+        )
 
     def _merge_entries(self, is_adoption: bool) -> None:
         entries = self.document.entries

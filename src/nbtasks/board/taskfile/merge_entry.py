@@ -85,7 +85,8 @@ def _with_extras(tx: Transaction, record: Record, extras: list[tuple[str, str]])
 
 class EntryMerge:
     """Applies a field's new value. A value that it had before goes into `edit`, to be asked about,
-    since it may come from a second editor or an old copy, and so does all of an unsure entry.
+    since it may come from a second editor or an old copy, and so does all of an unsure entry
+    but its notes, which replace nothing.
     """
 
     # Whether the file is a whole save of a rendering, and whether the entry is surely the task's.
@@ -141,7 +142,8 @@ class EntryMerge:
     def _is_edited(self, name: str) -> bool:
         """Whether the field differs from the save before, which outdates what we asked of it."""
         entry, previous, value = self.entry, self.previous, getattr(self.entry, name)
-        if previous and shows(value, getattr(previous, name)):
+        # Nothing of an unsure entry was applied, so what it still says is still an edit.
+        if previous and shows(value, getattr(previous, name)) and (self.is_sure or not value):
             return False
         self.edit.pop(name, None)
         if value is None and previous:  # A missing line clears a field, unless all of them went.
@@ -173,8 +175,7 @@ class EntryMerge:
         if name == "subject" and (self._is_summary() or value == self.entry.id):
             return
         value = self.entry.plan_name if name == "plan" else value
-        is_edited = self._is_edited(name) or (name == "subject" and not self.is_sure)
-        if not is_edited or shows(value, current):
+        if not self._is_edited(name) or shows(value, current):
             return
         is_first_name = name == "subject" and subject_digest(value) == first_name(self.record)
         if is_first_name and not self.olds and not self.entry.renamed:
@@ -210,9 +211,10 @@ class EntryMerge:
             notes = self.record.task.notes
             if any(shows(note, known) for known in reversed(notes)):
                 continue
-            start = next((old for old in gone if _goes_on(old, note)), "")
-            if not self.is_sure or note in seen:
-                is_new = not (self.is_sure and previous and note in previous.notes)
+            starts = (old for old in gone if old in notes or old.endswith(CUT))
+            start = next((old for old in starts if _goes_on(old, note)), "")
+            if note in seen:
+                is_new = not (previous and note in previous.notes)
                 to_add += [fitted(note)] * (is_new or note in asked)
             elif start and start in notes:
                 longer = tuple(fitted(note) if known == start else known for known in notes)

@@ -1,7 +1,7 @@
 """Which rendering a saved file was edited from, and which task each of its entries is."""
 
+from difflib import SequenceMatcher
 from functools import cached_property
-from itertools import product
 from typing import NamedTuple
 
 from nbtasks.board.limits import MAX_SUBJECT, fitted
@@ -18,6 +18,7 @@ from nbtasks.core.task import UNFINISHED
 UNMERGED = "unmerged"
 
 _COMPARED_SAVES = 16
+_MOST_PAIRS = 2_000
 
 _SHORTEST_CUT = 80
 
@@ -248,16 +249,20 @@ class Matcher:
         return found[0] if len(found) == 1 else None
 
     def _replacements(self, new: list[Entry], taken: set[str]) -> dict[Entry, str]:
-        """Pair new entries with entries that are gone: by title, and then in the file's order."""
+        """Pair new entries with entries that are gone, the most alike titles first."""
         gone = {i: old for i, old in (self.base | self.last).items() if i not in taken}
+        reach = _MOST_PAIRS // max(1, len(gone)) + 1
+        pairs = [
+            (SequenceMatcher(None, old.subject[:80], entry.subject[:80]).ratio(), entry, task_id)
+            for place, (task_id, old) in enumerate(gone.items())
+            for entry in new[max(0, place - reach) : place + reach]
+            if (old.id, old.subject) == (entry.id, entry.subject)
+            or self._may_replace(entry, old, task_id)
+        ]
         found: dict[Entry, str] = {}
-        for is_retitled, entry in product((False, True), new):
-            for task_id, old in () if entry in found else gone.items():
-                is_same = (old.id, old.subject) == (entry.id, entry.subject)
-                if self._may_replace(entry, old, task_id) if is_retitled else is_same:
-                    found[entry] = task_id
-                    del gone[task_id]
-                    break
+        for _, entry, task_id in sorted(pairs, key=lambda pair: -pair[0]):
+            if entry not in found and gone.pop(task_id, None):
+                found[entry] = task_id
         return found
 
     def _may_replace(self, entry: Entry, old: Entry, task_id: str) -> bool:
