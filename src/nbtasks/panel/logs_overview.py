@@ -38,6 +38,7 @@ _PERIODS = {
     "month": ("M", "%Y-%m"),
     "year": ("Y", "%Y"),
 }
+_OPENS_INTO = {"week": "day", "month": "day", "year": "month"}
 _WASTE = {
     "cache_rebuild": "Cache rebuilds",
     "retry_loop": "Retry loops",
@@ -109,18 +110,23 @@ class Breakdown:
             for name, (code, _) in _PERIODS.items()
         }
         name = next((name for name in _PERIODS if counts[name] < _MOST_PERIODS), "year")
+        return name, self._periods(name, usage.assign(local=local), first, last)
+
+    def _periods(
+        self, name: str, usage: pd.DataFrame, first: pd.Timestamp, last: pd.Timestamp
+    ) -> list[Share]:
         code, written = _PERIODS[name]
-        rows = dict(iter(usage.groupby(local.dt.to_period(code))))
+        rows = dict(iter(usage.groupby(usage["local"].dt.to_period(code))))
         shares = []
         for period in pd.period_range(first, last, freq=code):
             label = period.asfreq("D", "start").strftime(written)
-            key = f"{name}:{label}"
-            shares.append(
-                self._add(key, label, rows[period])
-                if period in rows
-                else Share(key, label, 0, 0, 0.0)
-            )
-        return name, shares
+            share = Share(f"{name}:{label}", label, 0, 0, 0.0)
+            if (own := rows.get(period)) is not None:
+                share = self._add(share.key, label, own)
+                if finer := _OPENS_INTO.get(name):
+                    share.parts = self._periods(finer, own, period.start_time, period.end_time)
+            shares.append(share)
+        return shares
 
     def _costliest_first(
         self, topic: str, usage: pd.DataFrame, values: pd.Series[str]
@@ -128,15 +134,14 @@ class Breakdown:
         values = values.fillna(f"(no {topic})")
         costs = usage["cost_usd"].groupby(values).sum()
         names = list(costs.sort_values(ascending=False, kind="stable").index)
-        shown = names if len(names) <= _SHOWN else names[: _SHOWN - 1]
-        shares = [
-            self._add(f"{topic}:{line(name)}", line(name), usage[values == name]) for name in shown
-        ]
-        if rest := len(names) - len(shown):
-            shares.append(
-                self._add(f"{topic}:", f"{rest:,} other {topic}s", usage[~values.isin(shown)])
-            )
-        return shares
+        rows = dict(iter(usage.groupby(values)))
+        shares = [self._add(f"{topic}:{line(name)}", line(name), rows[name]) for name in names]
+        if len(shares) <= _SHOWN:
+            return shares
+        shown, rest = shares[: _SHOWN - 1], shares[_SHOWN - 1 :]
+        others = usage[values.isin(names[_SHOWN - 1 :])]
+        summed = self._add(f"{topic}:", f"{len(rest):,} other {topic}s", others)
+        return [*shown, replace(summed, parts=rest)]
 
     def _by_kind(self, rows: pd.DataFrame, labels: Mapping[str, str]) -> list[Share]:
         shares = []

@@ -188,7 +188,10 @@ class SessionDetail(PanelMessage):
 
 
 class Share(PanelMessage):
-    """A part of the logs, whose sessions the list can be narrowed to by its `key`."""
+    """A part of the logs, whose sessions the list can be narrowed to by its `key`.
+
+    `parts` are the days of a week or a month, the months of a year, or what "9 others" stands for.
+    """
 
     key: str
     label: str
@@ -196,6 +199,7 @@ class Share(PanelMessage):
     sessions: int
     cost: float | None
     is_partial: bool = False
+    parts: list[Share] = []
 
 
 class SharePart(PanelMessage):
