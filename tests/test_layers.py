@@ -17,6 +17,7 @@ SOURCES = {
 LAYERS = {
     "core": 1,
     "frames": 2,
+    "meter": 2,
     "samples": 2,
     "board": 3,
     "logs": 3,
@@ -32,7 +33,7 @@ LAYERS = {
 }
 # Inside logs/, lowest first. What is not listed stands above these.
 LOG_LAYERS = [
-    "rows.py limits.py prices.py options.py",
+    "rows.py limits.py options.py",
     *("decoding", "formats", "history", "tables", "reading", "text"),
 ]
 # So that a board or logs can display themselves. Allowed only inside a function.

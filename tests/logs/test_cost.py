@@ -1,16 +1,21 @@
 """Every billed quantity counts once, at its own model and rate."""
 
+import itertools
 import json
 import subprocess
 import sys
+from datetime import UTC, datetime
 
 import pytest
+from genai_prices import Usage, calc_price
 
 from nbtasks import read_logs
 from nbtasks.core.errors import InvalidInput
-from nbtasks.logs.prices import reply_cost
+from nbtasks.meter.prices import Terms, host_at, reply_cost
 from tests.support.logs_builder import MODEL, REPLY_COST, USAGE, Session, write_lines
 
+NOW = datetime(2026, 12, 30, tzinfo=UTC).timestamp()
+COUNTS = ("input_tokens", "output_tokens", "cache_read_tokens", "cache_write_tokens")
 NEW_MODEL = "claude-opus-9"
 # `USAGE` at $4, $20, $0.20 and $5 a million, which are the proportions of the newest Opus.
 NEW_COST = 0.00324
@@ -150,7 +155,7 @@ def test_the_prices_file_comes_before_list_and_client_and_after_the_argument(tmp
 def test_one_reply_is_priced_as_in_the_frames_with_no_heavy_import():
     code = f"""
 import sys
-from nbtasks.logs.prices import reply_cost
+from nbtasks.meter.prices import reply_cost
 tokens = dict(input_tokens=10, output_tokens=100, cache_read_tokens=1000, cache_write_tokens=200)
 print(round(reply_cost({MODEL!r}, **tokens), 9), reply_cost("no-such-model", **tokens))
 print({{"numpy", "pandas", "pyarrow"}} & set(sys.modules))
@@ -184,3 +189,82 @@ def test_a_subagent_with_no_rows_makes_a_floor(is_logged):
     session = asked()
     session.delegate("a1", session.reply if is_logged else lambda: None)
     assert list(read_logs(session.records).sessions.is_partial) == [not is_logged]
+
+
+def supervised_log(*replies):
+    """Each reply is a model, its four counts and its terms."""
+    head = {"nbtasks_log": 1, "session": "s1", "type": "reply", "time": NOW}
+    return [
+        head
+        | {
+            "model": model,
+            "usage": dict(zip(COUNTS, counts, strict=False)),
+            "terms": terms.to_json(),
+        }
+        for model, counts, terms in replies
+    ]
+
+
+@pytest.mark.parametrize(
+    ("model", "terms", "listed_as", "context"),
+    [
+        ("us.amazon.nova-pro-v1:0", Terms(), "aws", None),
+        ("us.anthropic.claude-sonnet-4-6", Terms(), "aws", None),
+        ("groq/openai/gpt-oss-120b", Terms(), "groq", None),
+        ("openai/gpt-oss-120b", Terms(host="groq"), "groq", None),
+        ("openrouter/qwen/qwen3-coder", Terms(), "openrouter", None),
+        ("openrouter/cohere/north-mini-code:free", Terms(), "openrouter", None),
+        ("ft:gpt-4o-mini-2024-07-18:acme::x1", Terms(), "openai", None),
+        ("gpt-5.5", Terms(host="groq"), "openai", None),
+        ("sonar", Terms(host="perplexity"), "perplexity", None),
+        ("gpt-5.5", Terms(tier="flex"), "openai", {"service_tier": "flex"}),
+        ("gpt-5", Terms(tier="priority"), "openai", {"service_tier": "priority"}),
+        ("claude-fable-5-2", Terms(tier="fast"), "anthropic", {"speed": "fast"}),
+        ("claude-opus-4-6", Terms(tier="priority"), "anthropic", None),
+        ("gemini-2.5-pro", Terms(searches=3), "google", None),
+    ],
+)
+def test_hosts_and_tiers_cost_what_the_price_table_says(model, terms, listed_as, context):
+    listed = calc_price(
+        Usage(input_tokens=100_000, output_tokens=10_000, web_searches=terms.searches),
+        model.removeprefix(f"{listed_as}/"),
+        provider_id=listed_as,
+        price_context=context,
+        genai_request_timestamp=datetime.fromtimestamp(NOW, UTC),
+    )
+    cost = reply_cost(model, 100_000, 10_000, terms=terms, time=NOW)
+    assert cost == pytest.approx(float(listed.total_price))
+
+
+def test_a_host_is_known_by_its_url():
+    urls = ("https://api.groq.com/openai/v1/chat/completions", "http://127.0.0.1:8000/v1")
+    assert list(map(host_at, urls)) == ["groq", None]
+
+
+def test_a_tier_costs_its_multiple_before_the_table_listed_it():
+    early = datetime(2026, 6, 1, tzinfo=UTC).timestamp()
+    plain, flex = (
+        reply_cost("gpt-5", 9, 9, terms=Terms(tier=t), time=early) for t in (None, "flex")
+    )
+    assert flex == pytest.approx(plain / 2)
+
+
+def test_a_gateways_bill_wins_also_for_a_model_with_no_price():
+    replies = [(model, (10, 10, 1000), Terms(billed=0.04)) for model in (MODEL, "no-such-model")]
+    usage = read_logs(supervised_log(*replies, (MODEL, (10, 10), Terms(billed=0.0)))).usage
+    assert list(usage.cost_usd) == pytest.approx([0.04, 0.04, 0])
+    assert set(usage.price_source) == {"billed"}
+
+
+def test_the_live_cost_and_the_logged_one_are_equal(tmp_path, monkeypatch):
+    prices = {"house": {"input": 1, "output": 2}, "gpt-5.5": {"output": 7}}
+    (tmp_path / "prices.json").write_text(json.dumps(prices))
+    monkeypatch.setenv("NBTASKS_PRICES", str(tmp_path / "prices.json"))
+    models = (MODEL, "claude-opus-4-8", "gpt-5.5", "gemini-2.5-pro", "sonar", "house", "unknown")
+    counts = ((1000, 100), (300_000, 50, 7000, 900))
+    terms = [Terms("aws"), Terms("perplexity"), Terms(None, "flex"), Terms(billed=0.5)]
+    terms += [Terms(None, "fast", True, cache_write_1h=400, searches=2)]
+    replies = list(itertools.product(models, counts, terms))
+    live = [reply_cost(model, *used, terms=own, time=NOW) for model, used, own in replies]
+    logged = read_logs(supervised_log(*replies)).usage.cost_usd
+    assert list(logged.fillna(-1)) == pytest.approx([-1 if c is None else c for c in live])

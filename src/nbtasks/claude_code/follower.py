@@ -115,10 +115,10 @@ class Follower:
         """None if the logs have not changed. Only their new bytes are decoded."""
         # Imported late, so that a second follower of the session exits without loading them.
         from nbtasks.logs.options import make_options
-        from nbtasks.logs.prices import configured_prices
         from nbtasks.logs.reading.snapshot import take_snapshot
         from nbtasks.logs.reading.sources import Sources
         from nbtasks.logs.tables.batch import RowBatch
+        from nbtasks.meter.prices import configured_prices
 
         earlier, sources = self._snapshot, Sources(tuple(paths))
         if earlier and earlier.sources == sources:

@@ -185,7 +185,9 @@ USAGE: Schema = (
     *SPEND,
     Column("branch", "text", "The git branch at the time"),
     Column("is_partial", "bool", "Whether it used more tokens than the log shows"),
-    Column("price_source", "text", "Where its rates come from: `given`, `list` or `client`"),
+    Column(
+        "price_source", "text", "Where its cost comes from: `billed`, `given`, `list` or `client`"
+    ),
 )
 
 WORK: Schema = (

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from zoneinfo import ZoneInfo
 
 from nbtasks.core.errors import InvalidInput
-from nbtasks.logs.prices import Prices, configured_prices
+from nbtasks.meter.prices import Prices, configured_prices
 
 # Worktrees inside their repository, or beside it in `NAME.worktrees`.
 _BY_REPOSITORY = re.compile(r"(.+?)(?:/\.claude/worktrees|/?\.worktrees)/.")

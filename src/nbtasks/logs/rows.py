@@ -88,6 +88,9 @@ class ReplyRow(Struct, array_like=True, gc=False):
     end_line: int | None = None  # The last of the lines that it is spread over.
     path: str | None = None
     least_output: int = 0  # The fewest tokens its content needs, until it has a stop reason.
+    host: str | None = None  # These three are as in `prices.Terms`.
+    tier: str | None = None
+    billed: float | None = None
 
     @property
     def context(self) -> int:

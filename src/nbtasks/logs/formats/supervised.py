@@ -10,7 +10,7 @@ from nbtasks.core.tool_values import Fields, as_id, as_list, as_object, first_te
 from nbtasks.logs.decoding import recorder
 from nbtasks.logs.decoding.format import JsonFormat, Match, Text
 from nbtasks.logs.decoding.recorder import PartDraft
-from nbtasks.logs.decoding.values import count, kept, seconds
+from nbtasks.logs.decoding.values import count, dollars, kept, seconds
 from nbtasks.logs.rows import CallRow, MarkRow, Outcome, Part, ReplyRow
 
 _VERSION = 1
@@ -98,7 +98,8 @@ def _read_reply(
     draft.state.request = None
     if first_text(record, "text"):
         draft.add_note("words", None, began_at, time)
-    if not usage:
+    terms = as_object(record.get("terms"))
+    if not usage and "billed" not in terms:
         part.is_partial = True
         return
     # Not the server's id, which some servers repeat and others leave out.
@@ -107,4 +108,9 @@ def _read_reply(
     reply.input, reply.output = count(usage.get("input_tokens")), count(usage.get("output_tokens"))
     reply.cache_read = count(usage.get("cache_read_tokens"))
     reply.cache_write = count(usage.get("cache_write_tokens"))
+    reply.cache_write_1h = min(count(terms.get("cache_write_1h")), reply.cache_write)
+    reply.host, reply.tier = first_text(terms, "host"), first_text(terms, "tier")
+    reply.is_regional = terms.get("is_regional") is True
+    reply.searches, reply.is_partial = count(terms.get("searches")), not usage
+    reply.billed = None if terms.get("billed") is None else dollars(terms["billed"])
     draft.add_reply(reply)

@@ -12,7 +12,6 @@ from typing import Any
 
 from nbtasks.core import tool_values
 from nbtasks.logs.history.traces import assembled
-from nbtasks.logs.prices import RATES
 from nbtasks.logs.rows import (
     ABBADO,
     HOOKS,
@@ -30,6 +29,7 @@ from nbtasks.logs.rows import (
     ReplyRow,
     pack,
 )
+from nbtasks.meter.prices import RATES
 
 # Ids this long are random. Shorter ones may be counters, and need an equal time to be the same.
 _UNIQUE_ID_LENGTH = 20
@@ -247,7 +247,7 @@ def _keep_largest(reply: ReplyRow, other: ReplyRow) -> None:
         for name, tokens in zip(RATES, map(max, _TOKENS(reply), _TOKENS(other)), strict=True):
             setattr(reply, name, tokens)
     reply.searches = max(reply.searches, other.searches)
-    reply.is_fast |= other.is_fast
+    reply.is_fast, reply.tier = reply.is_fast or other.is_fast, reply.tier or other.tier
     reply.is_regional |= other.is_regional
 
 

@@ -118,7 +118,7 @@ def code_version() -> bytes:
     """A digest of the code that makes rows and tables, so that any change empties the cache."""
     package = Path(__file__).parents[2]
     digest = hashlib.sha256(f"{__version__} {msgspec.__version__}".encode())
-    for folder in ("core", "frames", "logs"):
+    for folder in ("core", "frames", "logs", "meter"):
         for path in sorted((package / folder).rglob("*.py")):
             digest.update(path.read_bytes())
     return digest.digest()

@@ -18,12 +18,12 @@ from numpy.typing import NDArray
 
 from nbtasks.frames.arrow import POOL
 from nbtasks.frames.schema import TOKENS
-from nbtasks.logs import prices as price_list
 from nbtasks.logs.history.attribution import Attribution, RowOwners
 from nbtasks.logs.history.replay import Ledger, LoggedTask
 from nbtasks.logs.history.session_groups import History
-from nbtasks.logs.prices import RATES, Prices, Tariff
 from nbtasks.logs.rows import Bill, CallRow, Part, PromptRow, ReplyRow
+from nbtasks.meter import prices as price_list
+from nbtasks.meter.prices import RATES, Prices, Tariff
 
 Columns = dict[str, Any]
 Floats = NDArray[np.float64]
@@ -31,6 +31,7 @@ Places = NDArray[np.int64]
 # Every table has this column too: the place of the session under which each row is listed.
 SESSION_PLACE = "session_place"
 _OUTPUT, _WRITE, _WRITE_1H = map(RATES.index, ("output", "cache_write", "cache_write_1h"))
+_PRICED_BY = attrgetter("model", "host", "tier", "is_fast")
 T = TypeVar("T")
 
 
@@ -63,43 +64,61 @@ def times(seconds: Floats) -> pa.Array:
 def price_replies(
     sessions: list[Part], times: Floats, tokens: NDArray[np.int64], prices: Prices
 ) -> tuple[Floats, list[str | None]]:
-    """Dollars for each reply by the kinds in `RATES` and for searches, and whose rates those are.
+    """Dollars for each reply by the kinds in `RATES` and then in fees, and the `price_source`.
 
-    A cost is NaN where a needed rate is unknown. The rates are `given`, `list` or `client`.
-    They are looked up once for each model and period, and then applied by column.
+    This is `reply_cost` by column: tariffs are looked up once for each model and period. A cost is
+    NaN where a needed rate is unknown.
     """
     replies = flatten(session.replies for session in sessions)
     owners = np.repeat(np.arange(len(sessions)), [len(session.replies) for session in sessions])
-    counts = _by_rate(tokens)
-    context = counts.sum(axis=1) - counts[:, _OUTPUT]
-    context[np.array(field(replies, "is_rest"), bool)] = 0  # A sum of requests is no long context.
-    is_fast = np.array(field(replies, "is_fast"), bool)
+    counts, is_rest = _by_rate(tokens), np.array(field(replies, "is_rest"), bool)
+    # A sum of requests is no long context.
+    context = np.where(is_rest, 0, counts.sum(axis=1) - counts[:, _OUTPUT])
     factors = np.where(field(replies, "is_regional"), price_list.REGIONAL_FACTOR, 1.0)
+    searches = floats(replies, "searches")
     rates, sources = np.full(counts.shape, np.nan), np.full(len(replies), None, object)
-    models = field(replies, "model")
-    codes = {model: code for code, model in enumerate(dict.fromkeys(models))}
-    coded = np.fromiter(map(codes.__getitem__, models), np.int64, len(models))
-    for model, code in codes.items():
+    fees, tier_factors = searches * price_list.SEARCH_FEE, np.ones(len(replies))
+    unlisted: dict[str, list[Places]] = {}
+    for (model, host, tier, is_fast), rows in _places_by(map(_PRICED_BY, replies)).items():
         if not model:
             continue
-        rows = np.flatnonzero(coded == code)
-        factors[rows[is_fast[rows]]] *= price_list.fast_factor(model)
-        given = price_list.given_tariff(model, prices)
-        if len(given) < len(RATES) and price_list.is_listed(model):
-            rates[rows], sources[rows] = _list_rates(model, times[rows], context[rows]), "list"
-        elif len(given) < len(RATES):
-            for own in np.split(rows, np.flatnonzero(np.diff(owners[rows])) + 1):
-                if bill := sessions[owners[own[0]]].bills.get(model):
-                    rates[own] = _client_rates(model, bill, counts[own], context[own], factors[own])
-                    sources[own] = "client"
-        for kind, rate in given.items():
-            rates[rows, RATES.index(kind)], sources[rows] = rate.levels[0], "given"
+        tier, given = "fast" if is_fast else tier, price_list.given_rates(model, prices)
+        length = price_list.price_period(model, host)
+        periods = np.nan_to_num(times[rows], nan=price_list.LATEST) // length * length
+        for start, places in _places_by(periods.tolist()).items():
+            own, tariff = rows[places], price_list.tariff(model, start, prices, host, tier)
+            rates[own] = _rates(tariff, context[own])
+            fees[own] = searches[own] * tariff.search_fee + ~is_rest[own] * tariff.request_fee
+        is_listed = price_list.is_listed(model, host)
+        sources[rows] = "given" if given else "list" if is_listed else "client"
+        if not is_listed:
+            unlisted.setdefault(model, []).append(rows)
+            tier_factors[rows] = price_list.tier_factor(model, host, tier)
+    for model, found in unlisted.items():
+        rows = np.sort(np.concatenate(found))
+        for own in np.split(rows, np.flatnonzero(np.diff(owners[rows])) + 1):
+            if bill := sessions[owners[own[0]]].bills.get(model):
+                premiums = factors[own] * tier_factors[own]
+                client = _client_rates(model, bill, counts[own], context[own], premiums)
+                is_missing = np.isnan(rates[own])
+                rates[own] = np.where(is_missing, client * tier_factors[own, None], rates[own])
     # A kind with no tokens needs no price, but a model with no price at all has no cost.
     is_priced = ~np.isnan(rates).all(axis=1, keepdims=True)
     costs = np.where((counts == 0) & is_priced, 0.0, counts * rates * factors[:, None] / 1e6)
-    fees = np.array(field(replies, "searches"), np.float64) * price_list.SEARCH_FEE
+    costs = np.column_stack([costs, fees])
     sources[np.isnan(costs).any(axis=1)] = None
-    return np.column_stack([costs, fees]), sources.tolist()
+    for place in np.flatnonzero(~np.isnan(floats(replies, "billed"))):
+        # The list prices only say how the bill is split among the kinds.
+        shares = costs[place] if costs[place].sum() > 0 else np.eye(len(RATES) + 1)[-1]
+        costs[place], sources[place] = shares / shares.sum() * replies[place].billed, "billed"
+    return costs, sources.tolist()
+
+
+def _places_by(keys: Iterable[T]) -> dict[T, Places]:
+    found: dict[T, list[int]] = {}
+    for place, key in enumerate(keys):
+        found.setdefault(key, []).append(place)
+    return {key: np.array(places) for key, places in found.items()}
 
 
 def _by_rate(tokens: NDArray[np.int64]) -> Floats:
@@ -107,19 +126,6 @@ def _by_rate(tokens: NDArray[np.int64]) -> Floats:
     counts = tokens.astype(np.float64)
     counts[:, _WRITE] -= counts[:, _WRITE_1H]
     return counts
-
-
-def _list_rates(model: str, times: Floats, context: Floats) -> Floats:
-    length = price_list.price_period(model)
-    periods, place = np.unique(
-        np.nan_to_num(times, nan=price_list.LATEST) // length, return_inverse=True
-    )
-    found = [tuple(price_list.tariff(model, period * length, {}).items()) for period in periods]
-    rates = np.empty((len(times), len(RATES)))
-    for tariff in set(found):
-        chosen = np.array([other == tariff for other in found])[place]
-        rates[chosen] = _rates(dict(tariff), context[chosen])
-    return rates
 
 
 def _client_rates(
@@ -144,7 +150,7 @@ def _client_rates(
 
 def _rates(tariff: Tariff, context: Floats) -> Floats:
     rates = np.full((len(context), len(RATES)), np.nan)
-    for kind, (levels, thresholds) in tariff.items():
+    for kind, (levels, thresholds) in tariff.rates.items():
         rates[:, RATES.index(kind)] = np.array(levels)[np.searchsorted(thresholds, context)]
     return rates
 

@@ -15,7 +15,6 @@ from nbtasks.logs.history.findings import Evidence, TaskFinding
 from nbtasks.logs.history.replay import Ledger, LoggedTask, Replay
 from nbtasks.logs.history.session_groups import History, scope
 from nbtasks.logs.options import project_of
-from nbtasks.logs.prices import RATES
 from nbtasks.logs.rows import NoteRow, Part
 from nbtasks.logs.tables.batch import (
     SESSION_PLACE,
@@ -31,6 +30,7 @@ from nbtasks.logs.tables.batch import (
     times,
 )
 from nbtasks.logs.tables.working_time import WorkClock
+from nbtasks.meter.prices import RATES
 
 _TITLE_CHARACTERS = 80
 _SESSION_FIELDS = ("path", "agent", "client_version", "cwd", "branch")

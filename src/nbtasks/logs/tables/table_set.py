@@ -15,9 +15,9 @@ from nbtasks.frames.arrow import POOL, build_table
 from nbtasks.frames.schema import ALL_LOG_FRAMES, PROBLEMS, Column, Schema
 from nbtasks.logs.history.merge import is_version_1
 from nbtasks.logs.history.session_groups import History, Selection
-from nbtasks.logs.prices import Prices
 from nbtasks.logs.tables import columns, incidents
 from nbtasks.logs.tables.batch import SESSION_PLACE, Columns, Places, RowBatch
+from nbtasks.meter.prices import Prices
 
 # `tasks` is `all_tasks` without the deleted ones, and `problems` needs no history.
 BUILDERS: dict[str, Callable[[RowBatch], Columns]] = {

@@ -14,10 +14,10 @@ from nbtasks.frames.schema import TOKENS
 from nbtasks.logs import limits
 from nbtasks.logs.decoding.format import Text, prefixed
 from nbtasks.logs.history.attribution import launches
-from nbtasks.logs.prices import RATES
 from nbtasks.logs.rows import CallRow, Part, PromptRow, ReplyRow
 from nbtasks.logs.tables.batch import reply_costs, texts
 from nbtasks.logs.text.reader import Lines, Place, Row, SessionRows, TextReader, Values, said
+from nbtasks.meter.prices import RATES
 
 _PATCHED_FILE = re.compile(r"^\*\*\* (?:\w+ File: (.+)|End Patch.*)\n?", re.M)
 _COMMITS = re.compile(r"\bgit\b[^\n|;&]*\b(?:commit|cherry-pick|revert)\b")

@@ -77,7 +77,7 @@ _UUID_LENGTH = 36
 class _RolloutState(calls.CallState):
     model: str | None = None
     branch: str | None = None
-    is_fast: bool = False
+    tier: str | None = None
     ancestors: list[str] = field(default_factory=list)  # The oldest is last.
     own_from: int = 0  # The ordinal of the first line that is no copy.
     turn: str | None = None
@@ -197,7 +197,7 @@ def _read_settings(draft: _Draft, settings: Fields) -> None:
     draft.part.cwd = draft.part.cwd or first_text(settings, "cwd")
     state.model = first_text(settings, "model") or state.model
     if "service_tier" in settings:
-        state.is_fast = settings["service_tier"] in ("priority", "fast")
+        state.tier = first_text(settings, "service_tier")
     # Early versions number their turns, and those numbers repeat across sessions.
     turn = first_text(settings, "turn_id") or ""
     if len(turn) >= _UUID_LENGTH and turn != state.turn:
@@ -345,7 +345,7 @@ def _read_count(draft: _Draft, info: Fields, at: float, time: float | None) -> N
 def _add_reply(draft: _Draft, name: str, used: Fields, at: float, time: float | None) -> ReplyRow:
     state = draft.state
     reply = ReplyRow(name, None, state.uncounted_at or at, time, time, state.model)
-    reply.line, reply.branch, reply.is_fast = state.uncounted_line, state.branch, state.is_fast
+    reply.line, reply.branch, reply.tier = state.uncounted_line, state.branch, state.tier
     state.uncounted_at = state.uncounted_line = None
     whole, reply.output = _sizes(used)
     reply.cache_read = count(used.get("cached_input_tokens"))

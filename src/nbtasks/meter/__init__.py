@@ -1,0 +1,1 @@
+"""What model requests cost, and the scope that they are counted in."""
