@@ -1,10 +1,13 @@
 """`delegate`, with a stand-in client that is alone on the PATH."""
 
 import json
+import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
 
+import psutil
 import pytest
 
 from nbtasks import Board, NbtasksError
@@ -41,6 +44,8 @@ class StandIn:
 
 @pytest.fixture(autouse=True)
 def claude(tmp_path, monkeypatch):
+    if sys.platform != "win32":
+        (tmp_path / "git").symlink_to(shutil.which("git"))
     monkeypatch.setenv("PATH", str(tmp_path))
     monkeypatch.setenv("STAND_IN", str(tmp_path / "script"))
     client = StandIn(tmp_path)
@@ -64,6 +69,17 @@ def ended(board, task="1"):
 def run(board, *arguments):
     board.delegate("1", *arguments)
     return ended(board)
+
+
+def git(*words):
+    command = ["git", "-c", "user.name=Ada", "-c", "user.email=ada@example.com", *words]
+    return subprocess.check_output(command, text=True)
+
+
+def commit_all():
+    git("init", "-q")
+    git("add", "--all")
+    git("commit", "-q", "--allow-empty", "-m", "Start")
 
 
 def todos(**statuses):
@@ -196,6 +212,7 @@ def test_only_a_person_stops_a_persons_run(board, claude, monkeypatch):
         ),
         ([["end", 0, {"subtype": "error_max_turns"}]], "Claude Code failed: error_max_turns"),
         ([["crash", "unknown option '--modle'"]], "Exit code 1: unknown option '--modle'"),
+        ([SHELL_CALL, ["crash", 0]], "Claude Code ended without a result."),
     ],
 )
 def test_a_failure_is_one_line(board, claude, steps, result):
@@ -237,7 +254,8 @@ def test_installed_hooks_are_not_brought_again(board, claude):
     assert nbtasks("install", "claude-code").returncode == 0
     run(board)
     run(board, "--setting-sources=user")
-    assert ["--settings" in seen["arguments"] for seen in claude.runs] == [False, True]
+    run(board, "--restricted")
+    assert ["--settings" in seen["arguments"] for seen in claude.runs] == [False, True, True]
 
 
 @pytest.mark.parametrize("given", ['{"model": "opus"}', "mine.json"])
@@ -248,14 +266,19 @@ def test_the_users_own_settings_are_kept(board, claude, given):
     assert (settings["model"], "hooks" in settings) == ("opus", True)
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="git is not on its PATH")
 def test_several_run_at_once(board, claude):
+    commit_all()
     board.add("Plot")
+    a, b = os.path.abspath("a"), os.path.abspath("b")
     claude.will(
-        Fit=[["touch", "a"], ["await", "b"], todos(Look="completed"), DONE],
-        Plot=[["touch", "b"], ["await", "a"], todos(Look="completed"), ["say", "Plotted"]],
+        Fit=[["touch", a], ["await", b], todos(Look="completed"), DONE],
+        Plot=[["touch", b], ["await", a], todos(Look="completed"), ["say", "Plotted"]],
     )
     assert nbtasks("delegate", "Fit", "model").returncode == 0
-    assert nbtasks("delegate", "2", "--", "--allowedTools", "Bash(git log *)").returncode == 0
+    assert "--worktree" in nbtasks("delegate", "2").stderr
+    words = ("--allowedTools", "Bash(git log *)", "--worktree", "plot")
+    assert nbtasks("delegate", "2", "--", *words).returncode == 0
 
     assert [ended(board, task).result for task in "12"] == [DONE[1], "Plotted"]
     assert sorted(task.parent for task in board if task.subject == "Look") == ["1", "2"]
@@ -283,3 +306,97 @@ def test_it_works_and_is_checked_in_the_callers_worktree(board, claude, tmp_path
 
     assert run(Board()).status == "completed"
     assert (worktree / "model").exists()
+
+
+def test_a_run_that_ends_on_its_structured_output_is_complete(board, claude):
+    ending = {"terminal_reason": "completed", "result": '{"rows":250}'}
+    claude.will(["use", "StructuredOutput", {"rows": 250}, {}], ["end", 0, ending])
+    task = run(board)
+    assert (task.status, task.result) == ("completed", '{"rows":250}')
+
+
+def test_nothing_starts_behind_an_open_blocker(board, claude):
+    board.update(1, blocked_by=board.add("Load prices"))
+    for task in (board[1], board.add("Split", parent="1")):
+        with pytest.raises(NbtasksError, match=r"waits for .*Load prices"):
+            board.delegate(task)
+        with pytest.raises(NbtasksError, match=r"waits for .*Load prices"):
+            board.launch(task, [sys.executable, "-c", ""])
+    assert [(task.status, task.jobs) for task in board] == [("pending", ())] * 3
+
+
+@pytest.mark.parametrize(
+    "cause",
+    [
+        "--bare",
+        "--safe-mode",
+        "--no-session-persistence",
+        "--bg",
+        '--settings={"disableAllHooks": true}',
+        '--settings={"env": {"CLAUDE_CODE_SIMPLE": "1"}}',
+        "--settings=off.json",
+        "--setting-sources=project",
+        "CLAUDE_CODE_SKIP_PROMPT_HISTORY",
+    ],
+)
+def test_a_budget_that_cannot_be_kept_is_refused(board, claude, monkeypatch, cause):
+    Path(".claude").mkdir()
+    for name in ("off.json", ".claude/settings.json"):
+        Path(name).write_text('{"disableAllHooks": true}')
+    Path(".claude/settings.local.json").write_text('{"disableAllHooks": false}')
+    arguments = [cause] if cause.startswith("-") else []
+    if not arguments:
+        monkeypatch.setenv(cause, "1")
+    board.update(1, parent=board.add("Model", budget=1))
+    with pytest.raises(NbtasksError, match="has a budget, which cannot be kept"):
+        board.delegate(1, *arguments)
+    assert (board[1].status, board[1].jobs, claude.runs) == ("pending", (), [])
+
+
+@pytest.mark.parametrize("budget", [1, None])
+def test_a_client_that_runs_no_hooks_is_stopped_under_a_budget(board, claude, monkeypatch, budget):
+    monkeypatch.setenv("STAND_IN_WITHOUT_HOOKS", "1")
+    board.update(1, budget=budget)
+    claude.will(SHELL_CALL, *[["await", "never"]] * bool(budget), DONE)
+    task = run(board)
+    assert task.status == ("failed" if budget else "completed")
+    assert ("none of our hooks" in task.result) == bool(budget)
+    assert native.process_start(claude.runs[0]["pid"]) is None
+
+
+def test_killing_the_runner_ends_its_client(board, claude):
+    claude.will(["touch", "at-work"], ["await", "never"])
+    board.delegate(1)
+    wait_until(Path("at-work").exists)
+    psutil.Process(board[1].jobs[0].pid).kill()
+
+    assert ended(board).status == "failed"
+    assert native.process_start(claude.runs[0]["pid"]) is None
+
+
+def test_delegating_again_resumes_and_tells_only_what_is_new(board, claude):
+    board.update(1, description="Use ridge", review=True)
+    board.note(1, "Skip 2020")
+    run(board, "--model", "opus")
+    for arguments in ([], ["--model", "haiku"]):
+        board.answer(board.inbox()[0], "Try lasso")
+        assert run(board, *arguments).waiting == "review"
+    _, second, third = claude.runs
+
+    assert second["arguments"][:3] == ["--model", "opus", "--resume"]
+    assert third["arguments"][:4] == ["--model", "haiku", *second["arguments"][2:4]]
+    assert "Try lasso" in second["prompt"]
+    assert "ridge" not in second["prompt"] and "2020" not in second["prompt"]
+
+
+def test_it_starts_afresh_when_its_session_is_gone(board, claude, tmp_path):
+    board.update(1, description="Use ridge")
+    run(board)
+    next(tmp_path.glob("*.session")).unlink()
+    board.reopen(1)
+    task = run(board)
+
+    assert task.status == "completed"
+    assert task.notes[-1].startswith("Claude Code starts afresh, since its session")
+    assert "Use ridge" in claude.runs[-1]["prompt"]
+    assert "--resume" not in claude.runs[-1]["arguments"]

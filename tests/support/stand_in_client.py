@@ -12,7 +12,13 @@ import time
 import uuid
 from pathlib import Path
 
-SESSION = str(uuid.uuid4())
+
+def option(flag):
+    return sys.argv[sys.argv.index(flag) + 1] if flag in sys.argv else None
+
+
+SESSION = option("--resume") or str(uuid.uuid4())
+STARTED_IN = Path.cwd()
 
 
 def emit(kind, **fields):
@@ -20,7 +26,7 @@ def emit(kind, **fields):
 
 
 def settings():
-    paths = [Path(".claude/settings.local.json")]
+    paths = [STARTED_IN / ".claude/settings.local.json"]
     paths += [Path(sys.argv[at + 1]) for at, word in enumerate(sys.argv) if word == "--settings"]
     return [json.loads(path.read_text()) for path in paths if path.exists()]
 
@@ -31,6 +37,8 @@ def fire(event, **fields):
     if transcript := os.environ.get("STAND_IN_TRANSCRIPT"):
         payload["transcript_path"] = transcript
     answer = {}
+    if os.environ.get("STAND_IN_WITHOUT_HOOKS"):
+        return answer
     for group in (g for found in settings() for g in found.get("hooks", {}).get(event, ())):
         if re.search(group.get("matcher", ""), fields.get("tool_name", "")):
             for hook in group["hooks"]:
@@ -53,6 +61,15 @@ def use(name, given, response):
     return fire("PostToolUse", **call, tool_response=response).get("continue", True)
 
 
+def enter_worktree(name):
+    top = subprocess.check_output(["git", "rev-parse", "--show-toplevel"], text=True).strip()
+    folder = Path(top, ".claude", "worktrees", name)
+    if not folder.exists():
+        add = ["worktree", "add", "-qff", "--lock", "-B", f"worktree-{name}", folder]
+        subprocess.run(["git", *add], check=True)
+    os.chdir(folder)
+
+
 def main():
     if "--version" in sys.argv:
         return print("2.1.45 (Claude Code)")
@@ -60,9 +77,16 @@ def main():
     subject, steps = next(
         item for item in json.loads(script.read_text()).items() if item[0] in prompt.split("\n")[0]
     )
-    seen = {"arguments": sys.argv[1:], "prompt": prompt, "settings": settings(), "cwd": os.getcwd()}
+    seen = {"arguments": sys.argv[1:], "prompt": prompt, "settings": settings(), "pid": os.getpid()}
     with open(script.with_name("runs"), "a") as runs:
         runs.write(json.dumps({"subject": subject, **seen}) + "\n")
+    history = script.with_name(f"{SESSION}.session")
+    if option("--resume") and not history.exists():
+        emit("result", subtype="error_during_execution", errors=["No conversation found"])
+        return 1
+    history.touch()
+    if name := option("--worktree"):
+        enter_worktree(name)
     emit("system", subtype="init", cwd=os.getcwd())
     fire("SessionStart", source="startup")
     fire("UserPromptSubmit", prompt=prompt)
@@ -76,6 +100,8 @@ def main():
             break
         elif step == "touch":
             Path(values[0]).touch()
+        elif step == "python":
+            exec(values[0], globals())
         elif step == "await":
             deadline = time.monotonic() + 60
             while not Path(values[0]).exists() and time.monotonic() < deadline:

@@ -355,10 +355,26 @@ class Board:
 
         `arguments` go to `claude`. Its exit is an agent's completion, so the task's check and
         review apply. If the same run is alive or has done the task, nothing is started.
+        Otherwise an earlier run is resumed, with its arguments unless you give new ones.
         """
-        from nbtasks.board.jobs.control import delegate
+        from nbtasks.board.jobs.delegation import delegate
 
         return delegate(self._access, task, arguments)
+
+    def diff(self, task: TaskRef) -> str:
+        """What the task's delegated runs changed, committed or not, as a unified diff."""
+        from nbtasks.board.jobs.delegation import diff
+
+        return diff(self._access, task)
+
+    def merge(self, task: TaskRef) -> Task:
+        """Bring a worktree run's changes into your working folder, without committing them.
+
+        On any conflict it changes nothing, and raises `Conflict`.
+        """
+        from nbtasks.board.jobs.delegation import merge_run
+
+        return merge_run(self._access, task)
 
     def stop(self, task: TaskRef) -> Task:
         """End a task's running jobs with their children, and fail the task."""

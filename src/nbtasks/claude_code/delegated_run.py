@@ -1,7 +1,7 @@
 """The program that `Board.delegate` starts as a job: it runs the client headless on one task.
 
-Its arguments are the file for its `RunEnding`, the working folder, the client, and the user's own.
-What it prints is the job's log.
+Its arguments are the jobs folder, the working folder and the client. The job's `Delegation` has
+the rest. What it prints is the job's log.
 """
 
 import json
@@ -9,34 +9,55 @@ import os
 import subprocess
 import sys
 import tempfile
+from collections import Counter
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from nbtasks.board import history, limits
-from nbtasks.board.access import Access
+from nbtasks.board import history, limits, spending
 from nbtasks.board.board import Board, access_of
-from nbtasks.board.jobs.files import RunEnding
+from nbtasks.board.jobs import claude_flags, delegation
+from nbtasks.board.jobs.files import Delegation, JobFiles, RunEnding
 from nbtasks.board.jobs.watch import JOB_VARIABLE, TASK_VARIABLE, why_stopped
+from nbtasks.board.store import supervision
 from nbtasks.board.store.queries import Store
+from nbtasks.board.system.processes import end_tree
 from nbtasks.board.transaction import Transaction
 from nbtasks.claude_code import install
 from nbtasks.claude_code.follower import Follower
-from nbtasks.claude_code.install import SettingsFile, settings_path
+from nbtasks.claude_code.install import SettingsFile
 from nbtasks.claude_code.session import HookSession
 from nbtasks.core.errors import InvalidInput, NbtasksError
-from nbtasks.core.task import Status
+from nbtasks.core.task import Status, Task
 from nbtasks.core.text import one_line, storable
 from nbtasks.core.tool_values import Fields, as_list, as_object, first_text
 
+# These come last, so that they override the user's arguments. None of them grants a permission.
+_HEADLESS = ("-p", "--output-format", "stream-json", "--verbose")
+_SUBTASKS_NAMED = 100
+_NO_LOGIN = "Claude Code is not logged in. Run `claude` in a terminal, log in, and delegate again."
+_NO_HOOKS = (
+    "It ran none of our hooks, so it was stopped to keep the budget. Its "
+    "settings may be invalid, or managed ones may allow no hooks. Mend that, or remove the budget."
+)
+_RULES = (
+    "Do this task from the project's task board (nbtasks), and no other. Nobody is at the "
+    "terminal. Your own task list shows on the board as subtasks, so leave none of them open, "
+    "and do not list this task itself. Do not change its status: it is completed when you "
+    "end, with your last message as its result."
+)
+_GO_ON = "The task is not done yet. Go on with it, under the same rules, and end with its result."
 
-def with_our_hooks(arguments: list[str], path: Path) -> list[str]:
+
+def _with_our_hooks(arguments: list[str], path: Path) -> list[str]:
     """The client's arguments. The settings that they name, if any, are written to `path`."""
-    sources, _ = _pop_option("--setting-sources", arguments)
-    if _are_installed("user,project,local" if sources is None else sources):
-        return arguments
+    for loaded in claude_flags.settings_files(arguments, os.curdir):
+        with suppress(NbtasksError):  # The client ignores an invalid file too.
+            if install.is_current(SettingsFile(loaded).values):
+                return arguments
     # The client takes one `--settings` only, so ours are added to a copy of the user's.
-    given, others = _pop_option("--settings", arguments)
+    given, others = claude_flags.pop_option(arguments, "--settings")
     if given and given.lstrip().startswith("{"):
         path.write_text(given, "utf-8")
     elif given and not Path(given).is_file():
@@ -48,65 +69,37 @@ def with_our_hooks(arguments: list[str], path: Path) -> list[str]:
     return [*others, "--settings", str(path)]
 
 
-def _are_installed(sources: str) -> bool:
-    files = {
-        "user": settings_path(user=True),
-        "project": Path(".claude", "settings.json"),
-        "local": Path(".claude", "settings.local.json"),
-    }
-    for source in files.keys() & map(str.strip, sources.split(",")):
-        with suppress(NbtasksError):  # The client ignores an invalid file too.
-            if install.is_current(SettingsFile(files[source]).values):
-                return True
-    return False
-
-
-def _pop_option(flag: str, arguments: list[str]) -> tuple[str | None, list[str]]:
-    """The flag's last value, and the other arguments."""
-    value, others, words = None, [], iter(arguments)
-    for word in words:
-        name, equals, attached = word.partition("=")
-        if name == flag:
-            value = attached if equals else next(words, None)
-        else:
-            others.append(word)
-    return value, others
-
-
-# These come last, so that they override the user's arguments. None of them grants a permission.
-_HEADLESS = ("-p", "--output-format", "stream-json", "--verbose")
-_SUBTASKS_NAMED = 100
-_NO_LOGIN = "Claude Code is not logged in. Run `claude` in a terminal, log in, and delegate again."
-
-
-def prompt_for(store: Store, task_id: str) -> str:
+def _prompt(store: Store, task_id: str, told: Sequence[str]) -> tuple[str, list[str]]:
+    """What a session has yet to hear, and all that it will then have been told."""
     record = store.get(task_id)
     assert record is not None
     task = record.task
     # The subject comes first, since the prompt's start names the session in the panel and the logs.
     parts = [f"Board task {task.id}: {task.subject}"]
-    parts += [task.description] if task.description else []
+    known, facts = Counter(told), parts.copy()
+
+    def new(*texts: str | None) -> list[str]:
+        given = Counter(filter(None, texts))  # Counted, since a person may repeat a note.
+        facts.extend(given.elements())
+        return list((given - known).elements())
+
+    parts += new(task.description)
     blockers = (found.task for found in map(store.get, task.blocked_by) if found)
+    results = (f"{t.subject}: {one_line(t.result or t.status, 2_000)}" for t in blockers)
     lists = {
-        "It is a part of": [above.subject for above in store.ancestors(task)],
-        "It builds on": [f"{t.subject}: {one_line(t.result or t.status, 2_000)}" for t in blockers],
-        "Its notes": list(task.notes),
+        "It is a part of": new(*(above.subject for above in store.ancestors(task))),
+        "It builds on": new(*results),
+        "Its new notes" if told else "Its notes": new(*task.notes),
         "Its open subtasks. Put each on your task list with exactly this subject, and do it": [
             found.task.subject for found in store.open_subtasks(task.id, _SUBTASKS_NAMED)
         ],
     }
     parts += ["\n- ".join([f"{title}:", *items]) for title, items in lists.items() if items]
     if task.check:
-        parts.append(f"When you end, this check must pass: {task.check}")
+        parts += new(f"When you end, this check must pass: {task.check}")
         if (verdict := history.latest_verdict(store, task)) and not verdict.passed:
-            parts.append(f"It did not pass last time:\n{verdict.output}")
-    parts.append(
-        "Do this task from the project's task board (nbtasks), and no other. Nobody is at the "
-        "terminal. Your own task list shows on the board as subtasks, so leave none of them open, "
-        "and do not list this task itself. Do not change its status: it is completed when you "
-        "end, with your last message as its result."
-    )
-    return "\n\n".join(parts)
+            parts.append(f"The check did not pass last time:\n{verdict.output}")
+    return "\n\n".join([*parts, _GO_ON if told else _RULES]), facts
 
 
 class _Stream:
@@ -114,7 +107,8 @@ class _Stream:
 
     def __init__(self, folder: str) -> None:
         self.session_id = ""
-        self._folder = folder
+        self.folder = folder
+        self.has_called_a_tool = False
         self._result: Fields | None = None
         self._last_text = ""
         self._ended_with_text = True
@@ -132,7 +126,7 @@ class _Stream:
             self._result = record
         elif kind == "system" and record.get("subtype") == "init":
             self.session_id = first_text(record, "session_id") or ""
-            self._folder = first_text(record, "cwd") or self._folder  # It moves with --worktree.
+            self.folder = first_text(record, "cwd") or self.folder  # It moves with --worktree.
         elif kind == "assistant" and not record.get("parent_tool_use_id"):
             self._lacks_login = record.get("error") == "authentication_failed"
             for block in as_list(as_object(record.get("message")).get("content")):
@@ -140,7 +134,7 @@ class _Stream:
 
     def _read_block(self, block: Fields) -> None:
         if block.get("type") == "tool_use":
-            self._ended_with_text = False
+            self._ended_with_text, self.has_called_a_tool = False, True
             print(f"> {_call_text(block.get('name'), block.get('input'))}")
         elif text := first_text(block, "text"):
             self._ended_with_text, self._last_text = True, text
@@ -148,23 +142,29 @@ class _Stream:
 
     def denied_calls(self) -> list[str]:
         denials = map(as_object, as_list(as_object(self._result).get("permission_denials")))
-        calls = (_call_text(call.get("tool_name"), call.get("tool_input")) for call in denials)
-        return list(dict.fromkeys(calls))
+        return [_call_text(call.get("tool_name"), call.get("tool_input")) for call in denials]
+
+    def found_no_session(self) -> bool:
+        subtype = as_object(self._result).get("subtype")
+        return not self.session_id and subtype == "error_during_execution"
 
     def ending(self, code: int) -> tuple[RunEnding | None, int]:
-        """With the job's exit code: a client can report an error and still exit with 0."""
+        """With the job's exit code: a client can fail, or say nothing, and still exit with 0."""
         result = self._result
         if result is None:
-            return None, code
+            silent = RunEnding("Claude Code ended without a result.", self.folder)
+            return (None, code) if code else (silent, 1)
         text = first_text(result, "result") or ""
         if self._lacks_login:
-            return RunEnding(_NO_LOGIN, self._folder), code or 1
+            return RunEnding(_NO_LOGIN, self.folder), code or 1
         if code or result.get("is_error") or result.get("subtype", "success") != "success":
             why = text or "; ".join(map(str, as_list(result.get("errors")))) or result["subtype"]
-            return RunEnding(limits.fitted(f"Claude Code failed: {why}"), self._folder), code or 1
-        # The client also reports success for a turn that a hook ended. That one has no final text.
-        text = text or self._last_text
-        return RunEnding(limits.fitted(text), self._folder, not (self._ended_with_text and text)), 0
+            return RunEnding(limits.fitted(f"Claude Code failed: {why}"), self.folder), code or 1
+        # The client also reports success for a turn that a hook ended. Older ones do not say why
+        # a turn ended, but such a turn has no final text.
+        text, reason = text or self._last_text, result.get("terminal_reason")
+        is_whole = reason == "completed" if reason else self._ended_with_text and text
+        return RunEnding(limits.fitted(text), self.folder, not is_whole), 0
 
 
 def _call_text(name: Any, given: Any) -> str:
@@ -172,60 +172,138 @@ def _call_text(name: Any, given: Any) -> str:
     return one_line(f"{name} {first_text(as_object(given), *named) or ''}", 200)
 
 
-def _run(folder: str, client: str, arguments: list[str]) -> tuple[RunEnding | None, int]:
-    os.chdir(folder)
-    os.environ.pop("CLAUDE_CODE_TASK_LIST_ID", None)  # Each run keeps a list of its own.
-    board, task_id = Board(), os.environ[TASK_VARIABLE]
-    stream = _Stream(folder)
-    with tempfile.TemporaryDirectory(prefix="nbtasks-") as scratch:
-        arguments = with_our_hooks(arguments, Path(scratch, "settings.json"))
-        # Not an argument, which has a limit on its length and is shown to every user.
-        prompt = Path(scratch, "prompt")
-        prompt.write_text(access_of(board).read(lambda s: prompt_for(s, task_id)), "utf-8")
-        with (
-            prompt.open("rb") as given,
-            subprocess.Popen(
-                [client, *arguments, *_HEADLESS], stdin=given, stdout=subprocess.PIPE
-            ) as process,
-        ):
-            for line in process.stdout or ():
-                stream.read(line.decode(errors="replace"))
-    ending, code = stream.ending(process.returncode)
-    with suppress(NbtasksError, OSError):  # A board that is out of reach must not lose the result.
-        _wrap_up(access_of(board), task_id, stream, ending, code)
-    return ending, code
+class _DelegatedRun:
+    def __init__(self, files: JobFiles, client: str) -> None:
+        run = files.read_delegation()
+        if run is None:
+            raise NbtasksError(f"Its order in {files.folder} is gone. Delegate again.")
+        self._files, self._client, self._run = files, client, run
+        self._access, self._task_id = access_of(Board()), os.environ[TASK_VARIABLE]
+        self._location = self._access.engine.location
+        self._first_request = self._access.read(supervision.next_request_id)
+        self._stream = _Stream(os.getcwd())
+
+    def work(self) -> tuple[RunEnding | None, int]:
+        if self._run.afresh:
+            self._say_afresh(self._run.afresh)
+        self._save(delegation.with_base(self._location, self._run))
+        code = self._start_client()
+        if self._run.session and self._stream.found_no_session():
+            self._say_afresh(f"its session {self._run.session} is gone")
+            self._save(self._run._replace(session=None))
+            self._stream = _Stream(os.getcwd())
+            code = self._start_client()
+        ending, code = self._stream.ending(code)
+        if ending and (denied := self._stream.denied_calls()):
+            ending = ending._replace(doubt=_listed(denied))
+        with suppress(NbtasksError, OSError):  # A board out of reach must not lose the result.
+            ending = self._wrap_up(ending, code)
+        return ending, code
+
+    def _save(self, run: Delegation) -> None:
+        self._run = run
+        self._files.write_delegation(run)
+
+    def _say_afresh(self, why: str) -> None:
+        print(text := f"Claude Code starts afresh, since {why}.")
+        task = Task(self._task_id, "")
+        self._access.change(task, lambda tx, found: tx.note(found, text), deleted=True)
+
+    def _arguments(self) -> list[str]:
+        run, words = self._run, self._run.arguments
+        if run.worktree_name and run.worktree_name != claude_flags.worktree_name(words):
+            words = claude_flags.pop_option(words, *claude_flags.WORKTREE)[1]
+            words += ["--worktree", run.worktree_name.replace("+", "/")]
+        if run.told or run.afresh:
+            words = claude_flags.without_session(words)
+        return [*words, "--resume", run.session] if run.session else words
+
+    def _start_client(self) -> int:
+        """Returns its exit code."""
+        told = self._run.told if self._run.session else ()
+        text, facts = self._access.read(lambda store: _prompt(store, self._task_id, told))
+        stream, has_begun, is_supervised = self._stream, False, False
+        with tempfile.TemporaryDirectory(prefix="nbtasks-") as scratch:
+            arguments = _with_our_hooks(self._arguments(), Path(scratch, "settings.json"))
+            # Not an argument, which has a limit on its length and is shown to every user.
+            prompt = Path(scratch, "prompt")
+            prompt.write_text(text, "utf-8")
+            command = [self._client, *arguments, *_HEADLESS]
+            with (
+                prompt.open("rb") as given,
+                subprocess.Popen(command, stdin=given, stdout=subprocess.PIPE) as process,
+            ):
+                try:
+                    for line in process.stdout or ():
+                        stream.read(line.decode(errors="replace"))
+                        if stream.session_id and not has_begun:
+                            has_begun = True
+                            self._record_start(facts)
+                        if stream.has_called_a_tool and not is_supervised:
+                            is_supervised = self._has_hooks()
+                except BaseException:
+                    end_tree(process.pid, whole_group=False)
+                    raise
+        return process.returncode
+
+    def _record_start(self, facts: list[str]) -> None:
+        run, stream = self._run._replace(session=self._stream.session_id, told=facts), self._stream
+        if run.worktree_name is not None and not os.path.samefile(stream.folder, os.curdir):
+            run = delegation.in_worktree(self._location, run, stream.folder)
+            # The client works at the worktree's top, also for a project in a subfolder.
+            own = Path(stream.folder, delegation.checkout_of(self._location, run.checkout).prefix)
+            stream.folder = str(own) if own.is_dir() else stream.folder
+        self._save(run)
+
+    def _has_hooks(self) -> bool:
+        """Raises if it has none but needs them. Not every cause of that can be seen beforehand."""
+
+        def look(store: Store) -> bool:
+            session = HookSession(Transaction(store, self._access.author), self._stream.session_id)
+            if session.job == self._files.session:
+                return True
+            if (record := store.get(self._task_id)) and spending.covering(store, record.task):
+                raise NbtasksError(_NO_HOOKS)
+            return False
+
+        return self._access.read(look)
+
+    def _wrap_up(self, ending: RunEnding | None, code: int) -> RunEnding | None:
+        """Note what was denied, end the task in the session's log, and make its cost final."""
+        session_id, denied = self._stream.session_id, self._stream.denied_calls()
+
+        def finish(tx: Transaction) -> tuple[HookSession, int]:
+            session, record = HookSession(tx, session_id), tx.store.get(self._task_id)
+            assert record is not None
+            if why_stopped(tx.store, self._files.session, ending):
+                status = Status.PENDING
+            else:
+                status = Status.FAILED if code else Status.COMPLETED
+                if denied:
+                    tx.note(record, _listed(denied))
+            session.log_own_task(record.task, status)
+            return session, supervision.count_refused(tx.store, session_id, self._first_request)
+
+        session, refused_by_people = self._access.write(finish)
+        if session.transcript:
+            session.write_log(self._location)
+            Follower(self._location, session.id, None).catch_up()
+        return ending._replace(doubt="") if ending and refused_by_people >= len(denied) else ending
 
 
-def _wrap_up(
-    access: Access, task_id: str, stream: _Stream, ending: RunEnding | None, code: int
-) -> None:
-    """Note what was denied, end the task in the session's log, and make its cost final."""
-    denied = stream.denied_calls()
-    note = limits.fitted("\n- ".join(["Claude Code was not allowed to use:", *denied]), 4_000)
-
-    def finish(tx: Transaction) -> HookSession:
-        session, record = HookSession(tx, stream.session_id), tx.store.get(task_id)
-        assert record is not None
-        if why_stopped(tx.store, os.environ[JOB_VARIABLE], ending):
-            status = Status.PENDING
-        else:
-            status = Status.FAILED if code else Status.COMPLETED
-            if denied:
-                tx.note(record, note)
-        session.log_own_task(record.task, status)
-        return session
-
-    session = access.write(finish)
-    if session.transcript:
-        session.write_log(access.engine.location)
-        Follower(access.engine.location, session.id, None).catch_up()
+def _listed(denied: list[str]) -> str:
+    lines = ["Claude Code was not allowed to use:", *dict.fromkeys(denied)]
+    return limits.fitted("\n- ".join(lines), 4_000)
 
 
-def main(path: str, folder: str, client: str, *arguments: str) -> int:
+def main(jobs_folder: str, folder: str, client: str) -> int:
+    files = JobFiles(jobs_folder, os.environ[JOB_VARIABLE])
     # Opened first, since the project may be renamed while the client works.
-    with open(path, "w", encoding="utf-8") as file:
+    with open(files.ending, "w", encoding="utf-8") as file:
         try:
-            ending, code = _run(folder, client, list(arguments))
+            os.chdir(folder)
+            os.environ.pop("CLAUDE_CODE_TASK_LIST_ID", None)  # Each session keeps its own list.
+            ending, code = _DelegatedRun(files, client).work()
         except (NbtasksError, OSError) as error:
             ending, code = RunEnding(f"Cannot run Claude Code: {error}", folder), 1
             print(ending.result)

@@ -209,6 +209,17 @@ def delegate(call: Invocation) -> VerbOutput:
     return _changed(call.board.delegate(call.task, *words))
 
 
+def diff(call: Invocation) -> VerbOutput:
+    text = call.board.diff(call.task)
+    shown = inert(text.replace("\r\n", "\n")).removesuffix("\n")
+    return VerbOutput(lambda: shown, lambda: text)
+
+
+def merge(call: Invocation) -> VerbOutput:
+    task = call.board.merge(call.task)
+    return VerbOutput(lambda: inert(task.notes[-1]), lambda: task_to_json(task))
+
+
 def output(call: Invocation) -> VerbOutput:
     text = call.board.output(call.task)
     return VerbOutput(lambda: inert(as_last_shown(text)).removesuffix("\n"), lambda: text)
@@ -302,6 +313,8 @@ VERBS = (
         "2 -- --permission-mode acceptEdits",
         delegate,
     ),
+    Verb("diff", "TASK", "Show what a task's delegated runs changed", "2", diff),
+    Verb("merge", "TASK", "Bring a worktree run's changes into your files", "2", merge),
     Verb("output", "TASK", "Print what a task's job has written", "4", output),
     Verb("stop", "TASK", "End a task's job, with its children", "4", stop),
     Verb(

@@ -1,27 +1,19 @@
-"""Launch, delegate, attach, stop and read jobs. Only `start` runs a command: the one it is given.
-
-A delegated run's job is a program of its own, `claude_code/delegated_run.py`. All that depends on
-the client's flags, hooks and output is there.
-"""
+"""Launch, attach, stop and read jobs. Only `start` runs a command: the one it is given."""
 
 from __future__ import annotations
 
 import json
 import os
-import shutil
 import sys
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any
 
-from nbtasks.board import gate, limits, spending
+from nbtasks.board import gate, limits
 from nbtasks.board.access import Access
-from nbtasks.board.author import CLAUDE_CODE
 from nbtasks.board.jobs import watch
-from nbtasks.board.jobs.files import JobFiles, Order, read_end
-from nbtasks.board.jobs.watch import JOB_VARIABLE, TASK_VARIABLE
-from nbtasks.board.location import Location, locate, nearest_project
+from nbtasks.board.jobs.files import Order, read_end
 from nbtasks.board.lookup import TaskRef, find, once_named, quoted
 from nbtasks.board.record import Process, Record
 from nbtasks.board.store.queries import Store
@@ -29,12 +21,11 @@ from nbtasks.board.system import native
 from nbtasks.board.track import check_not_busy, task_to_work_on
 from nbtasks.board.transaction import Transaction
 from nbtasks.core.errors import Conflict, InvalidInput, NbtasksError
-from nbtasks.core.events import Role, job_key
+from nbtasks.core.events import job_key
 from nbtasks.core.task import UNFINISHED, Job, Status, Task
 
 _MAX_OUTPUT_BYTES = 10_000_000
 _STOP_WAIT_SECONDS = 5.0
-_RUNNER = "nbtasks.claude_code.delegated_run"
 # The package may be importable here only through this process's own sys.path.
 _SUPERVISOR = (
     "import sys; sys.path.append(sys.argv[1]); "
@@ -60,10 +51,22 @@ def launch(
         record = task_to_work_on(tx, access.plan, subject)
         if has_run(record, text):
             return record
-        check_not_busy(record)
+        check_can_start(tx.store, record)
         return tx.set_status(record, Status.IN_PROGRESS, attempt=True, token=session)
 
     return start(access, new_order(access, argv), text, begin)
+
+
+def check_can_start(store: Store, record: Record) -> None:
+    check_not_busy(record)
+    above = (task for task in store.ancestors(record.task) if task.status in UNFINISHED)
+    for waiter in (record.task, *above):
+        for blocker in map(store.get, waiter.blocked_by):
+            if blocker and blocker.blocks_others:
+                raise Conflict(
+                    f"Task {quoted(waiter)} waits for {quoted(blocker.task)}, which is not "
+                    "completed. Complete that first, or remove the blocker. Nothing was started."
+                )
 
 
 def new_order(access: Access, command: str | list[str]) -> Order:
@@ -261,75 +264,3 @@ def output(access: Access, task: TaskRef) -> str:
         return read_end(path, _MAX_OUTPUT_BYTES)
     except OSError as error:
         raise NbtasksError(f"Cannot read {path}: {error.strerror}.") from None
-
-
-def delegate(access: Access, task: TaskRef, arguments: Sequence[object]) -> Task:
-    words = [_word(argument) for argument in arguments]
-    shown = limits.checked_command(["claude", "-p", *words], "command")
-    location = access.engine.location
-    if location.folder is None:
-        raise InvalidInput("Claude Code cannot reach a ':memory:' board. Use a folder.")
-    known = access.read(lambda store: find(store, access.plan, task))
-    if _was_delegated(known, shown):
-        return known.task
-    client = shutil.which("claude")
-    if client is None:
-        raise NbtasksError(
-            "There is no `claude` on the PATH. Install Claude Code, or add its folder to the PATH."
-        )
-
-    def begin(tx: Transaction, session: str) -> Record:
-        record = find(tx.store, access.plan, known.task)
-        if _was_delegated(record, shown):
-            return record
-        check_not_busy(record)
-        # Whoever delegates decides that the task is to be done. The attempt is then an agent's.
-        author = tx.author
-        if record.task.status != Status.IN_PROGRESS:
-            record = tx.set_status(record, Status.PENDING)
-        if spent := spending.first_spent(tx.store, record.task):
-            raise Conflict(
-                f"Task {quoted(spent.task)} has spent its budget of {spent.budget}. "
-                "Raise the budget, then delegate again."
-            )
-        # The job is added under the caller's name, so that no other agent may stop it.
-        record = tx.put_job(record, running_job(session, shown))
-        tx.author = author._replace(role=Role.AGENT, actor=CLAUDE_CODE, token=record.token)
-        return tx.set_status(record, Status.IN_PROGRESS, attempt=True, token=session)
-
-    order = new_order(access, [])
-    ending = JobFiles(order.jobs_folder, order.session).ending
-    command = [sys.executable, "-P", "-X", "utf8", "-m", _RUNNER, ending, _working_folder(location)]
-    order = order._replace(
-        command=[*command, os.path.abspath(client), *words],
-        variables={
-            TASK_VARIABLE: known.task.id,
-            JOB_VARIABLE: order.session,
-            "NBTASKS_BOARD": location.url or location.folder,
-            "NBTASKS_ROLE": Role.AGENT,
-            "NBTASKS_ACTOR": CLAUDE_CODE,
-        },
-    )
-    return start(access, order, shown, begin)
-
-
-def _word(argument: object) -> str:
-    if isinstance(argument, bool) or not isinstance(argument, str | os.PathLike | int | float):
-        raise InvalidInput(
-            f"An argument for claude must be text, not {type(argument).__name__}. Give each on "
-            'its own: board.delegate(task, "--model", "opus").'
-        )
-    return str(argument)
-
-
-def _was_delegated(record: Record, shown: str) -> bool:
-    """Whether the same command has already run, so that running a cell again spends nothing."""
-    if record.task.waiting == "review":
-        return last_run_succeeded(record, shown)
-    return has_run(record, shown)
-
-
-def _working_folder(location: Location) -> str:
-    """The board's project, or the caller's checkout of it, such as a git worktree."""
-    assert location.folder is not None
-    return nearest_project() if locate(None) == location else location.folder

@@ -1,11 +1,13 @@
 """What passes between a job and the board: its order and its files.
 
 Its `.log` is the output. Its supervisor holds the `.lock` while it lives, and writes the `.json`
-report when the command starts and when it ends. A delegated run adds its `.ending`.
+report when the command starts and when it ends. A delegated run adds its `.delegation` and its
+`.ending`.
 """
 
 import json
 import os
+from collections.abc import Sequence
 from datetime import UTC, datetime
 from typing import NamedTuple
 
@@ -43,12 +45,39 @@ class Report(NamedTuple):
 class RunEnding(NamedTuple):
     """What a delegated run adds to its exit code, and the folder in which it worked.
 
-    If it `is_cut_short`, an exit code of 0 does not mean that the work is done.
+    If it `is_cut_short`, an exit code of 0 does not mean that the work is done. A `doubt` is
+    a reason for a person to review it, unless its check passes.
     """
 
     result: str
     folder: str
     is_cut_short: bool = False
+    doubt: str = ""
+
+
+class Delegation(NamedTuple):
+    """A delegated run, with what it inherits from its task's earlier ones.
+
+    Folders are relative to the board's, so that a project can move. It is kept here and not in the
+    store, so that no other machine or backup can choose the arguments of a run.
+    """
+
+    arguments: list[str]
+    # Where the client is started, and the worktree to which it moves, if any.
+    checkout: str
+    worktree_name: str | None
+    worktree: str | None = None
+    # The client's session, and the lines of its prompts so far.
+    session: str | None = None
+    told: Sequence[str] = ()
+    # Why it does not go on from the last run.
+    afresh: str = ""
+    # Snapshots from before and after the runs, or why there are none.
+    base: str | None = None
+    end: str | None = None
+    problem: str = ""
+    # What came of the merge, once there has been one.
+    merged: str = ""
 
 
 class JobFiles(NamedTuple):
@@ -76,6 +105,17 @@ class JobFiles(NamedTuple):
                 return RunEnding(*json.load(file))
         except (OSError, ValueError, TypeError):
             return None
+
+    def read_delegation(self) -> Delegation | None:
+        try:
+            with open(self._path(".delegation"), "rb") as file:
+                return Delegation(**json.load(file))
+        except (OSError, ValueError, TypeError):
+            return None
+
+    def write_delegation(self, run: Delegation) -> None:
+        with atomic_write(self._path(".delegation")) as file:
+            file.write(json.dumps(run._asdict()).encode())
 
     def is_supervised(self) -> bool:
         return is_locked(self.lock)

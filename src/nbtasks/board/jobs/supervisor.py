@@ -57,6 +57,15 @@ def _location(order: Order, jobs_folder: str) -> Location:
     return Location(folder, order.url)
 
 
+def _wind_up_delegation(location: Location, files: JobFiles, report: Report) -> None:
+    from nbtasks.board.jobs.delegation import record_end
+    from nbtasks.board.system.processes import end_tree
+
+    if report.pid and files.read_ending() is None:  # The runner was killed, but not its client.
+        end_tree(report.pid, whole_group=True)
+    record_end(location, files)
+
+
 def _run_check(location: Location, files: JobFiles) -> None:
     from nbtasks.board import checks
     from nbtasks.board.access import Access
@@ -82,6 +91,9 @@ def main() -> None:
         if started:
             files = JobFiles(os.curdir, order.session)
             report = _run(order, files)
+            if files.read_delegation():
+                with suppress(Exception):  # The report must be written.
+                    _wind_up_delegation(_location(order, jobs_folder), files, report)
             if report.exit_code == 0 and order.folder:
                 with suppress(Exception):  # The report must be written. A person then reviews.
                     _run_check(_location(order, jobs_folder), files)

@@ -3,7 +3,7 @@
 import os
 
 from nbtasks.board import attempts
-from nbtasks.board.jobs.files import JobFiles, Report, RunEnding, read_tail
+from nbtasks.board.jobs.files import Delegation, JobFiles, Report, RunEnding, read_tail
 from nbtasks.board.limits import fitted
 from nbtasks.board.record import Process, Record
 from nbtasks.board.store.queries import Store
@@ -179,3 +179,12 @@ def latest_log(record: Record, folder: str | None) -> str | None:
     keys = [key for key in map(job_key, record.task.jobs) if key in launched]
     files = _files_of(launched[keys[-1]], folder) if keys else None
     return files.log if files and os.path.exists(files.log) else None
+
+
+def latest_delegation(record: Record, folder: str | None) -> tuple[JobFiles, Delegation] | None:
+    """The task's last delegated run that was started from this project folder."""
+    for job in reversed(record.task.jobs):
+        files = JobFiles(folder, job.session) if folder and job.session else None
+        if files and (run := files.read_delegation()):
+            return files, run
+    return None
