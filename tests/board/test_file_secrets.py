@@ -29,6 +29,7 @@ SECRET = "hunter2Hunter2hunter2"
         "%env API_KEY X", "IDENTIFIED BY 'X'", "password: |\n  X", "the password is X",
         "machine h login me password X", "gh secret set API_TOKEN --body X", "DB_PASSWORD=a&X",
         "echo X | docker login --password-stdin", "curl a \\\n  -u me:X", "mysql \\\n -pX",
+        "1\t- name: DB_PASSWORD\n2\t  value: X", "+- name: DB_PASSWORD\n+  value: X",
         "sk-X", "ALTER USER a PASSWORD 'X'",
         "-----BEGIN RSA PRIVATE KEY-----\nX\nX\n-----END RSA PRIVATE KEY-----",
     ],

@@ -33,6 +33,8 @@ _PREFIX = (
 # The halves of {"name": "DB_PASSWORD", "value": "x"}, in JSON, Python or YAML.
 _NAMED = rf"""(?:name|key)["']?[:=] *["']?[\w./-]{{0,80}}?(?:{_SETTING}|authorization)\b["']?"""
 _VALUED = r"""value["']?[:=] *"""
+# A diff's sign or a line's number, which stays between them when the text is put on one line.
+_SIGN = r"(?:[+-] |\d{1,7}[→:|]? )?"
 # What stands between a name and its value. The less it looks like code, the more the value must
 # look like a secret, so that "Rotate the token: ask Ada" and "Set API_TOKEN first" stay.
 _WORD = r"[^\s\u3000-\u9fff]{0,200}?"
@@ -70,7 +72,7 @@ _PATTERNS = (
     (_WORDS, rf"(?i){_IN_CODE} +(?:--body |--value |-b )?{_MIXED}{_VALUE}"),
     (_WORDS, rf"""(?i)\(\s*["']\w{{0,60}}?{_IN_CODE}["'],\s*(?:default=)?(?=["']){_VALUE}"""),
     (_WORDS, rf"(?i)(?<![^\s\"'])--?[\w-]{{0,30}}{_NAME}{_GAP}(?![\"']?-){_VALUE}"),
-    (_VALUES, rf"(?i){_NAMED},?\s*[\"']?\w{{0,12}}{_VALUED}{_VALUE}"),
+    (_VALUES, rf"(?i){_NAMED},?\s*+{_SIGN}[\"']?\w{{0,12}}{_VALUED}{_VALUE}"),
     (_VALUES, rf"(?i){_VALUED}({_QUOTED}),\s*[\"']?{_NAMED}"),
     (("</",), rf"(?i)<[\w:.-]{{0,40}}?{_SETTING}(?: [^<>]{{0,200}})?>\s*+(?!\$\{{)([^<]+)</"),
     ((" '",), r"(?i)\b(?:password|identified (?:with \w+ )?by) ('[^'\n]+')"),
