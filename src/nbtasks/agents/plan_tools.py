@@ -148,11 +148,11 @@ class PlanTools:
 
     def pydantic_ai(self) -> Any:
         """The tools, instructions and supervision, for `Agent(capabilities=[...])`."""
-        return _adapter("pydantic_ai").Supervision(*self._equipment())
+        return _adapter("pydantic_ai").SupervisionCapability(*self._equipment())
 
     def langchain(self) -> Any:
         """The tools, instructions and supervision, for `create_agent(middleware=[...])`."""
-        return _adapter("langchain").Supervision(*self._equipment())
+        return _adapter("langchain").SupervisionMiddleware(*self._equipment())
 
     def watch(self, agent: Agent) -> Agent:
         """Supervise an agno, smolagents or OpenAI Agents agent, with tools and instructions."""
