@@ -1,5 +1,6 @@
-"""A scripted model on loopback: Chat Completions, Responses and Anthropic Messages."""
+"""A scripted model on loopback: Chat Completions, Responses, embeddings, Messages and Gemini."""
 
+import gzip
 import json
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -13,11 +14,16 @@ class ModelServer:
 
     In Chat Completions, a step with several sets of arguments makes those calls at once.
     `billed` has each reply's uncached input, output and cached tokens.
+
+    `faults` says what happens to each of the next requests: None, an error status, `redirect`,
+    or `drop`, which hangs up halfway. `edit(reply, events)` may change a reply, or wait.
     """
 
-    def __init__(self, script):
+    def __init__(self, script=(), *, faults=(), is_gzipped=False, edit=None):
         self.script, self.requests, self.billed = script, [], []
-        self._server = ThreadingHTTPServer(("127.0.0.1", 0), _Handler)
+        self.faults, self.is_gzipped, self.edit = list(faults), is_gzipped, edit
+        self.lock = threading.Lock()
+        self._server = _Server(("127.0.0.1", 0), _Handler)
         self._server.model = self
         self.url = f"http://127.0.0.1:{self._server.server_port}"
 
@@ -30,6 +36,10 @@ class ModelServer:
         self._server.server_close()
 
 
+class _Server(ThreadingHTTPServer):
+    request_queue_size = 128
+
+
 class _Handler(BaseHTTPRequestHandler):
     def log_message(self, *_):
         pass
@@ -37,26 +47,43 @@ class _Handler(BaseHTTPRequestHandler):
     def do_POST(self):
         model = self.server.model
         body = json.loads(self.rfile.read(int(self.headers["content-length"])))
-        n = len(model.requests)
-        model.requests.append(body)
+        with model.lock:
+            fault = model.faults.pop(0) if model.faults else None
+            if fault in (None, "drop"):
+                n = len(model.requests)
+                model.requests.append(body)
+                model.billed.append(tokens := (400 + 90 * n, 20 + n, 600 + 10 * n))
+        if fault == "redirect":
+            return self.answer(307, b"", location=f"/moved{self.path}")
+        if isinstance(fault, int):
+            error = {"error": {"message": "Not now", "code": fault}}
+            return self.answer(fault, json.dumps(error).encode(), **{"retry-after-ms": "1"})
         step = model.script[n] if n < len(model.script) else None
         if step is None and '"final_answer"' in json.dumps(body.get("tools")):
             step = ("final_answer", {"answer": "Finished"})
-        model.billed.append(tokens := (400 + 90 * n, 20 + n, 600 + 10 * n))
-        api = _chat if "chat" in self.path else _responses if "input" in body else _messages
+        api = next(api for word, api in _APIS.items() if word in self.path)
         reply, events = api(n, step, body, *tokens)
-        data, kind = json.dumps(reply), "application/json"
-        if body.get("stream"):
+        if model.edit:
+            model.edit(reply, events)
+        data, headers = json.dumps(reply).encode(), {}
+        if body.get("stream") or "streamGenerate" in self.path:
             names = (f"event: {event['type']}\n" if "type" in event else "" for event in events)
-            data = "".join(
-                f"{n}data: {json.dumps(e)}\n\n" for n, e in zip(names, events, strict=True)
-            )
-            kind = "text/event-stream"
-        self.send_response(200)
-        self.send_header("content-type", kind)
-        self.send_header("content-length", str(len(data)))
+            lines = [f"{n}data: {json.dumps(e)}\n\n" for n, e in zip(names, events, strict=True)]
+            data = "".join([*lines, "data: [DONE]\n\n" * (api is _chat)]).encode()
+            headers["content-type"] = "text/event-stream"
+        if model.is_gzipped:
+            data, headers["content-encoding"] = gzip.compress(data), "gzip"
+        if fault == "drop":
+            data, headers["content-length"] = data[: len(data) // 2], str(len(data))
+        return self.answer(200, data, **headers)
+
+    def answer(self, status, data, **headers):
+        self.send_response(status)
+        usual = {"content-type": "application/json", "content-length": str(len(data))}
+        for name, value in (usual | headers).items():
+            self.send_header(name, value)
         self.end_headers()
-        self.wfile.write(data.encode())
+        self.wfile.write(data)
 
 
 def _chat(n, step, body, fresh, output, cached):
@@ -134,3 +161,41 @@ def _messages(n, step, body, fresh, output, cached):
         {"type": "message_delta", "delta": end, "usage": usage},
         {"type": "message_stop"},
     ]
+
+
+def _gemini(n, step, body, fresh, output, cached):
+    usage = {
+        "promptTokenCount": fresh + cached,
+        "cachedContentTokenCount": cached,
+        "candidatesTokenCount": output - 5,
+        "thoughtsTokenCount": 5,
+        "totalTokenCount": fresh + cached + output,
+    }
+
+    def chunk(parts, used, **end):
+        candidate = {"content": {"role": "model", "parts": parts}, "index": 0, **end}
+        head = {"responseId": f"reply-{n}", "modelVersion": MODEL}
+        return {**head, "candidates": [candidate], "usageMetadata": used}
+
+    if step:
+        calls = [{"functionCall": {"name": step[0], "args": given}} for given in step[1:]]
+        return (reply := chunk(calls, usage, finishReason="STOP")), [reply]
+    return chunk([{"text": "Finished"}], usage, finishReason="STOP"), [
+        chunk([{"text": "Fini"}], {"promptTokenCount": fresh + cached}),
+        chunk([{"text": "shed"}], usage, finishReason="STOP"),
+    ]
+
+
+def _embeddings(n, step, body, fresh, output, cached):
+    data = [{"object": "embedding", "index": 0, "embedding": [0.123456, 0.5]}]
+    usage = {"prompt_tokens": fresh, "total_tokens": fresh}
+    return {"object": "list", "model": MODEL, "data": data, "usage": usage}, []
+
+
+_APIS = {
+    "chat": _chat,
+    "responses": _responses,
+    "embeddings": _embeddings,
+    "Content": _gemini,
+    "": _messages,
+}

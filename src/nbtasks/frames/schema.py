@@ -268,7 +268,7 @@ MESSAGES: Schema = (
     _AGENT,
     _PROMPT,
     _TASK,
-    Column("role", "text", "`user` or `assistant`"),
+    Column("role", "text", "`user`, `assistant`, or `system` for a metered request's"),
     _WHEN,
     Column("text", "text", "The words, without thinking and without the client's own"),
     _LIST,

@@ -191,7 +191,7 @@ def messages(reader: TextReader, sessions: list[SessionRows]) -> Iterator[Values
         for row in rows:
             text = fetched.get(id(row)) or (row.text if isinstance(row, PromptRow) else None)
             if text and not text.isspace():
-                role = "user" if isinstance(row, PromptRow) else "assistant"
+                role = "user" if isinstance(row, PromptRow) else row.detail or "assistant"
                 yield session.keys_of(row) | {"role": role, "text": text}
 
 

@@ -1,0 +1,304 @@
+"""Wrap the HTTP clients that model SDKs send through. Other traffic passes untouched."""
+
+import copy
+import functools
+import re
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from types import ModuleType
+from typing import TYPE_CHECKING, Any
+
+from nbtasks.meter.scope import current_scope, recording
+from nbtasks.meter.threads import Function, around
+
+if TYPE_CHECKING:  # It loads the price table, which a cell that calls no model does not need.
+    from nbtasks.meter.exchange import Exchange
+
+_MODEL_PATH = re.compile(
+    r"(?:/(?:completions|responses|responses/compact|embeddings|messages)/?"
+    r"|(?::|%3A)(?:generateContent|streamGenerateContent|rawPredict|streamRawPredict))(?:\?|$)"
+)
+# One client can be another's transport, as aiohttp is for httpx in LiteLLM.
+_is_sending = ContextVar("nbtasks_is_sending", default=False)
+
+
+def _may_be_model(method: str, url: object) -> bool:
+    if method.upper() != "POST" or current_scope() is None:
+        return False
+    path = getattr(url, "path", url)
+    return bool(_MODEL_PATH.search(str(path))) and not _is_sending.get() and recording() != "off"
+
+
+def _recognise(url: object, body: object) -> "Exchange | None":
+    from nbtasks.meter.exchange import recognise
+
+    data = body.encode("utf-8", "replace") if isinstance(body, str) else body
+    return recognise(str(url), data if isinstance(data, bytes) else b"")
+
+
+def _status(response: Any) -> int:
+    return int(getattr(response, "status_code", None) or response.status)
+
+
+def _is_signed(headers: Any) -> bool:
+    """An AWS signature covers the body, so that must stay as it is."""
+    return any(str(value).startswith("AWS4-") for value in dict(headers or ()).values())
+
+
+@contextmanager
+def _sending(exchange: "Exchange") -> Iterator[None]:
+    token = _is_sending.set(True)
+    try:
+        yield
+    except BaseException:
+        exchange.release()
+        raise
+    finally:
+        _is_sending.reset(token)
+
+
+def _send(exchange: "Exchange", headers: Any, send: Callable[[bytes | None], Any]) -> Any:
+    """`send` is given the body to use, or None for the caller's own."""
+    if (scope := current_scope()) is None:  # It has just ended, in another thread.
+        return send(None)
+    turn = scope.admit(exchange.model, exchange.is_priced)
+    with _sending(exchange):
+        response = send(exchange.begin(turn, lambda: _is_signed(headers)))
+        if exchange.is_refused(_status(response)):
+            response.close()
+            response = send(None)
+        return response
+
+
+async def _send_async(
+    exchange: "Exchange", headers: Any, send: Callable[[bytes | None], Awaitable[Any]]
+) -> Any:
+    if (scope := current_scope()) is None:
+        return await send(None)
+    turn = await scope.admit_async(exchange.model, exchange.is_priced)
+    with _sending(exchange):
+        response = await send(exchange.begin(turn, lambda: _is_signed(headers)))
+        if exchange.is_refused(_status(response)):
+            await (response.aclose() if hasattr(response, "aclose") else response.read())
+            response = await send(None)
+        return response
+
+
+class _HttpxStream:
+    """Stands in for a response's stream, whose bytes are still compressed."""
+
+    def __init__(self, exchange: "Exchange", response: Any) -> None:
+        self._stream, self._exchange = response.stream, exchange
+        self._decoder = type(response)(
+            200, headers=response.headers, stream=self._stream
+        )._get_content_decoder()
+        if exchange.hides_usage:  # The caller gets other bytes than these describe.
+            for name in ("content-encoding", "content-length"):
+                response.headers.pop(name, None)
+
+    def _feed(self, raw: bytes) -> bytes:
+        try:
+            decoded = self._decoder.decode(raw) if raw else b""
+            piece = decoded if isinstance(decoded, bytes) else b"".join(decoded)
+        except Exception:
+            if self._exchange.hides_usage:
+                raise
+            return raw  # The caller's own decoder raises the same.
+        passed = self._exchange.feed(piece)
+        return passed if self._exchange.hides_usage else raw
+
+    def __iter__(self) -> Iterator[bytes]:
+        return self._exchange.tee(self._stream, self._feed)
+
+    def __aiter__(self) -> AsyncIterator[bytes]:
+        return self._exchange.tee_async(self._stream, self._feed)
+
+    def close(self) -> None:
+        self._exchange.close()
+        self._stream.close()
+
+    async def aclose(self) -> None:
+        self._exchange.close()
+        await self._stream.aclose()
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)
+
+
+def patch_httpx(httpx: ModuleType) -> None:
+    """For httpx and httpx2. On the class, so that it reaches the clients that exist already."""
+    sync_stream = type("MeteredStream", (_HttpxStream, httpx.SyncByteStream), {})
+    async_stream = type("MeteredStream", (_HttpxStream, httpx.AsyncByteStream), {})
+
+    def with_body(request: Any, body: bytes | None) -> Any:
+        if body is None:
+            return request
+        sizes = (b"content-length", b"transfer-encoding")
+        headers = [pair for pair in request.headers.raw if pair[0].lower() not in sizes]
+        options = {"headers": headers, "content": body, "extensions": request.extensions}
+        return httpx.Request(request.method, request.url, **options)
+
+    def watch(exchange: "Exchange", response: Any, stream_type: type) -> None:
+        if not exchange.replied(response.status_code, response.headers.get):
+            return
+        if response.is_closed:  # A transport or an event hook has read it.
+            response._content = (
+                exchange.feed(getattr(response, "_content", b"")) + exchange.finish()
+            )
+        else:
+            response.stream = stream_type(exchange, response)
+
+    @around(httpx.Client, "send")
+    def send(original: Function, client: Any, request: Any, **options: Any) -> Any:
+        is_model = _may_be_model(request.method, request.url)
+        if not (exchange := is_model and _recognise(request.url, request.read())):
+            return original(client, request, **options)
+        lazily = functools.partial(original, client, **options | {"stream": True})
+        response = _send(exchange, request.headers, lambda b: lazily(with_body(request, b)))
+        try:
+            watch(exchange, response, sync_stream)
+            if not options.get("stream"):
+                response.read()
+        except BaseException:
+            response.close()
+            raise
+        return response
+
+    @around(httpx.AsyncClient, "send")
+    async def send_async(original: Function, client: Any, request: Any, **options: Any) -> Any:
+        is_model = _may_be_model(request.method, request.url)
+        if not (exchange := is_model and _recognise(request.url, await request.aread())):
+            return await original(client, request, **options)
+        lazily = functools.partial(original, client, **options | {"stream": True})
+        response = await _send_async(
+            exchange, request.headers, lambda b: lazily(with_body(request, b))
+        )
+        try:
+            watch(exchange, response, async_stream)
+            if not options.get("stream"):
+                await response.aread()
+        except BaseException:
+            await response.aclose()
+            raise
+        return response
+
+
+def patch_aiohttp(aiohttp: ModuleType) -> None:
+    """Async google-genai uses it wherever it is installed."""
+    import asyncio
+
+    class NoFlowControl:
+        """A reader's protocol. The whole reply is held in memory anyway."""
+
+        connected = True
+
+        def __getattr__(self, name: str) -> Function:
+            return lambda *args, **options: None
+
+    class Relay(aiohttp.StreamReader):  # type: ignore[misc,name-defined]
+        """What the caller reads from, while a task reads the real stream."""
+
+        def __init__(self, pieces: AsyncIterator[bytes]) -> None:
+            super().__init__(NoFlowControl(), 1 << 30, loop=asyncio.get_running_loop())
+            self.task = asyncio.create_task(self.fill(pieces))
+
+        async def fill(self, pieces: AsyncIterator[bytes]) -> None:
+            try:
+                async for piece in pieces:
+                    self.feed_data(piece)
+                self.feed_eof()
+            except Exception as error:
+                super().set_exception(error)
+
+        def set_exception(self, *args: Any) -> None:
+            self.task.cancel()  # The caller has closed the response.
+            super().set_exception(*args)
+
+    @around(aiohttp.ClientSession, "_request")
+    async def request(
+        original: Function, session: Any, method: str, str_or_url: Any, **options: Any
+    ) -> Any:
+        exchange = None
+        if _may_be_model(method, str_or_url):
+            given = options.get("json")
+            body = options.get("data") if given is None else session.json_serialize(given)
+            exchange = _recognise(str_or_url, body)
+        if exchange is None:
+            return await original(session, method, str_or_url, **options)
+
+        async def send(body: bytes | None) -> Any:
+            payload = body and aiohttp.BytesPayload(body, content_type="application/json")
+            changed = {"json": None, "data": payload} if payload else {}
+            return await original(session, method, str_or_url, **options | changed)
+
+        response = await _send_async(exchange, options.get("headers"), send)
+        if exchange.replied(response.status, response.headers.get):
+            response.content = Relay(exchange.tee_async(response.content.iter_any(), exchange.feed))
+        return response
+
+
+def patch_requests(adapters: ModuleType) -> None:
+    """google-genai uses it for Vertex with mutual TLS."""
+
+    @around(adapters.HTTPAdapter, "send")
+    def send(original: Function, adapter: Any, request: Any, *args: Any, **options: Any) -> Any:
+        is_model = _may_be_model(request.method, request.url)
+        if not (exchange := is_model and _recognise(request.url, request.body)):
+            return original(adapter, request, *args, **options)
+
+        def send(body: bytes | None) -> Any:
+            changed = request.copy() if body else request
+            if body:
+                changed.prepare_body(body, None)
+            return original(adapter, changed, *args, **options)
+
+        response = _send(exchange, request.headers, send)
+        if exchange.replied(response.status_code, response.headers.get):
+            raw, stream = response.raw, response.raw.stream
+            raw.stream = lambda *args, **how: exchange.tee(stream(*args, **how), exchange.feed)
+            raw.close = _closing(exchange, raw.close)
+        return response
+
+
+def patch_lm15(transports: ModuleType) -> None:
+    """DSPy's own client, which speaks HTTP over plain sockets."""
+
+    def with_body(request: Any, body: bytes | None) -> Any:
+        changed = copy.copy(request)
+        changed.body = body or request.body
+        return changed
+
+    def watch(exchange: "Exchange", response: Any, tee: Function) -> Any:
+        if exchange.replied(response.status, response.header):
+            response._chunks = tee(response._chunks, exchange.feed)
+            response._release = _closing(exchange, response._release)
+        return response
+
+    @around(transports.StdlibTransport, "stream")
+    def stream(original: Function, transport: Any, request: Any) -> Any:
+        is_model = _may_be_model(request.method, request.url)
+        if not (exchange := is_model and _recognise(request.url, request.body)):
+            return original(transport, request)
+        response = _send(
+            exchange, request.headers, lambda b: original(transport, with_body(request, b))
+        )
+        return watch(exchange, response, exchange.tee)
+
+    @around(transports.StdlibAsyncTransport, "_do_stream")
+    async def stream_async(original: Function, transport: Any, request: Any) -> Any:
+        is_model = _may_be_model(request.method, request.url)
+        if not (exchange := is_model and _recognise(request.url, request.body)):
+            return await original(transport, request)
+        response = await _send_async(
+            exchange, request.headers, lambda b: original(transport, with_body(request, b))
+        )
+        return watch(exchange, response, exchange.tee_async)
+
+
+def _closing(exchange: "Exchange", close: Function) -> Function:
+    def both(*args: Any) -> Any:
+        exchange.close()
+        return close(*args)
+
+    return both

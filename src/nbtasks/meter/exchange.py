@@ -1,0 +1,274 @@
+"""One request to a model and its reply, whichever HTTP client carries them."""
+
+import _thread
+import gc
+import re
+import time
+import warnings
+from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterable, Iterator
+from contextlib import contextmanager
+from typing import Any
+from urllib.parse import unquote
+
+import msgspec
+from msgspec import Raw
+
+from nbtasks.core.errors import NbtasksWarning
+from nbtasks.core.secrets import excerpt
+from nbtasks.core.tool_values import Fields, as_object
+from nbtasks.meter import prices
+from nbtasks.meter.replies import EVENT_END, Api, Reply, events_in, loaded, read_reply
+from nbtasks.meter.scope import Bill, Tokens, Turn, recording
+from nbtasks.meter.transcript import LONGEST_TEXT, Transcript, words_of
+
+# Other services have such paths too, so the body must also have one of these keys.
+_KEYS: dict[str, tuple[Api, tuple[str, ...]]] = {
+    "completions": ("chat", ("messages", "prompt")),
+    "responses": ("responses", ("model", "prompt")),
+    "compact": ("responses", ("model",)),
+    "embeddings": ("embeddings", ("model", "input")),
+    "messages": ("messages", ("model",)),
+    "rawpredict": ("messages", ("max_tokens",)),
+    "streamrawpredict": ("messages", ("max_tokens",)),
+}
+_MODEL_IN_PATH = re.compile(r"/(?:models|deployments)/([^/:]+)")
+_SYSTEM = ("system", "instructions", "systemInstruction", "system_instruction")
+_LAST_EVENT = re.compile(
+    rb'data: ?\[DONE\]\s|"type": ?"(?:message_stop|response\.(?:completed|incomplete))"'
+)
+_EVENT = re.compile(rb"(?s).*?\r?\n\r?\n")
+_NO_CHOICES = re.compile(rb'"choices": ?(?:\[\s*\]|null)')
+_HINT = "Use a server that reports token usage, or remove the budget."
+_decode_fields = msgspec.json.Decoder(dict[str, Raw]).decode
+_decode_list = msgspec.json.Decoder(list[Raw]).decode
+
+_collecting: set[int] = set()  # The thread in which the garbage collector is running.
+gc.callbacks.append(
+    lambda phase, _: (
+        _collecting.add(_thread.get_ident()) if phase == "start" else _collecting.clear()
+    )
+)
+
+
+def recognise(url: str, body: bytes) -> "Exchange | None":
+    """The exchange for a request whose path is that of a model's API, if its body is too."""
+    address = unquote(url.partition("?")[0]).rstrip("/")
+    try:
+        fields = _decode_fields(body)
+    except (msgspec.MsgspecError, ValueError, RecursionError):
+        fields = {}
+    api, keys = _KEYS.get(re.split("[/:]", address)[-1].lower(), ("gemini", ()))
+    is_sure = api == "gemini" or address.endswith("/chat/completions")
+    return Exchange(api, address, fields) if is_sure or fields.keys() & keys else None
+
+
+@contextmanager
+def _never_failing() -> Iterator[None]:
+    """A fault in our reading never breaks the caller's request."""
+    try:
+        yield
+    except Exception as error:
+        message = f"A model request could not be fully metered: {error!r:.200}"
+        with warnings.catch_warnings(action="default", category=NbtasksWarning):
+            warnings.warn(message, NbtasksWarning, stacklevel=2)
+
+
+class Exchange:
+    """Call `begin`, then `replied` or `release`, then `feed` for each piece, and `close`."""
+
+    _turn: Turn | None = None  # Whoever ends the exchange takes it, in one atomic step.
+
+    def __init__(self, api: Api, address: str, fields: dict[str, Raw]) -> None:
+        self._api, self._fields = api, fields
+        named, in_path = self._field("model"), _MODEL_IN_PATH.search(address)
+        self.model = named if isinstance(named, str) else in_path[1] if in_path else None
+        self._host = prices.host_at(address)
+        self._data, self._passed = bytearray(), 0
+        self.hides_usage = False
+        self._billed: float | None = None
+
+    def _field(self, name: str) -> Any:
+        return loaded(self._fields[name]) if name in self._fields else None
+
+    def is_priced(self) -> bool:
+        """Where the request names no model, or the gateway states each cost, the reply decides."""
+        is_open = self.model is None or self._host == "openrouter"
+        return is_open or prices.is_priced(self.model, self._host)
+
+    def begin(self, turn: Turn, is_signed: Callable[[], bool]) -> bytes | None:
+        """Returns the body to send in place of the caller's, if that would get no usage."""
+        self._turn, self._since, self._keeps_text = turn, time.time(), recording() == "text"
+        turn.on_scope_end = self.close
+        with _never_failing():
+            self._transcript(turn).add_request(turn, self._messages(), self._keeps_text)
+        turn.log.write("request", since=self._since)
+        if turn.has_budget and self._api == "chat" and self._field("stream") and not is_signed():
+            options = as_object(self._field("stream_options"))
+            if not options.get("include_usage"):
+                self.hides_usage = True
+                asked = {"stream_options": options | {"include_usage": True}}
+                return msgspec.json.encode(self._fields | asked)
+        return None
+
+    @staticmethod
+    def _transcript(turn: Turn) -> Transcript:
+        kept: dict[Any, Transcript] = turn.log.transcript
+        return kept.get(Transcript) or kept.setdefault(Transcript, Transcript())
+
+    def _messages(self) -> list[bytes]:
+        found = []
+        for name in self._fields.keys() & _SYSTEM:
+            given = self._field(name)
+            content = given.get("parts") if isinstance(given, dict) else given
+            found.append(msgspec.json.encode({"role": "system", "content": content}))
+        names = ("input",) if self._api == "responses" else ("messages", "contents", "prompt")
+        for raw in (self._fields[name] for name in names if name in self._fields):
+            found += map(bytes, _decode_list(raw) if memoryview(raw)[:1] == b"[" else [raw])
+        return found
+
+    def is_refused(self, status: int) -> bool:
+        """Whether to send the caller's own body after all: some servers reject our option."""
+        is_refused = self.hides_usage and status in (400, 422)
+        self.hides_usage &= not is_refused
+        return is_refused
+
+    def replied(self, status: int, header: Callable[[str], str | None]) -> bool:
+        """Whether this is a model's reply, whose body we need."""
+        if not 200 <= status < 300:
+            self.release()
+        elif turn := self._turn:
+            with _never_failing():  # LiteLLM's proxy states zero for a cost that it does not know.
+                self._billed = float(header("x-litellm-response-cost") or 0) or None
+            turn.set_reading(False)
+        return 200 <= status < 300
+
+    def release(self) -> None:
+        if turn := self.__dict__.pop("_turn", None):
+            turn.release()
+
+    def set_reading(self, is_reading: bool) -> None:
+        if turn := self._turn:
+            turn.set_reading(is_reading)
+
+    def feed(self, piece: bytes) -> bytes:
+        """Take decoded bytes, and return those that are the caller's."""
+        data, start = self._data, self._passed
+        searched = max(start, len(data) - 3)
+        data += piece
+        for found in EVENT_END.finditer(data, searched):
+            self._passed = found.end()
+        events = bytes(data[start : self._passed])
+        if _LAST_EVENT.search(events):  # The caller may never read past it.
+            self.close(is_whole=True)
+        if not self.hides_usage:
+            return piece
+        if not _NO_CHOICES.search(events):
+            return events
+        return b"".join(event for event in _EVENT.findall(events) if not _is_only_usage(event))
+
+    def finish(self) -> bytes:
+        """The body has ended. Returns what the caller has not had yet."""
+        rest = bytes(self._data[self._passed :]) if self.hides_usage else b""
+        self.close(is_whole=bool(_LAST_EVENT.search(self._data[-30:] + b"\n")), has_ended=True)
+        return b"" if _NO_CHOICES.search(rest) and _is_only_usage(rest) else rest
+
+    def tee(self, pieces: Iterable[bytes], feed: Callable[[bytes], bytes]) -> Iterator[bytes]:
+        try:
+            self.set_reading(True)
+            for piece in pieces:
+                if passed := feed(piece):
+                    self.set_reading(False)
+                    yield passed
+                    self.set_reading(True)
+            if rest := self.finish():
+                yield rest
+        finally:
+            self.close()
+
+    async def tee_async(
+        self, pieces: AsyncIterable[bytes], feed: Callable[[bytes], bytes]
+    ) -> AsyncIterator[bytes]:
+        source: Any = aiter(pieces)
+        try:
+            self.set_reading(True)
+            async for piece in source:
+                if passed := feed(piece):
+                    self.set_reading(False)
+                    yield passed
+                    self.set_reading(True)
+            if rest := self.finish():
+                yield rest
+        finally:
+            self.close()
+            if hasattr(source, "aclose"):
+                await source.aclose()
+
+    def close(self, *, is_whole: bool = False, has_ended: bool = False) -> None:
+        """Charge for what has come. Later calls do nothing."""
+        if (turn := self.__dict__.pop("_turn", None)) is None:
+            return
+        if _thread.get_ident() in _collecting:  # This thread may hold a lock that charging takes.
+            _thread.start_new_thread(self._charge, (turn, is_whole, has_ended))
+        else:
+            self._charge(turn, is_whole, has_ended)
+
+    def __del__(self) -> None:
+        self.close()
+
+    def _charge(self, turn: Turn, is_whole: bool, has_ended: bool) -> None:
+        reply, data, bill = Reply(), bytes(self._data), Bill(self.model, None, None, _HINT)
+        runs: list[Reply] = []
+        with _never_failing():
+            reply = read_reply(self._api, data)
+            reply.terms = reply.terms._replace(billed=self._billed or reply.terms.billed)
+            runs = [reply, *reply.other_runs]
+            bill = self._bill(runs)
+        if reply.is_error and not reply.tokens and not reply.is_streamed:
+            turn.release()  # Some gateways report an error under a status of success.
+            return
+        if reply.is_streamed:
+            is_whole = is_whole or (reply.is_finished and (has_ended or bool(reply.tokens)))
+        else:
+            is_whole = has_ended or bool(reply.tokens)
+        is_dropped = not is_whole or (reply.is_error and not reply.tokens)
+        with _never_failing():
+            charged = turn.charge(bill, dropped=is_dropped)
+            if is_dropped and charged:
+                reply.terms, runs = reply.terms._replace(billed=charged), [reply]
+            said = words_of(reply.messages)
+            if self._api == "embeddings":
+                said = f"[embeddings, {len(data):,} bytes]"
+            text = excerpt(said, LONGEST_TEXT) if self._keeps_text else None
+            self._log(
+                turn, reply, {"text": text or None} | ({"dropped": True} if is_dropped else {})
+            )
+            for run in runs[1:]:
+                self._log(turn, run, {})
+            self._transcript(turn).add_reply(turn, reply.messages, self._keeps_text)
+
+    def _bill(self, runs: list[Reply]) -> Bill:
+        reply = runs[0]
+        # A server may answer under a name of its own for the model that was asked for.
+        names = [name for name in (reply.model, self.model) if name]
+        priced = (name for name in names if prices.is_priced(name, self._host))
+        reply.model = next(priced, names[0] if names else None)
+        for run in runs:
+            run.model, run.terms = run.model or reply.model, run.terms._replace(host=self._host)
+        if reply.tokens is None:
+            return Bill(reply.model, None, reply.terms.billed, _HINT)
+        counted = [(run, run.tokens) for run in runs if run.tokens]
+        costs = [
+            prices.reply_cost(run.model, *tokens, terms=run.terms, time=self._since)
+            for run, tokens in counted
+        ]
+        total = Tokens(*map(sum, zip(*(tokens for _, tokens in counted), strict=True)))
+        return Bill(reply.model, total, None if None in costs else sum(filter(None, costs)))
+
+    def _log(self, turn: Turn, run: Reply, more: Fields) -> None:
+        usage, terms = run.tokens and run.tokens._asdict(), run.terms.to_json()
+        fields = {"id": run.id, "model": run.model, "usage": usage, "terms": terms}
+        turn.log.write("reply", since=self._since, **fields, **more)
+
+
+def _is_only_usage(event: bytes) -> bool:
+    return any(chunk.get("usage") and not chunk.get("choices") for chunk in events_in(event))

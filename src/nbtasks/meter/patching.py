@@ -1,0 +1,73 @@
+"""Patch each library that the meter needs, now or when the user's code imports it."""
+
+import sys
+import threading
+import warnings
+from collections.abc import Callable, Sequence
+from importlib.machinery import ModuleSpec
+from types import ModuleType
+from typing import Any
+
+from nbtasks.core.errors import NbtasksWarning
+from nbtasks.meter import clients, threads
+from nbtasks.meter.scope import recording
+
+Patch = Callable[[ModuleType], None]
+
+_THREADS: dict[str, Patch] = {
+    "threading": threads.patch_threading,
+    "concurrent.futures.thread": threads.patch_executor,
+    "multiprocessing.pool": threads.patch_thread_pool,
+}
+_CLIENTS: dict[str, Patch] = {
+    "httpx": clients.patch_httpx,
+    "httpx2": clients.patch_httpx,
+    "aiohttp": clients.patch_aiohttp,
+    "requests.adapters": clients.patch_requests,
+    "dspy._vendor.lm15.transports": clients.patch_lm15,
+}
+_lock = threading.RLock()
+_watched: dict[str, Patch] = {}
+
+
+def install() -> None:
+    """Each scope calls this as it opens. It imports none of the libraries."""
+    wanted = _THREADS if recording() == "off" else _THREADS | _CLIENTS
+    with _lock:
+        if not _watched:
+            sys.meta_path.insert(0, _PatchOnImport())
+        for name in wanted.keys() - _watched.keys():
+            _watched[name] = wanted[name]
+            if sys.modules.get(name):
+                __import__(name)  # Waits, if another thread is still importing it.
+                _patch(name, sys.modules[name])
+
+
+def _patch(name: str, module: ModuleType) -> None:
+    try:
+        _watched[name](module)
+    except AttributeError as error:
+        message = f"This version of {name} cannot be supervised: {error}."
+        warnings.warn(f"{message} Upgrade nbtasks.", NbtasksWarning, stacklevel=2)
+
+
+class _PatchOnImport:
+    def find_spec(
+        self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
+    ) -> ModuleSpec | None:
+        if name not in _watched or target is not None:
+            return None
+        later = sys.meta_path[sys.meta_path.index(self) + 1 :]
+        spec = next(filter(None, (finder.find_spec(name, path) for finder in later)), None)
+        if spec is None or spec.loader is None:
+            return spec
+        loader: Any = spec.loader
+        execute = loader.exec_module
+
+        def execute_and_patch(module: ModuleType) -> None:
+            execute(module)
+            if module.__spec__ is spec:  # A zip file has one loader for all its modules.
+                _patch(name, module)
+
+        loader.exec_module = execute_and_patch
+        return spec

@@ -1,0 +1,147 @@
+"""Each library's real client, called in each way. All return what their caller received."""
+
+import inspect
+import os
+import sys
+
+from tests.support.model_server import MODEL
+
+# Or they would fetch price lists and send telemetry.
+OFFLINE = {
+    "LITELLM_LOCAL_MODEL_COST_MAP": "True",
+    "LITELLM_LOCAL_ANTHROPIC_BETA_HEADERS": "True",
+    "LANGSMITH_TRACING": "false",
+    "HF_HUB_OFFLINE": "1",
+    "NO_PROXY": "127.0.0.1",
+}
+PROMPT, KEY = "Why did sales fall?", "dummy-key-4711"
+ASKED = [{"role": "user", "content": PROMPT}]
+
+
+def go_offline():
+    """For a kernel or another process of the test's own, since this cannot be undone."""
+
+    def refuse(event, given):
+        if event == "socket.getaddrinfo" and given[0] not in ("127.0.0.1", "localhost"):
+            raise OSError(f"Tests stay off the network: {given[0]}")
+
+    os.environ.update(OFFLINE)
+    sys.addaudithook(refuse)
+
+
+async def received(reply, is_streamed, plain=lambda value: value.model_dump()):
+    """The reply or its chunks as plain data, from a sync or an async client."""
+    if inspect.isawaitable(reply):
+        reply = await reply
+    if not is_streamed:
+        return plain(reply)
+    if hasattr(reply, "__aiter__"):
+        return [plain(chunk) async for chunk in reply]
+    return [plain(chunk) for chunk in reply]
+
+
+def openai_client(url, is_async=False):
+    import openai
+
+    return (openai.AsyncOpenAI if is_async else openai.OpenAI)(base_url=url, api_key=KEY)
+
+
+async def openai_chat(url, is_async, stream):
+    create = openai_client(url, is_async).chat.completions.create
+    return await received(create(model=MODEL, messages=ASKED, stream=stream), stream)
+
+
+async def openai_responses(url, is_async, stream):
+    create = openai_client(url, is_async).responses.create
+    return await received(create(model=MODEL, input=PROMPT, stream=stream), stream)
+
+
+async def anthropic(url, is_async, stream):
+    from anthropic import Anthropic, AsyncAnthropic
+
+    create = (AsyncAnthropic if is_async else Anthropic)(base_url=url, api_key=KEY).messages.create
+    return await received(create(model=MODEL, max_tokens=99, messages=ASKED, stream=stream), stream)
+
+
+async def gemini(url, is_async, stream):
+    from google import genai
+
+    client = genai.Client(api_key=KEY, http_options={"base_url": url})
+    models = client.aio.models if is_async else client.models
+    create = models.generate_content_stream if stream else models.generate_content
+    try:
+        reply = create(model=MODEL, contents=PROMPT)
+        return await received(reply, stream, lambda r: r.model_dump(exclude={"sdk_http_response"}))
+    finally:
+        await client.aio.aclose()
+
+
+def through_litellm(provider):
+    async def call(url, is_async, stream):
+        import litellm
+
+        create = litellm.acompletion if is_async else litellm.completion
+        where = {"model": f"{provider}/{MODEL}", "api_base": url, "api_key": KEY}
+        reply = create(**where, messages=ASKED, stream=stream)
+        reply = await reply if is_async else reply
+        if stream:
+            chunks = [chunk async for chunk in reply] if is_async else list(reply)
+            return [chunk.choices[0].delta.content for chunk in chunks]
+        return reply.choices[0].message.content
+
+    return call
+
+
+async def dspy(url, is_async, stream):
+    import dspy
+
+    engine = "litellm" if stream else "lm15"  # Its two ways to send. Neither streams here.
+    model = dspy.LM(
+        f"openai/{MODEL}", model_type="chat", engine=engine, api_base=url, api_key=KEY, cache=False
+    )
+    return await model.acall(PROMPT) if is_async else model(PROMPT)
+
+
+async def langgraph(url, is_async, stream):
+    from langchain_openai import ChatOpenAI
+    from langgraph.graph import START, MessagesState, StateGraph
+
+    model = ChatOpenAI(model=MODEL, base_url=url, api_key=KEY, use_responses_api=False)
+    builder = StateGraph(MessagesState)
+    builder.add_node("ask", lambda state: {"messages": model.invoke(state["messages"])})
+    graph, given = builder.add_edge(START, "ask").compile(), {"messages": ASKED}
+    if stream:
+        chunks = (graph.astream if is_async else graph.stream)(given, stream_mode="messages")
+        return await received(chunks, True, lambda pair: pair[0].content)
+    state = await graph.ainvoke(given) if is_async else graph.invoke(given)
+    return state["messages"][-1].content
+
+
+async def over_http(url, is_async, stream):
+    """With aiohttp or requests, and no SDK."""
+    import aiohttp
+    import requests
+
+    url, body = (
+        f"{url}/chat/completions?key={KEY}",
+        {"model": MODEL, "messages": ASKED, "stream": stream},
+    )
+    if not is_async:
+        return list(requests.post(url, json=body, stream=stream).iter_lines())
+    async with aiohttp.ClientSession() as session, session.post(url, json=body) as response:
+        return [line async for line in response.content] if stream else await response.json()
+
+
+CLIENTS = {
+    "openai_chat": openai_chat,
+    "openai_responses": openai_responses,
+    "anthropic": anthropic,
+    "gemini": gemini,
+    "litellm_openai": through_litellm("openai"),
+    "litellm_anthropic": through_litellm("anthropic"),
+    "litellm_gemini": through_litellm("gemini"),
+    "dspy": dspy,
+    "langgraph": langgraph,
+    "over_http": over_http,
+}
+WAYS = [(is_async, stream) for is_async in (False, True) for stream in (False, True)]
