@@ -98,7 +98,6 @@ class Exchange:
     def begin(self, turn: Turn, is_signed: Callable[[], bool]) -> bytes | None:
         """Returns the body to send in place of the caller's, if that would get no usage."""
         self._turn, self._since, self._keeps_text = turn, time.time(), recording() == "text"
-        turn.on_scope_end = self.close
         with _never_failing():
             self._transcript(turn).add_request(turn, self._messages(), self._keeps_text)
         turn.log.write("request", since=self._since)

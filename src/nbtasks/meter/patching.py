@@ -30,8 +30,8 @@ _lock = threading.RLock()
 _watched: dict[str, Patch] = {}
 
 
-def install() -> None:
-    """Each scope calls this as it opens. It imports none of the libraries."""
+def patch_libraries() -> None:
+    """Each once. It imports none of them."""
     wanted = _THREADS if recording() == "off" else _THREADS | _CLIENTS
     with _lock:
         if not _watched:
