@@ -268,3 +268,13 @@ def test_the_live_cost_and_the_logged_one_are_equal(tmp_path, monkeypatch):
     live = [reply_cost(model, *used, terms=own, time=NOW) for model, used, own in replies]
     logged = read_logs(supervised_log(*replies)).usage.cost_usd
     assert list(logged.fillna(-1)) == pytest.approx([-1 if c is None else c for c in live])
+
+
+def test_a_reply_whose_last_line_follows_the_next_prompt_counts_once():
+    session = asked()
+    late = session.reply(output_tokens=1)
+    late["requestId"] = "req_a"
+    session.prompt("Go on")
+    session.reply()
+    session.add("assistant", message=late["message"] | {"usage": USAGE}, requestId="req_a")
+    assert costs(session) == pytest.approx([REPLY_COST] * 2)

@@ -89,7 +89,8 @@ def test_a_search_from_home_reaches_the_default_folders(name, home, monkeypatch)
         monkeypatch.delenv(variable)
     folders = [home / folder for folder in FORMATS[name].default_folders() or ["logs"]]
     assert all(folder.is_relative_to(home) for folder in folders)
-    paths = {str(write_sample(name, folder / "log.json")) for folder in folders}
+    files = (path if path.suffix == ".db" else path / "log.json" for path in folders)
+    paths = {str(write_sample(name, file)) for file in files}
     assert paths <= find_files(resolve(home)).keys()
 
 

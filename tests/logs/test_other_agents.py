@@ -7,9 +7,10 @@ from contextlib import closing
 import pytest
 
 from nbtasks import read_logs
+from nbtasks.cli.main import main
 from nbtasks.core.errors import NbtasksWarning
 from nbtasks.core.task_list import plan_tool
-from tests.logs.format_samples import copilot_cli, copilot_todos, gemini_cli
+from tests.logs.format_samples import copilot_cli, copilot_todos, copilot_usage, gemini_cli
 from tests.support import other_agents as make
 from tests.support.logs_builder import ORCHARD, listing, write_lines
 
@@ -127,6 +128,68 @@ def test_an_opencode_fork_does_not_pay_for_its_parents_history():
     assert len(read_logs([make.opencode_orchard(), fork]).usage) == 4
 
 
+OPENCODE_2 = [
+    make.opencode_2_message(11, type="user", text="Go on"),
+    make.opencode_2_message(
+        12,
+        make.opencode_2_call("shell", {"command": "make"}, metadata={"exit": 2}),
+        make.opencode_2_call("shell", {}, "error", error={"type": "permission.rejected"}),
+        make.opencode_2_call("shell", {}, "error", error={"type": "aborted"}),
+        make.opencode_2_call("todowrite", {"todos": make.ITEMS}),
+    ),
+    make.opencode_2_message(13, type="synthetic", text="Continue"),
+    make.opencode_2_message(14, {"type": "text", "text": "Gone on."}),
+    make.opencode_2_message(15, tokens=None, error={"type": "provider.auth", "message": "No key"}),
+]
+
+
+@pytest.mark.parametrize("has_parts", [False, True])
+def test_opencode_2s_database_and_export_are_one_session(tmp_path, has_parts):
+    with closing(sqlite3.connect(tmp_path / "opencode.db")) as database:
+        make.add_to_opencode_2_database(database, OPENCODE_2, has_parts)
+    info = {"id": "ses_a", "location": {"directory": "/farm"}, "time": {"created": make.ms(0)}}
+    export = save(tmp_path / "export.json", {"info": info, "messages": OPENCODE_2})
+    for source in (tmp_path / "opencode.db", export, tmp_path):
+        logs = read_logs(source, strict=True)
+        assert (list(logs.messages.text), tokens(logs)) == (["Go on", "Gone on."], [200, 40, 100])
+        assert outcomes(logs) == ["failed", "refused", "cancelled", "ok"]
+        assert (listing(logs), list(logs.sessions.project)) == (ORCHARD, ["farm"])
+        assert list(logs.incidents.query("kind == 'api_error'").detail) == ["No key"]
+
+
+def test_what_opencode_2_copied_counts_once_in_the_database_that_is_named(tmp_path, monkeypatch):
+    monkeypatch.setenv("OPENCODE_DB", str(tmp_path / "moved.db"))
+    copied = make.opencode_2_message(4, make.opencode_2_call("bash", {"command": "make apples"}))
+    with closing(sqlite3.connect(tmp_path / "moved.db")) as database:
+        make.add_to_opencode_database(database, make.opencode_orchard())
+        make.add_to_opencode_2_database(database, [copied, *OPENCODE_2], has_parts=False)
+    logs = read_logs(agent="opencode", strict=True)
+    assert (prompts(logs), tokens(logs)) == (["Tidy the orchard", "Go on"], [500, 100, 250])
+    assert len(logs.tool_calls) == 6
+
+
+@pytest.mark.parametrize(
+    ("message", "reason"),
+    [
+        ({"kind": "reply"}, "of no known shape"),
+        (make.opencode_2_message(16, id="msg_014"), "A reply has the id of an earlier one"),
+    ],
+)
+def test_a_message_that_is_not_used_is_a_problem(message, reason):
+    with pytest.warns(NbtasksWarning, match=reason):
+        logs = read_logs(make.opencode_session(*OPENCODE_2, message))
+    assert (len(logs.problems), tokens(logs)) == (1, [200, 40, 100])
+    assert logs.sessions.is_partial[0]
+
+
+def test_a_damaged_database_in_the_usual_folder_is_a_problem(home, monkeypatch):
+    monkeypatch.setenv("XDG_DATA_HOME", str(home))
+    save(home / "opencode/export.json", make.opencode_orchard())
+    (home / "opencode/opencode.db").write_bytes(b"SQLite format 3\0" + bytes(4080))
+    with pytest.warns(NbtasksWarning, match=r"opencode\.db: The file cannot be read"):
+        read_logs(agent="opencode")
+
+
 def test_geminis_document_and_lines_give_the_same_and_a_rewind_refunds_nothing(tmp_path):
     header, *rest = gemini_cli.RECORDS
     messages = list({record["id"]: record for record in rest if "id" in record}.values())
@@ -174,7 +237,9 @@ def test_copilots_totals_count_once_across_a_resume(second):
 
 def test_copilots_total_for_several_prompts_goes_to_none_of_them():
     logs = read_logs(make.copilot(*copilot_run(0, 0)[:2], *copilot_run(400, 40)))
-    assert (tokens(logs), list(logs.prompts.input_tokens)) == ([400, 40, 0], [0, 0])
+    assert tokens(logs) == [400, 40, 0]
+    assert list(logs.prompts.input_tokens.isna()) == [True, True]
+    assert list(logs.usage.input_tokens.isna()) == [False, True, True]
 
 
 def test_copilots_total_is_not_priced_as_one_long_request():
@@ -188,6 +253,22 @@ def test_copilots_usage_records_leave_no_remainder():
     prompt, *rest = copilot_run(100, 20)
     logs = read_logs(make.copilot(prompt, ("session.usage_record", {"usage": usage}), *rest))
     assert (len(logs.usage), tokens(logs)) == (1, [100, 20, 0])
+
+
+@pytest.mark.parametrize("total", [None, 700, 750], ids=["killed", "shut down", "more than stored"])
+def test_copilots_stored_requests_count_once(tmp_path, total):
+    prompt, reply, shutdown = copilot_run(total, 45)
+    events = make.copilot(prompt, reply, prompt, reply, *[shutdown] * bool(total))
+    log = write_lines(tmp_path / "events.jsonl", events)
+    # The last request, such as a compaction's, left no message.
+    requests = [(2, 100, 20, 0), (4, 200, 20, 0), (4, 400, 5, 0)]
+    store = copilot_usage.write(tmp_path / "session-store.db", requests)
+    logs = read_logs([store, log], strict=True)
+    assert (tokens(logs), list(logs.prompts.input_tokens)) == ([total or 700, 45, 0], [100, 600])
+    assert not logs.usage.is_partial.any()
+    main(["export", str(store), str(log), "--to", str(tmp_path / "all.parquet")])
+    for others in ([], [store], [store, log]):
+        assert tokens(read_logs([tmp_path / "all.parquet", *others])) == tokens(logs)
 
 
 def test_copilots_sql_is_never_run():

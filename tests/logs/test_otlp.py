@@ -314,3 +314,18 @@ def test_googles_own_names_and_its_sum_of_parallel_calls(read):
     )
     assert list(logs.messages.text) == ["Mow", "Done."]
     assert [logs.call(name)[1:4] for name in logs.tool_calls.call_id] == [("mow", {"a": 1}, "cut")]
+
+
+@pytest.mark.parametrize(
+    ("thinking", "total", "output"), [(7, 177, 27), (7, 170, 20), (7, 0, 20), (70, 0, 90)]
+)
+def test_thinking_that_is_counted_apart_is_output(thinking, total, output):
+    counts = {"output": 20, "reasoning": thinking, "total": total}
+    used = chat() | {f"gen_ai.usage.{name}_tokens": n for name, n in counts.items()}
+    assert list(read_logs(export(span(1, None, 1, 2, used))).usage.output_tokens) == [output]
+
+
+def test_spans_that_share_an_id_are_a_problem():
+    with pytest.warns(NbtasksWarning, match="A span has the id of an earlier one"):
+        logs = read_logs(export(span(1, None, 1, 2, chat()), span(1, None, 3, 4, chat())))
+    assert logs.sessions.is_partial[0]

@@ -69,6 +69,38 @@ def add_to_opencode_database(database, session):
             database.executemany("INSERT INTO part VALUES (?, ?, ?, ?)", rows)
 
 
+def opencode_2_call(tool, given, status="completed", **state):
+    state = {"status": status, "input": given, "content": [{"type": "text", "text": "ok"}]} | state
+    return {"type": "tool", "id": "0", "name": tool, "state": state}
+
+
+def opencode_2_message(second, *content, type="assistant", **fields):
+    message = {"id": f"msg_{second:03}", "type": type, "time": {"created": ms(second)}}
+    if type == "assistant":
+        tokens = {"input": 100, "output": 15, "reasoning": 5, "cache": {"read": 50, "write": 0}}
+        message |= {"model": {"id": "gpt-5"}, "content": list(content), "tokens": tokens}
+    return message | fields
+
+
+def add_to_opencode_2_database(database, messages, has_parts):
+    """With `has_parts`, a reply's content is in a table of its own, as in later versions."""
+    database.executescript("""
+        CREATE TABLE session_v2 (id, parent_id, directory, title, version, time_created);
+        CREATE TABLE session_message (id, session_id, type, seq, data);
+    """)
+    with database:
+        database.execute("INSERT INTO session_v2 VALUES ('ses_a', NULL, '/farm', '', '2.2', 0)")
+        if has_parts:
+            database.execute("CREATE TABLE session_part (message_id, session_id, ordinal, data)")
+        for seq, data in enumerate(map(dict, messages)):
+            name, kind = data.pop("id"), data.pop("type")
+            for place, part in enumerate(data.pop("content", []) if has_parts else []):
+                row = [name, place, json.dumps(part)]
+                database.execute("INSERT INTO session_part VALUES (?, 'ses_a', ?, ?)", row)
+            row = [name, kind, seq, json.dumps(data)]
+            database.execute("INSERT INTO session_message VALUES (?, 'ses_a', ?, ?, ?)", row)
+
+
 def gemini_header(name="gem"):
     return {"sessionId": name, "projectHash": "ab12", "startTime": iso(0)}
 

@@ -91,6 +91,7 @@ class ReplyRow(Struct, array_like=True, gc=False):
     host: str | None = None  # These three are as in `prices.Terms`.
     tier: str | None = None
     billed: float | None = None
+    request: int = 0  # A checksum of the provider's id of the request, if the log has one.
 
     @property
     def context(self) -> int:

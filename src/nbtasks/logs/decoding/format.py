@@ -216,8 +216,7 @@ Fact = Asked | Replied | Answered | Called | Returned | Happened
 
 class FactState(Struct):
     reply_at: dict[str, float] = {}  # The place of each agent's latest reply.
-    # Prompts, words and incidents, which a log can repeat. A set would be saved in any order.
-    seen: dict[str, None] = {}
+    seen: dict[str, float | None] = {}  # The times of prompts, words and incidents, by id.
 
 
 FactStateT = TypeVar("FactStateT", bound=FactState)
@@ -277,8 +276,20 @@ class FactFormat(JsonFormat[FactStateT]):
                 if (started := draft.calls.get(fact.id)) and started.end_at is None:
                     _end_call(draft, started, fact, tick(fact.time))
             elif (key := f"{type(fact).__name__} {fact.id}") not in state.seen:
-                state.seen[key] = None
+                state.seen[key] = fact.time
                 self._add_words(draft, fact, agent)
+            elif isinstance(fact, Asked):
+                self.check_repeat(draft, "prompt", state.seen[key], fact.time)
+
+    def check_repeat(
+        self, draft: PartDraft[FactStateT], what: str, first: float | None, time: float | None
+    ) -> bool:
+        """Whether a row with a known id only repeats the first. Another time makes it a problem."""
+        if first is None or time is None or first == time:
+            return True
+        self.recorder.report(f"A {what} has the id of an earlier one, and was not used.")
+        draft.part.is_partial |= what != "prompt"
+        return False
 
     def _add_words(
         self, draft: PartDraft[FactStateT], fact: Asked | Answered | Happened, agent: str | None
@@ -299,7 +310,7 @@ class FactFormat(JsonFormat[FactStateT]):
             at = draft.state.reply_at[agent or ""] = self.recorder.tick(fact.time)
             reply = ReplyRow(fact.id, agent, at, fact.time, fact.end_time, fact.model)
             draft.add_reply(reply).branch = draft.part.branch
-        elif fact.is_partial:
+        elif fact.is_partial or not self.check_repeat(draft, "reply", reply.time, fact.time):
             return
         reply.input, reply.output, reply.cache_read, reply.cache_write = fact.tokens
         reply.is_partial = fact.is_partial

@@ -149,15 +149,20 @@ def open_database(path: str) -> Iterator[sqlite3.Connection]:
         yield database
 
 
+def tables_in(database: sqlite3.Connection) -> set[str]:
+    names = database.execute("SELECT name FROM sqlite_master WHERE type = 'table'")
+    return {name for (name,) in names}
+
+
 def has_tables(path: str, head: bytes, *tables: str) -> bool:
+    """Raises `OSError` for a database too damaged to tell, since it may well be a log."""
     if not head.startswith(_SQLITE_MAGIC):
         return False
     try:
         with open_database(path) as database:
-            names = database.execute("SELECT name FROM sqlite_master WHERE type = 'table'")
-            return {name for (name,) in names} >= set(tables)
-    except sqlite3.Error:
-        return False
+            return tables_in(database) >= set(tables)
+    except sqlite3.Error as error:
+        raise OSError(str(error)) from error
 
 
 def database_problem(error: Exception) -> Problem:

@@ -6,6 +6,7 @@ import os
 import re
 from collections.abc import Mapping
 from itertools import filterfalse
+from math import inf
 from typing import Any, Generic, TypeVar
 
 from nbtasks.core import tool_values
@@ -172,7 +173,7 @@ class PartDraft(Generic[State]):
         elif kind in ("read_job", "stop_job"):
             summary = tool_values.named_job(given)
         if kind == "agent":
-            call.agent_type = first_text(given, "subagent_type", "agent_type")
+            call.agent_type = first_text(given, "subagent_type", "agent_type", "agent")
         if kind == "patch" or (kind == "shell" and "*** Begin Patch" in (summary or "")):
             patch = summary or first_text(given, "input", "patch", "patchText") or ""
             call.files = re.findall(r"^\*\*\* (?:\w+ File|Move to): (.+)", patch, re.M)
@@ -282,6 +283,11 @@ class Recorder:
         self.offsets = [0]  # The byte at which each line of that block begins, and then its end.
         self.session = ""  # The latest one named, for records that name none.
         self.drafts: dict[tuple[str, str], PartDraft[Any]] = {}  # By format and session.
+        self.problems: list[Problem] = []  # Of records that were read only in part.
+
+    def report(self, reason: str) -> None:
+        if len(self.problems) < limits.PROBLEMS_PER_FILE:
+            self.problems.append(Problem(self.line or None, reason))
 
     def tick(self, time: float | None) -> float:
         """The place in the order for the next row."""
@@ -300,5 +306,6 @@ class Recorder:
             part.session = part.session or os.path.basename(self.path).partition(".")[0].strip("<>")
         sessions = [part.session for part in parts if part.source != TASK_FILES]
         has_work = any(p.calls or p.replies or p.prompts or p.marks or p.cwd for p in parts)
+        problems = sorted([*problems, *self.problems], key=lambda problem: problem.line or inf)
         decoded = Decoded(self.path, pack(parts), sessions, problems, is_log, position, has_work)
         return decoded.with_spare(parts)

@@ -1,21 +1,33 @@
-"""GitHub Copilot CLI's sessions: their events, and the todo list in `session.db`."""
+"""GitHub Copilot CLI's sessions: their events, their todo lists, and their requests' tokens."""
 
 import os
 import re
 import sqlite3
+from bisect import bisect_right
 from collections.abc import Collection, Iterator
 from operator import ge
 from typing import ClassVar
 
 from msgspec import field
+from msgspec.structs import replace
 
 from nbtasks.core.text import storable
 from nbtasks.core.tool_values import Fields, as_id, as_object, first_text
 from nbtasks.logs.decoding import format, opening
 from nbtasks.logs.decoding.format import BinaryFormat, Fact, FactFormat, FactState, Match
-from nbtasks.logs.decoding.recorder import PartDraft
+from nbtasks.logs.decoding.recorder import PartDraft, Recorder
 from nbtasks.logs.decoding.values import count, kept, seconds
-from nbtasks.logs.rows import TASK_FILES, Decoded, MarkRow, Outcome, Part, ReplyRow, ToolKind, pack
+from nbtasks.logs.rows import (
+    SESSION_LOG,
+    TASK_FILES,
+    Decoded,
+    MarkRow,
+    Outcome,
+    Part,
+    ReplyRow,
+    ToolKind,
+    pack,
+)
 
 _EVENT = re.compile(
     r"abort|(?:assistant|hook|permission|session|skill|subagent|system|tool|user)\.\w+"
@@ -30,6 +42,8 @@ _OUTCOMES: dict[str | None, Outcome] = {
 _ADDED = re.compile(r"\n\n<(?:current_datetime|reminder)>")
 _EXIT_CODE = re.compile(r"with exit code (-?\d{1,9})>\s*\Z")
 _STATUSES = {"done": "completed", "in_progress": "in_progress"}
+_KINDS = ("input", "output", "cache_read", "cache_write")
+_REQUESTS = "assistant_usage_events"
 _TODOS = "SELECT id, title, description, status FROM todos ORDER BY rowid"
 _BLOCKERS = "SELECT todo_id, depends_on FROM todo_deps"
 
@@ -60,14 +74,13 @@ class CopilotEvents(FactFormat[_CopilotState]):
 
     @staticmethod
     def default_folders() -> list[str]:
-        home = os.environ.get("COPILOT_HOME") or os.path.join("~", ".copilot")
-        return [os.path.join(os.path.expanduser(home), "session-state")]
+        return [_in_home("session-state")]
 
     @staticmethod
     def ignored(folder: str, names: Collection[str]) -> Collection[str]:
         above, name = os.path.split(folder)
         if name == ".copilot":
-            return {*names} - {"session-state"}
+            return {*names} - {"session-state", "session-store.db"}
         return {*names} - {"events.jsonl", "session.db"} if above.endswith("session-state") else ()
 
     @staticmethod
@@ -120,6 +133,11 @@ class CopilotEvents(FactFormat[_CopilotState]):
             _add_remainders(draft, record)
         elif kind.startswith("session.") and not agent:
             _read_setting(draft, kind, data, time)
+
+
+def _in_home(name: str) -> str:
+    home = os.environ.get("COPILOT_HOME") or os.path.join("~", ".copilot")
+    return os.path.join(os.path.expanduser(home), name)
 
 
 def _agent(record: Fields) -> str | None:
@@ -184,7 +202,8 @@ def _add_remainders(draft: PartDraft[_CopilotState], record: Fields) -> None:
     part.replies = [reply for reply in part.replies if reply.id not in unplaced]
     # The tokens of several prompts cannot be shared out, so they go before the first of all.
     is_one_prompt = sum(prompt.at > state.closed_at for prompt in part.prompts) <= 1
-    time = part.replies[-1].time if part.replies else seconds(record.get("timestamp"))
+    is_replied = part.replies and part.replies[-1].at > state.closed_at
+    time = part.replies[-1].time if is_replied else seconds(record.get("timestamp"))
     for model, metric in metrics.items():
         total = _tokens(as_object(as_object(metric).get("usage")))
         counted = _sum(part.replies, model)
@@ -202,8 +221,7 @@ def _add_remainders(draft: PartDraft[_CopilotState], record: Fields) -> None:
 
 def _sum(replies: list[ReplyRow], model: str) -> list[int]:
     own = [reply for reply in replies if reply.model == model]
-    kinds = ("input", "output", "cache_read", "cache_write")
-    return [sum(getattr(reply, kind) for reply in own) for kind in kinds]
+    return [sum(getattr(reply, kind) for reply in own) for kind in _KINDS]
 
 
 class CopilotTodos(BinaryFormat):
@@ -220,9 +238,7 @@ class CopilotTodos(BinaryFormat):
         name = storable(path)
         try:
             with opening.open_database(path) as store:
-                # SQLite would fill up a page that was cut, and read wrong values from it.
-                if os.path.getsize(path) % store.execute("PRAGMA page_size").fetchone()[0]:
-                    raise sqlite3.DatabaseError("the file is cut short")
+                _check_size(path, store)
                 todos, edges = store.execute(_TODOS).fetchall(), store.execute(_BLOCKERS).fetchall()
         except sqlite3.Error as error:
             return Decoded(name, pack([]), [], [opening.database_problem(error)], is_log=True)
@@ -239,3 +255,95 @@ class CopilotTodos(BinaryFormat):
         part.format, part.agent = CopilotTodos.name, CopilotTodos.agent
         parts = [part] if tasks else []
         return Decoded(name, pack(parts), [], [], is_log=True, has_work=bool(tasks))
+
+
+def _check_size(path: str, store: sqlite3.Connection) -> None:
+    """SQLite would fill up a page that was cut, and read wrong values from it."""
+    if os.path.getsize(path) % store.execute("PRAGMA page_size").fetchone()[0]:
+        raise sqlite3.DatabaseError("the file is cut short")
+
+
+class CopilotUsage(BinaryFormat):
+    """`session-store.db`, in which newer versions keep the tokens of each request."""
+
+    name, agent = "copilot-usage", "copilot-cli"
+
+    @staticmethod
+    def default_folders() -> list[str]:
+        return [_in_home("session-store.db")]
+
+    @staticmethod
+    def recognise(path: str, head: bytes) -> bool:
+        schemas = ((_REQUESTS,), ("sessions", "turns", "checkpoints"))
+        return any(opening.has_tables(path, head, *tables) for tables in schemas)
+
+    @staticmethod
+    def decode(path: str) -> Decoded:
+        recorder, parts = Recorder(path), dict[str, Part]()
+        try:
+            with opening.open_database(path) as store:
+                _check_size(path, store)
+                if _REQUESTS not in opening.tables_in(store):
+                    return recorder.finish([], is_log=True)
+                folders = dict(store.execute("SELECT id, cwd FROM sessions"))
+                store.row_factory = sqlite3.Row  # Its columns differ between versions.
+                for row in map(dict, store.execute(f"SELECT * FROM {_REQUESTS} ORDER BY id")):
+                    if not (name := as_id(row.get("session_id"))):
+                        recorder.report(f"The request {row['id']} names no session.")
+                        continue
+                    if name not in parts:
+                        part = parts[name] = Part(name, SESSION_LOG, recorder.path)
+                        part.format, part.agent = CopilotUsage.name, CopilotUsage.agent
+                        part.cwd = as_id(folders.get(name))
+                    parts[name].replies.append(_stored_reply(row, recorder))
+        except sqlite3.Error as error:
+            recorder.problems.append(opening.database_problem(error))
+        packed, problems = pack(list(parts.values())), recorder.problems
+        return Decoded(recorder.path, packed, list(parts), problems, True, has_work=bool(parts))
+
+
+def _stored_reply(row: Fields, recorder: Recorder) -> ReplyRow:
+    name, time = f"{row['session_id']}-request-{row['id']}", seconds(row.get("created_at"))
+    agent, model = as_id(row.get("agent_id")), first_text(row, "model")
+    given, output, read, written = (count(row.get(f"{kind}_tokens")) for kind in _KINDS)
+    reply = ReplyRow(name, agent, time or recorder.tick(None), time, time, model)
+    reply.input, reply.output = max(given - read - written, 0), output
+    reply.cache_read, reply.cache_write, reply.is_partial = read, written, not given
+    return reply
+
+
+def with_stored_usage(parts: list[Part]) -> list[Part]:
+    """One session's parts, with the store's requests moved into those that its events gave."""
+    logs = [part for part in parts if part.format == CopilotEvents.name]
+    stored = {r.id: r for part in parts if part.format == CopilotUsage.name for r in part.replies}
+    if not (logs and stored):
+        return parts
+    for log in logs:
+        _add_requests(log, list(stored.values()))
+    return [part for part in parts if part.format != CopilotUsage.name]
+
+
+def _add_requests(log: Part, requests: list[ReplyRow]) -> None:
+    """The two share no id. A request is the reply with its output that is nearest in time."""
+    by_output: dict[int, list[ReplyRow]] = {}
+    for reply in log.replies:
+        if not reply.is_rest:
+            by_output.setdefault(reply.output, []).append(reply)
+    rests, asked = [r for r in log.replies if r.is_rest], [p.time or 0 for p in log.prompts]
+    for request in requests:
+        if same := by_output.get(request.output):
+            reply = same.pop(min(range(len(same)), key=lambda n: abs(same[n].at - request.at)))
+        else:
+            reply = replace(request, branch=log.branch, **dict.fromkeys(_KINDS, 0))
+            log.replies.append(reply)
+        reply.model, reply.is_partial = request.model, reply.is_partial and request.is_partial
+        # The total at the end of the request's run has these tokens too.
+        began = asked[place - 1] if (place := bisect_right(asked, reply.time or 0)) else 0
+        rest = next((r for r in rests if r.model == reply.model and (r.time or 0) >= began), None)
+        for kind in _KINDS:
+            gained = max(getattr(request, kind) - getattr(reply, kind), 0)
+            setattr(reply, kind, getattr(reply, kind) + gained)
+            if rest:
+                setattr(rest, kind, max(getattr(rest, kind) - gained, 0))
+    log.replies = [r for r in log.replies if not r.is_rest or r.context or r.output]
+    log.replies.sort(key=lambda reply: reply.at)

@@ -23,11 +23,21 @@ _CANCELLED = ("Tool execution aborted", "Tool execution was interrupted")
 _NO_LOGS = frozenset(
     ("auth.json", "mcp-auth.json", "bin", "log", "repos", "snapshot", "tool-output", "worktree")
 )
-_SESSIONS = """
-SELECT id, parent_id, directory, title, version, time_created FROM session ORDER BY time_created, id
-"""
+_SESSIONS = "SELECT id, parent_id, directory, title, version, time_created FROM {}"
 _MESSAGES = "SELECT id, CAST(data AS BLOB) FROM message WHERE session_id = ? ORDER BY id"
 _PARTS = "SELECT id, message_id, CAST(data AS BLOB) FROM part WHERE session_id = ? ORDER BY id"
+_MESSAGES_2 = """
+SELECT id, type, CAST(data AS BLOB) FROM session_message WHERE session_id = ? ORDER BY seq
+"""
+_PARTS_2 = """
+SELECT message_id, CAST(data AS BLOB) FROM session_part WHERE session_id = ? ORDER BY ordinal
+"""
+# By the type of a tool's error in version 2.
+_OUTCOMES: dict[str | None, Outcome] = {
+    "permission.rejected": "refused",
+    "aborted": "cancelled",
+    "tool.interrupted": "cancelled",
+}
 
 
 class OpenCodeExport(FactFormat[FactState]):
@@ -37,12 +47,12 @@ class OpenCodeExport(FactFormat[FactState]):
     state_type, repeats_calls = FactState, True
     record_keys = (("info", "messages"),)
     tools: ClassVar[dict[str, ToolKind]] = {
-        "bash": "shell",
+        **dict.fromkeys(("bash", "shell"), "shell"),
         "read": "read",
         **dict.fromkeys(("glob", "grep", "list"), "search"),
         **dict.fromkeys(("edit", "multiedit", "write"), "edit"),
         **dict.fromkeys(("apply_patch", "patch"), "patch"),
-        "task": "agent",
+        **dict.fromkeys(("task", "subagent"), "agent"),
         "question": "ask",
     }
 
@@ -56,7 +66,7 @@ class OpenCodeExport(FactFormat[FactState]):
     def facts(record: Fields) -> Iterator[Fact]:
         opened = _time(as_object(record.get("info")), "created") or 0.0
         for message in map(as_object, as_list(record.get("messages"))):
-            info = as_object(message.get("info"))
+            info = _info(message)
             parts = list(map(as_object, as_list(message.get("parts"))))
             name, time = as_id(info.get("id")), _time(info, "created")
             # A fork copies its parent's messages under new ids, but with their old times.
@@ -66,15 +76,23 @@ class OpenCodeExport(FactFormat[FactState]):
                 yield from _user_facts(name, time, parts)
             elif info.get("role") == "assistant":
                 yield from _assistant_facts(name, time, info, parts)
+            else:
+                yield from _version_2_facts(name, time, info)
 
     def read(self, record: Fields) -> None:
         info = as_object(record["info"])
         draft = self.own_draft(as_id(info.get("id")))
         part, title = draft.part, first_text(info, "title") or ""
-        part.cwd, part.client_version = first_text(info, "directory"), first_text(info, "version")
+        part.cwd = first_text(as_object(info.get("location")) or info, "directory")
+        part.client_version = first_text(info, "version")
+        part.parent = as_id(as_object(info.get("fork")).get("sessionID"))
         part.opened, part.launcher = _time(info, "created"), as_id(info.get("parentID"))
         part.title = None if title.startswith(("New session - ", "Child session - ")) else title
         self.add_facts(draft, self.facts(record))
+        infos = (_info(as_object(message)) for message in record["messages"])
+        if unknown := sum(not (i.get("id") and first_text(i, "role", "type")) for i in infos):
+            self.recorder.report(f"{unknown} messages of {part.session} are of no known shape.")
+            part.is_partial = True
 
 
 class OpenCodeStore(BinaryFormat):
@@ -86,7 +104,9 @@ class OpenCodeStore(BinaryFormat):
     @staticmethod
     def default_folders() -> list[str]:
         data = os.environ.get("XDG_DATA_HOME") or os.path.join("~", ".local", "share")
-        return [os.path.join(os.path.expanduser(data), "opencode")]
+        folder = os.path.join(os.path.expanduser(data), "opencode")
+        moved = os.environ.get("OPENCODE_DB", ":memory:")
+        return [folder] if moved in ("", ":memory:") else [folder, os.path.join(folder, moved)]
 
     @staticmethod
     def ignored(folder: str, names: Collection[str]) -> Collection[str]:
@@ -102,8 +122,8 @@ class OpenCodeStore(BinaryFormat):
 
     @staticmethod
     def recognise(path: str, head: bytes) -> bool:
-        tables = ("session", "message", "part")
-        return _is_session_file(path) or opening.has_tables(path, head, *tables)
+        schemas = (("session", "message", "part"), ("session_message",))
+        return _is_session_file(path) or any(opening.has_tables(path, head, *s) for s in schemas)
 
     @staticmethod
     def decode(path: str) -> Decoded:
@@ -122,6 +142,11 @@ class OpenCodeStore(BinaryFormat):
 
 def _time(fields: Fields, name: str) -> float | None:
     return seconds(as_object(fields.get("time")).get(name))
+
+
+def _info(message: Fields) -> Fields:
+    """Version 1 has `info` beside `parts`. In version 2 a message is one object."""
+    return as_object(message.get("info")) or message
 
 
 def _words(parts: list[Fields]) -> list[str]:
@@ -178,13 +203,14 @@ def _finish(parts: list[Fields]) -> Fields:
     return next((part for part in parts if part.get("type") == "step-finish"), {})
 
 
-def _tokens(usage: Fields, model: str) -> format.Tokens:
+def _tokens(usage: Fields, model: str | None) -> format.Tokens:
+    """Version 2 always counts reasoning apart, and so gives no `model`."""
     cache = as_object(usage.get("cache"))
     fresh, output = count(usage.get("input")), count(usage.get("output"))
     read, written = count(cache.get("read")), count(cache.get("write"))
     # Older versions keep the provider's count of output, which only for Gemini lacks reasoning.
     total = count(usage.get("total"))
-    if total > fresh + output + read + written if total else "gemini" in model:
+    if total > fresh + output + read + written if total else model is None or "gemini" in model:
         output += count(usage.get("reasoning"))
     return fresh, output, read, written
 
@@ -217,6 +243,51 @@ def _call_facts(part: Fields, time: float | None) -> Iterator[Fact]:
     )
 
 
+def _version_2_facts(name: str, time: float | None, message: Fields) -> Iterator[Fact]:
+    kind, ended = message.get("type"), _time(message, "completed")
+    content = list(map(as_object, as_list(message.get("content"))))
+    if kind == "user":
+        yield format.Asked(name, time, [first_text(message, "text") or ""])
+    elif kind == "compaction" and message.get("status") == "completed":
+        yield format.Happened(name, time, "compaction", first_text(message, "reason"))
+    model = first_text(as_object(message.get("model")), "id")
+    tokens = _tokens(as_object(message.get("tokens")), None)
+    if any(tokens) or content:
+        cost = dollars(message.get("cost"))
+        yield format.Replied(name, time, ended, model, tokens, cost, not any(tokens))
+    if words := _words(content):
+        yield format.Answered(name, time, "\n".join(words))
+    for place, part in enumerate(content):
+        if part.get("type") == "tool":
+            # Not the call's `id`, which some providers number anew in each reply.
+            yield from _version_2_call(f"{name}-{place + 1}", part, time)
+    if kind == "assistant" and (error := as_object(message.get("error"))):
+        if error.get("type") == "aborted":
+            yield format.Happened(name, ended or time, "interrupt")
+        else:
+            yield format.Happened(name, ended or time, "api_error", first_text(error, "message"))
+
+
+def _version_2_call(name: str, part: Fields, time: float | None) -> Iterator[Fact]:
+    state, tool = as_object(part.get("state")), first_text(part, "name") or "unknown"
+    details, error = as_object(state.get("metadata")), as_object(state.get("error"))
+    yield format.Called(name, _time(part, "created") or time, tool, as_object(state.get("input")))
+    if state.get("status") not in ("completed", "error"):
+        return
+    output = "\n".join(_words(list(map(as_object, as_list(state.get("content"))))))
+    failure = _OUTCOMES.get(first_text(error, "type"), "failed")
+    edits = map(as_object, as_list(details.get("files")) if tool == "edit" else ())
+    yield format.Returned(
+        name,
+        _time(part, "completed"),
+        "ok" if state["status"] == "completed" else failure,
+        first_text(error, "message") or output,
+        format.exit_code(details.get("exit")),
+        next((first_text(edit, "patch") for edit in edits), None),
+        as_id(details.get("sessionID") or details.get("sessionId")),
+    )
+
+
 def _is_session_file(path: str) -> bool:
     if not os.path.basename(path).startswith("ses_"):
         return False
@@ -237,8 +308,27 @@ def _stored_sessions(path: str, problems: list[Problem]) -> Iterator[Fields]:
         return [(f, parsed(f.read_bytes(), f.name)) for f in sorted(folder.glob("*.json"))]
 
     def session(info: Fields, messages: list[Fields]) -> Fields:
-        messages.sort(key=lambda message: _time(message["info"], "created") or 0.0)
+        messages.sort(key=lambda message: _time(_info(message), "created") or 0.0)
         return {"info": info, "messages": messages}
+
+    def version_1(store: sqlite3.Connection, name: str) -> dict[str, Fields]:
+        parts: dict[str, list[Fields]] = {}
+        for part, message, data in store.execute(_PARTS, [name]):
+            parts.setdefault(message, []).append(parsed(data, part) | {"id": part})
+        return {
+            key: {"info": parsed(data, key) | {"id": key}, "parts": parts.get(key, [])}
+            for key, data in store.execute(_MESSAGES, [name])
+        }
+
+    def version_2(store: sqlite3.Connection, name: str) -> dict[str, Fields]:
+        rows = store.execute(_MESSAGES_2, [name])
+        found = {key: parsed(data, key) | {"id": key, "type": kind} for key, kind, data in rows}
+        parts: dict[str, list[Fields]] = {}
+        for key, data in store.execute(_PARTS_2, [name]) if "session_part" in tables else ():
+            parts.setdefault(key, []).append(parsed(data, key))
+        return {
+            key: m | {"content": parts.get(key) or m.get("content")} for key, m in found.items()
+        }
 
     try:
         if _is_session_file(path):
@@ -250,15 +340,17 @@ def _stored_sessions(path: str, problems: list[Problem]) -> Iterator[Fields]:
             yield session({"id": own.stem} | parsed(own.read_bytes(), own.name), messages)
             return
         with opening.open_database(path) as store:
-            for name, *header, created in store.execute(_SESSIONS).fetchall():
-                parts: dict[str, list[Fields]] = {}
-                for part, message, data in store.execute(_PARTS, [name]):
-                    parts.setdefault(message, []).append(parsed(data, part) | {"id": part})
-                messages = [
-                    {"info": parsed(data, key) | {"id": key}, "parts": parts.get(key, [])}
-                    for key, data in store.execute(_MESSAGES, [name])
-                ]
-                info = dict(zip(("parentID", "directory", "title", "version"), header, strict=True))
-                yield session(info | {"id": name, "time": {"created": created}}, messages)
+            tables, infos = opening.tables_in(store), dict[str, Fields]()
+            has_1, has_2 = "part" in tables, "session_v2" in tables or "part" not in tables
+            for table in ["session"] * has_1 + ["session_v2"] * has_2:
+                for name, *header, created in store.execute(_SESSIONS.format(table)):
+                    keys = ("parentID", "directory", "title", "version")
+                    infos[name] = dict(zip(keys, header, strict=True))
+                    infos[name] |= {"id": name, "time": {"created": created}}
+            for name, info in infos.items():
+                # Version 2 copies the messages of version 1 under their ids, but not all they say.
+                found = version_2(store, name) if has_2 else {}
+                found |= version_1(store, name) if has_1 else {}
+                yield session(info, list(found.values()))
     except sqlite3.Error as error:
         problems.append(opening.database_problem(error))

@@ -76,6 +76,12 @@ _COUNTS = {
         "details.cache_write_tokens",
     ),
     "total": ("total_tokens",),
+    "completion_details.reasoning": (
+        "reasoning.output_tokens",
+        "reasoning_tokens",
+        "output_tokens.reasoning",
+        "details.reasoning_tokens",
+    ),
 }
 
 
@@ -117,11 +123,13 @@ class Traces(FactFormat[FactState]):
             named = as_id(_field(attributes, "gen_ai.conversation.id", "session.id"))
             draft = self.own_draft(named or span.trace)
             if span.id not in draft.state.seen:
-                draft.state.seen[span.id] = None
+                draft.state.seen[span.id] = span.time
                 found = list(_facts(read))
                 span.calls = [fact.id for fact in found if isinstance(fact, format.Called)]
                 draft.part.spans.append(span)
                 self.add_facts(draft, found)
+            else:
+                self.check_repeat(draft, "span", draft.state.seen[span.id], span.time)
         if unnamed:
             raise InvalidInput(
                 f"{unnamed} of its spans lack a traceId or spanId, and were not used."
@@ -240,10 +248,15 @@ def _response(attributes: Fields) -> str | None:
 
 
 def _counts(attributes: Fields) -> list[int]:
-    return [
+    """Input, output with its thinking, cache reads, cache writes, and the total."""
+    given, output, read, written, total, thinking = (
         count(_field(attributes, f"llm.token_count.{name}", *(f"gen_ai.usage.{n}" for n in names)))
         for name, names in _COUNTS.items()
-    ]
+    )
+    # Gemini counts thinking apart from the output, and some libraries pass that on.
+    if thinking > output or total - given - output - thinking in (0, read + written):
+        output += thinking
+    return [given, output, read, written, total]
 
 
 def _has_cache_apart(attributes: Fields, library: str) -> bool:

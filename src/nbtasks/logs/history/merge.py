@@ -11,6 +11,7 @@ from operator import attrgetter
 from typing import Any
 
 from nbtasks.core import tool_values
+from nbtasks.logs.formats.copilot_cli import with_stored_usage
 from nbtasks.logs.history.traces import assembled
 from nbtasks.logs.rows import (
     ABBADO,
@@ -73,7 +74,7 @@ def merge_sessions(files: Iterable[list[Part]], shared_lists: SharedLists) -> li
         client = parts[0].client_session  # An Abbado run, whose own logs may be here too.
         if client and client in found and client != name:
             found[client] += found.pop(name)
-    sessions = [_merge(name, parts) for name, parts in found.items()]
+    sessions = [_merge(name, with_stored_usage(parts)) for name, parts in found.items()]
     _name_launchers(sessions)
     _drop_copies([session for session in sessions if session.source == SESSION_LOG])
     return _share_lists(list(filter(_settle, sessions)), folders, shared_lists)

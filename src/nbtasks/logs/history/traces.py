@@ -97,7 +97,7 @@ def _adopt_lone_requests(nodes: list[_Node]) -> None:
 def _session(name: str, nodes: list[_Node]) -> Part:
     first = nodes[0].part
     session = Part(name, rows.SESSION_LOG, first.path, format=first.format, is_secondhand=True)
-    session.agent = _agent(nodes)
+    session.agent, session.is_partial = _agent(nodes), any(n.part.is_partial for n in nodes)
     _keep_innermost(nodes)
     _keep_calls(nodes)
     _keep_prompts(nodes)

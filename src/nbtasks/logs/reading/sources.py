@@ -39,7 +39,7 @@ def _default_sources(agent: str) -> Sources:
             f"No folder is known for the agent {agent!r:.60}. Give a file or folder as the source. "
             f"The agents are {', '.join(known_agents())}, and 'all'."
         )
-    if not any(map(os.path.isdir, folders)):
+    if not any(map(os.path.exists, folders)):
         homes = ", ".join(dict.fromkeys(map(os.path.dirname, folders)))
         if agent == "claude-code":
             raise InvalidInput(

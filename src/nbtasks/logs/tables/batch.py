@@ -226,7 +226,15 @@ class RowBatch:
         np.fmax.at(ends, self.of_calls.prompt, np.fmax(self.call_times, self.call_ends))
         np.fmax.at(ends, self.of_replies.prompt, self.reply_ends)
         self.prompt_ends = ends[:-1]
-        self.partial_replies = np.array(field(self.replies, "is_partial"), bool)
+        is_blank = (self.tokens.sum(axis=1) == 0) & ~np.array(field(self.replies, "is_rest"), bool)
+        self.partial_replies: NDArray[np.bool_] = (
+            np.array(field(self.replies, "is_partial"), bool) | is_blank
+        )
+        # By the columns of `TOKENS`. A partial reply with no input or no output lacks that count.
+        lacks_input = self.tokens.sum(axis=1) == self.tokens[:, _OUTPUT]
+        self.lacks_count = np.tile(lacks_input[:, None], len(TOKENS))
+        self.lacks_count[:, _OUTPUT] = self.tokens[:, _OUTPUT] == 0
+        self.lacks_count &= self.partial_replies[:, None]
         self.floors = self._floors()
         self.partial_calls = self._absent_subagents()
         self._edits = [n for n, call in enumerate(self.calls) if call.files and not call.is_error]
@@ -273,12 +281,13 @@ class RowBatch:
         }
         for place, column in enumerate(TOKENS):
             tokens = total(replies, self.tokens[:, place]).astype(np.int64)
-            columns[column.name] = pa.array(tokens, mask=~has_usage)
+            is_unlogged = (tokens == 0) & (total(replies[self.lacks_count[:, place]]) > 0)
+            columns[column.name] = pa.array(tokens, mask=~has_usage | is_unlogged)
         return columns
 
     def _floors(self) -> NDArray[np.bool_]:
         """The replies with too few tokens, unless a stream's total for the prompt adds the rest."""
-        floors, owners = self.partial_replies.copy(), self.of_replies
+        floors, owners = np.array(self.partial_replies, bool), self.of_replies
         if floors.any() and any(is_rest := field(self.replies, "is_rest")):
             keys = list(zip(owners.session, owners.prompt, self.models, strict=True))
             whole = set(compress(keys, is_rest))

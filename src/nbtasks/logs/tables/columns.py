@@ -205,7 +205,10 @@ def usage_columns(batch: RowBatch) -> Columns:
         "message_id": field(batch.replies, "id"),
         "model": batch.models,
         "timestamp": times(batch.reply_times),
-        **{column.name: batch.tokens[:, place] for place, column in enumerate(TOKENS)},
+        **{
+            column.name: pa.array(batch.tokens[:, place], mask=batch.lacks_count[:, place])
+            for place, column in enumerate(TOKENS)
+        },
         "cost_usd": batch.cost,
         "branch": field(batch.replies, "branch"),
         "is_partial": batch.partial_replies,

@@ -2,6 +2,7 @@
 
 import os
 import re
+import zlib
 from collections.abc import Iterator
 from datetime import UTC, datetime
 from functools import cache
@@ -159,6 +160,7 @@ class ClaudeRecord(Struct, gc=False, rename="camel"):
     uuid: str | None = None
     timestamp: Annotated[datetime, Meta(tz=True)] | None = None
     tool_use_result: Raw = _NOTHING
+    request_id: str | None = None
     request_session_id: str | None = None
     forked_from: Raw = _NOTHING
     version: str | None = None
@@ -218,14 +220,15 @@ def read_reply(
     at: float,
     time: float | None,
     branch: str | None = None,
+    request_id: str | None = None,
 ) -> None:
     """One line of a reply."""
     reply_id = message.id or fallback_id or f"{draft.part.session}-{at:.6f}"
     reply, usage, content = draft.replies.get(reply_id), message.usage, message.content
-    line = draft.recorder.line
-    if reply is None or (usage is not None and _is_another_request(draft, reply, usage, time)):
+    line, request = draft.recorder.line, zlib.crc32(request_id.encode()) if request_id else 0
+    if reply is None or (usage and _is_another_request(draft, reply, usage, time, request)):
         earlier, reply = reply, ReplyRow(reply_id, agent, at, time, time, message.model)
-        reply.line, reply.branch = line, branch or None
+        reply.line, reply.branch, reply.request = line, branch or None, request
         if earlier is not None and usage is not None:
             # The first is renamed too, or it would be taken for the first one of another file.
             if earlier.id == reply_id:
@@ -307,16 +310,18 @@ def is_interrupt(texts: list[str]) -> bool:
 
 
 def _is_another_request(
-    draft: PartDraft[Any], reply: ReplyRow, usage: ClaudeUsage, time: float | None
+    draft: PartDraft[Any], reply: ReplyRow, usage: ClaudeUsage, time: float | None, request: int
 ) -> bool:
     """Some relays give every reply the same id.
 
-    Results also come between the lines of one reply, but then its input stays the same.
+    Results also come between the lines of one reply, but then its input stays the same. So can a
+    prompt, and then the id of its request stays the same too.
     """
     if time is not None and reply.end_time is not None and time <= reply.end_time:
         return False
     part = draft.part
-    prompt = part.prompts[-1] if part.prompts and not reply.agent else None
+    is_same_request = request and request == reply.request
+    prompt = part.prompts[-1] if part.prompts and not (reply.agent or is_same_request) else None
     if prompt and prompt.at > reply.at and not prompt.is_mid_turn and not prompt.is_command:
         return True
     before, now = reply.context, _context(usage)

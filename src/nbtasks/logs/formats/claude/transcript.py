@@ -140,8 +140,9 @@ class ClaudeTranscript(JsonFormat[_TranscriptState]):
                     agent = (record.agent_id or "sidechain") if record.is_sidechain else None
                     if UNTIMED < recorder.clock + TICK < time < 8e9:
                         if kind == "assistant":
-                            recorder.clock, branch = time, record.git_branch
-                            read_reply(draft, message, record.uuid, agent, time, time, branch)
+                            recorder.clock, uuid, request = time, record.uuid, record.request_id
+                            branch = record.git_branch
+                            read_reply(draft, message, uuid, agent, time, time, branch, request)
                             continue
                         if kind == "user" and read_results(
                             draft, message, record.tool_use_result, agent, time, time
@@ -189,7 +190,8 @@ class ClaudeTranscript(JsonFormat[_TranscriptState]):
         if not agent:
             part.began = True
         if kind == "assistant":
-            read_reply(draft, message, record.uuid, agent, at, time, record.git_branch)
+            branch, request = record.git_branch, record.request_id
+            read_reply(draft, message, record.uuid, agent, at, time, branch, request)
             return
         if not draft.replies and draft.part.parent:
             draft = self._holder(draft, record)
