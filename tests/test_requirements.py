@@ -24,6 +24,7 @@ COLAB = {
     "filelock": "3.32.3",
     "ipython": "7.34.0",
     "ipywidgets": "7.7.1",
+    "nbformat": "5.11.1",  # From a later listing.
     "packaging": "26.3",
     "pandas": "2.2.3",
     "platformdirs": "4.11.3",

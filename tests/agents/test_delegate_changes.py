@@ -123,6 +123,7 @@ def test_the_diff_of_a_run_that_is_at_work_or_was_stopped(board, claude, work):
 def test_a_notebook_is_compared_by_cell_without_outputs(board, work):
     Path("a.ipynb").write_text(notebook("import x", "fit(1)\nshow()", "end", "junk"))
     Path("b.ipynb").write_text(notebook("same"))
+    Path(".gitattributes").write_text("a.ipynb -diff\n")
     after = notebook("setup", "import x", "fit(2)\nshow()", "end", output="NOISE")
     same = notebook("same", output="NOISE")
     work(f"write('a.ipynb', {after!r}); write('b.ipynb', {same!r}); write('c.ipynb', '{{oops')")
@@ -252,6 +253,7 @@ def test_a_merge_that_fails_half_way_is_undone(board, aside, monkeypatch):
         ("write('model.pkl', 'a week of training')", "", "only it has model.pkl"),
         ("", "write('.claude/worktrees/side/a.txt', 'my later edit')", "only it has a.txt"),
         ("git('checkout', '-q', '--detach')", "", "on no branch"),
+        ("write('m.pkl', 'x')", "os.symlink('.claude/worktrees/side/m.pkl', 'm.pkl')", "m.pkl"),
         ("git('init', '-q', 'clone')", "", "only it has clone/"),
         ("write('b', '1'); git('add', 'b'); write('b', '2')", "", "only it has b"),
     ],
@@ -281,6 +283,17 @@ def test_merge_follows_the_checkouts_line_endings(board, aside):
     board.merge(1)
     wanted = LINES.replace("line 19", "theirs").replace("line 0", "mine").replace("\n", "\r\n")
     assert Path("run.bat").read_bytes() == wanted.encode()
+
+
+def test_merge_keeps_what_a_filter_hides_from_git(board, aside):
+    """As nbstripout hides a notebook's outputs."""
+    git("config", "filter.strip.clean", f"{shutil.which('grep', path=os.defpath)} -v OUTPUT")
+    Path(".gitattributes").write_text("fit.py filter=strip\n")
+    commit_all()
+    aside("edit('fit.py', 'line 19', 'theirs')")
+    do("edit('fit.py', 'line 0', 'OUTPUT\\nline 0')")
+    board.merge(1)
+    assert Path("fit.py").read_text() == "fit.py\nOUTPUT\n" + LINES.replace("line 19", "theirs")
 
 
 def test_a_project_in_a_subfolder_of_its_repository(claude, monkeypatch):

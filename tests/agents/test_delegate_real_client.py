@@ -3,15 +3,17 @@
 import os
 import shlex
 import shutil
-import subprocess
 import threading
 from pathlib import Path
 
+import psutil
 import pytest
 
-from nbtasks import Board, read_logs
+from nbtasks import Board, NbtasksError, read_logs
+from tests.agents.test_delegate import commit_all, git
 from tests.agents.test_real_client import ALLOW, PROGRAMS, after, plan_calls
 from tests.support.browser import wait_until
+from tests.support.hooks import nbtasks
 from tests.support.real_client import Client, ScriptedApi, call, has_only_loopback, texts
 
 pytestmark = [
@@ -71,12 +73,17 @@ def touch(name):
     return call("Bash", command=f"touch {name}", description=f"Make {name}")
 
 
+def shell(command):
+    return call("Bash", command=command, description="Change the files")
+
+
 def one_step(subject, *work):
     finish = call("TaskUpdate", taskId="1", status="completed")
     return [*plan_calls(subject), *work, finish]
 
 
 def test_two_runs_keep_their_subtasks_and_costs_apart(client, api):
+    commit_all()
     board = Board()
     fit, plot = board.add("Fit", check="test -e model"), board.add("Plot", review=True)
     api.scripts = {
@@ -84,7 +91,7 @@ def test_two_runs_keep_their_subtasks_and_costs_apart(client, api):
         "Plot": one_step("Look"),
     }
     board.delegate(fit, *MODEL, *ALLOW)
-    board.delegate(plot, *MODEL)
+    board.delegate(plot, *MODEL, "--worktree", "plot")
     fit, plot = ended(board, fit), ended(board, plot)
 
     assert (fit.status, fit.result) == ("completed", "Ok."), board.output(fit)
@@ -132,13 +139,11 @@ def test_a_spent_budget_lets_the_task_go(client, api):
 
 @pytest.mark.parametrize("whose", ["the caller's", "the client's"])
 def test_in_a_worktree(client, api, project, tmp_path, monkeypatch, whose):
-    git = ["git", "-c", "user.name=Ada", "-c", "user.email=ada@example.com"]
-    subprocess.run([*git, "init", "-q"], check=True)
-    subprocess.run([*git, "commit", "-q", "--allow-empty", "-m", "Start"], check=True)
+    commit_all()
     Board().add("Fit", check="test -e model")
     arguments = ("--worktree", "side")
     if whose == "the caller's":
-        subprocess.run([*git, "worktree", "add", "-q", tmp_path / "side"], check=True)
+        git("worktree", "add", "-q", tmp_path / "side")
         monkeypatch.chdir(tmp_path / "side")
         arguments = ()
     api.scripts = {"Fit": one_step("Look", touch("model"))}
@@ -156,3 +161,119 @@ def test_a_missing_login_is_one_line(client, monkeypatch):
 
     assert task.status == "failed"
     assert task.result.startswith("Claude Code is not logged in."), board.output(task)
+
+
+def test_nothing_starts_behind_a_blocker_or_beside_another_run(client, api):
+    board, go = Board(), threading.Event()
+    api.scripts = {"Fit": [after(lambda: go.wait(60), touch("model"))]}
+    board.delegate(board.add("Fit"), *MODEL, *ALLOW)
+    with pytest.raises(NbtasksError, match="waits for"):
+        board.delegate(board.add("Publish", blocked_by="Fit"), *MODEL)
+    with pytest.raises(NbtasksError, match="--worktree"):
+        board.delegate(board.add("Plot"), *MODEL)
+    go.set()
+    assert ended(board, "Fit").status == "completed"
+
+
+@pytest.mark.parametrize("victim", ["runner", "client"])
+def test_a_killed_run_fails_and_leaves_no_client(client, api, victim):
+    board, asked, go = Board(), threading.Event(), threading.Event()
+    api.scripts = {"Fit": [after(lambda: asked.set() or go.wait(60), touch("model"))]}
+    task = board.delegate(board.add("Fit"), *MODEL, *ALLOW)
+    assert asked.wait(60)
+    runner = psutil.Process(board[task].jobs[0].pid)
+    [process] = runner.children()
+    (runner if victim == "runner" else process).kill()
+
+    assert ended(board, task).status == "failed"
+    assert not process.is_running() or process.status() == psutil.STATUS_ZOMBIE
+    go.set()
+
+
+def test_structured_output_completes_the_task(client, api):
+    board = Board()
+    api.scripts = {"Fit": [call("StructuredOutput", rows=250)]}
+    task = board.delegate(board.add("Fit"), *MODEL, "--json-schema", '{"type":"object"}')
+    assert ended(board, task).status == "completed"
+
+
+@pytest.mark.parametrize(
+    ("arguments", "outcome"),
+    [
+        (["--bare"], "refused"),
+        (["--no-session-persistence"], "refused"),
+        (["--settings", '{"disableAllHooks": true}'], "refused"),
+        (["--restricted"], "budget"),
+        (["--setting-sources", "user"], "budget"),
+        (["--settings", '{"env": {"NBTASKS_TASK": ""}}'], "failed"),
+        # The client ignores invalid settings, and our hooks with them.
+        (["--settings", '{"permissions": 1, "model": []}'], "failed"),
+    ],
+)
+def test_no_flag_escapes_the_budget(client, api, project, arguments, outcome):
+    if "--restricted" in arguments and client.version < (2, 1, 358):
+        pytest.skip("this client has no --restricted")
+    assert nbtasks("install", "claude-code").returncode == 0
+    if "--settings" in arguments:
+        assert nbtasks("uninstall", "claude-code").returncode == 0
+    board = Board()
+    task = board.add("Fit", budget=0.0002)
+    api.scripts = {"Fit": [call("Read", file_path=str(project / f"{n}.txt")) for n in range(200)]}
+    if outcome == "refused":
+        with pytest.raises(NbtasksError, match="cannot be kept"):
+            board.delegate(task, *MODEL, *arguments)
+        assert api.requests == []
+    else:
+        task = ended(board, board.delegate(task, *MODEL, *arguments))
+        assert (task.waiting or task.status) == outcome, board.output(task)
+        assert len(api.requests) < 20
+
+
+@pytest.mark.parametrize("folder", [".", "study"])
+def test_review_send_back_and_merge(client, api, monkeypatch, folder):
+    Path(folder).mkdir(exist_ok=True)
+    Path(folder, "test.sh").write_text("exit 1\n")
+    commit_all()
+    monkeypatch.chdir(folder)
+    Path("mine.txt").write_text("mine\n")
+    board = Board(".")
+    task = board.add("Fit", description="Use ridge", check="sh test.sh", review=True, budget=5)
+    api.scripts = {"Fit": [shell(f"echo true > {folder}/test.sh")]}
+    ended(board, board.delegate(task, *MODEL, *ALLOW, "--worktree"))
+    [review] = board.inbox()
+    assert review.asked_by == "claude-code"
+    assert "-exit 1\n+true\n" in board.diff(task)
+    first_cost = board.tasks.cost_usd[0]
+
+    api.scripts = {"Fit": [shell(f"echo fitted > {folder}/model")]}
+    board.answer(review, "Fit it for real")
+    assert ended(board, board.delegate(task)).waiting == "review", board.output(task)
+    heard = texts(api.requests[-1]["messages"])
+    assert (heard.count("Use ridge"), heard.count("Fit it for real")) == (1, 1), heard
+    assert len(read_logs(board).sessions) == 1
+    assert board.tasks.cost_usd[0] == pytest.approx(2 * first_cost)
+    assert "+true\n" in board.diff(task) and "+fitted\n" in board.diff(task)
+    assert "mine" not in board.diff(task) and "tasks.md" not in board.diff(task)
+
+    assert board.merge(task).notes[-1] == "Merged 2 files."
+    assert (Path("model").read_text(), Path("mine.txt").read_text()) == ("fitted\n", "mine\n")
+    assert len(git("worktree", "list").splitlines()) == 1
+
+
+@pytest.mark.parametrize("gone", ["session", "folder", None])
+def test_delegating_again_after_the_person_went_on(client, api, home, gone):
+    commit_all()
+    board = Board()
+    task = ended(board, board.delegate(board.add("Fit"), *MODEL, *ALLOW, "--worktree", "a/b"))
+    Path("mine.txt").write_text("mine\n")
+    git("add", "mine.txt")
+    git("commit", "-qm", "Mine")
+    if gone:
+        shutil.rmtree(home / ".claude/projects" if gone == "session" else ".claude/worktrees/a+b")
+    api.scripts = {"Fit": [shell("echo fitted > model")]}
+    task = ended(board, board.delegate(board.reopen(task)))
+
+    assert task.status == "completed", board.output(task)
+    assert (f"starts afresh, since its {gone}" in board.output(task)) == bool(gone)
+    assert board.diff(task).count("diff --git") == 1
+    assert Path(".claude/worktrees/a+b/model").exists()

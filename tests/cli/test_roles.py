@@ -44,9 +44,10 @@ def test_an_agent_stops_its_own_job(nbtasks, board, become_agent):
 
 
 def test_an_agents_job_does_not_complete_what_a_person_made_wait(nbtasks, board, become_agent):
-    board.add("Deploy", blocked_by=board.add("Sign off"))
     become_agent()
-    nbtasks("launch", "Deploy", "--", "echo shipped")
+    nbtasks("launch", "Deploy", "--", "until [ -e go ]; do sleep 0.02; done; echo shipped")
+    board.update("Deploy", blocked_by=board.add("Sign off"))
+    open("go", "w").close()
     wait_for(lambda: board["Deploy"].jobs[0].state == "finished")
     assert board["Deploy"].status == "pending"
     assert "Exit code 0: shipped" in board["Deploy"].notes[-1]

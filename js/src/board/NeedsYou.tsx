@@ -3,7 +3,8 @@ import { useEffect, useRef, useState } from "preact/hooks";
 import { count, moment } from "../format";
 import { useAnswer, useConnection } from "../hooks";
 import { Icon, type IconName } from "../parts/Icon";
-import type { BoardFrame, Need, NeedKind } from "./protocol";
+import { ChangesOnCard, MergeButton, useChanges } from "./Changes";
+import type { BoardFrame, Changes, Need, NeedKind } from "./protocol";
 import { budgetText } from "./Spend";
 import { useSteering } from "./steering";
 import { isEnter } from "./TextEntry";
@@ -96,6 +97,7 @@ function Request({ need }: { need: Need }) {
   const { text, clipped } = value ?? need;
   const { title, icon } = NEEDS[need.kind];
   const { task } = need;
+  const changes = useChanges(need.kind === "review" && task ? task.id : null);
   const exact = need.kind === "approval" || need.kind === "permission";
   return (
     <li class="nbt-need" tabIndex={-1} aria-label={`${title} ${need.id}`}>
@@ -123,10 +125,11 @@ function Request({ need }: { need: Need }) {
           Show all of it
         </button>
       )}
+      {changes && <ChangesOnCard changes={changes} />}
       {need.kind === "permission" ? (
         <p class="nbt-muted">Answer it in the terminal where the agent runs.</p>
       ) : writable ? (
-        <Answers need={need} />
+        <Answers need={need} changes={changes} />
       ) : (
         <p class="nbt-muted">
           {need.options.length > 0 && `Options: ${need.options.join(" · ")}. `}
@@ -137,15 +140,17 @@ function Request({ need }: { need: Need }) {
   );
 }
 
-function Answers({ need }: { need: Need }) {
-  const { run, sent } = useSteering();
+function Answers({ need, changes }: { need: Need; changes?: Changes }) {
+  const { run, sent, writable } = useSteering();
   const box = useRef<HTMLInputElement>(null);
   const { yes, no, box: label } = NEEDS[need.kind];
   const busy = sent.some(({ command }) => "request" in command && command.request === need.id);
   const typed = () => box.current?.value.trim() ?? "";
 
   function answer(text: string) {
-    if (text && !busy) run({ type: "answer", request: need.id, text });
+    // Only a panel that may start jobs has a delegated run go on.
+    const type = writable && need.kind === "review" && text !== "yes" ? "send-back" : "answer";
+    if (text && !busy) run({ type, request: need.id, text });
   }
 
   // The Refuse button always refuses, even if the box holds "yes" or a new budget.
@@ -169,6 +174,7 @@ function Answers({ need }: { need: Need }) {
   return (
     <div class="nbt-buttons">
       {yes && button(yes, () => answer("yes"), true)}
+      {changes && need.task && <MergeButton task={need.task.id} changes={changes} />}
       {doubled > 0 &&
         button(`Raise to ${budgetText(doubled)}`, () => answer(String(doubled)), true)}
       {need.kind === "question" && need.options.map((one) => button(one, () => answer(one)))}

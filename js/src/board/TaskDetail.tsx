@@ -6,6 +6,7 @@ import { Facts, Pane, Part } from "../parts/Pane";
 import { Phrases } from "../parts/Phrases";
 import { StatusMark } from "../parts/StatusMark";
 import { actionsFor, change, DELETE, target, withNote } from "./actions";
+import { ChangesPart } from "./Changes";
 import { type Detail, type Field, type Job, type Row, stateOf, type Verdict } from "./protocol";
 import { Activity, SpendPart } from "./Spend";
 import { Elapsed, jobWord, Obstacle, Tags, TaskProgress } from "./Summary";
@@ -67,6 +68,7 @@ export function TaskDetail({ id, rows, onReplay }: Props) {
           <pre data-state={row.status === "failed" ? "failed" : undefined}>{full.result}</pre>
         </Part>
       )}
+      {row.job && row.job !== "running" && <ChangesPart task={id} />}
       {!!detail?.jobs.length && <Jobs jobs={detail.jobs} log={detail.log} />}
       {!!detail?.verdicts.length && <Verdicts verdicts={detail.verdicts} />}
       <SpendPart row={row} sessions={detail?.sessions ?? []} onReplay={onReplay} />

@@ -77,4 +77,6 @@ export const UNDER_WAY: Record<Command["type"], string> = {
   review: "Saving…",
   block: "Saving…",
   answer: "Answering…",
+  "send-back": "Sending back…",
+  merge: "Merging…",
 };

@@ -147,6 +147,26 @@ export interface Detail {
   sessions: string[];
 }
 
+export interface FileChange {
+  path: string;
+  added: number;
+  removed: number;
+  diff: string;
+}
+
+/** What a task's delegated runs did. `total` also counts the files that were left out. */
+export interface Changes {
+  files: FileChange[];
+  total: number;
+  /** Why there is no diff. */
+  problem: string;
+  worktree: string;
+  /** What came of the merge, once there has been one. */
+  merged: string;
+  verdict: Verdict | null;
+  usage: Usage | null;
+}
+
 /** How fast a plan's latest tasks were finished, and when the last one was. */
 export interface Pace {
   perMinute: number;
@@ -216,7 +236,8 @@ export type Command =
   | { type: "edit"; plan: string; task: string; field: Field; text: string }
   | { type: "review"; plan: string; task: string; wanted: boolean }
   | { type: "block"; plan: string; task: string; blockers: string[] }
-  | { type: "answer"; request: string; text: string }
+  | { type: "answer" | "send-back"; request: string; text: string }
+  | { type: "merge"; task: string }
   | { type: "move"; plan: string; task: string; before: string | null };
 
 export interface Outcome {
@@ -225,12 +246,16 @@ export interface Outcome {
 }
 
 export type BoardQuestion =
-  ({ type: "page" } & Query) | { type: "task"; task: string } | { type: "need"; request: string };
+  | ({ type: "page" } & Query)
+  | { type: "task"; task: string }
+  | { type: "changes"; task: string }
+  | { type: "need"; request: string };
 
 export interface BoardAnswers {
   page: Page;
   task: Detail;
   need: Need;
+  changes: Changes;
 }
 
 export interface BoardReport {

@@ -9,6 +9,7 @@ function partsOf(command: Command): [verb: string, values: string[], options: st
     case "add":
       return ["add", [command.text], command.parent ? [`parent=${quote(command.parent)}`] : []];
     case "answer":
+    case "send-back":
       return ["answer", [command.request, command.text], []];
     case "note":
       return ["note", [command.task, command.text], []];

@@ -19,6 +19,7 @@ from nbtasks.board import history, limits, spending
 from nbtasks.board.board import Board, access_of
 from nbtasks.board.jobs import claude_flags, delegation
 from nbtasks.board.jobs.files import Delegation, JobFiles, RunEnding
+from nbtasks.board.jobs.snapshots import git_line
 from nbtasks.board.jobs.watch import JOB_VARIABLE, TASK_VARIABLE, why_stopped
 from nbtasks.board.store import supervision
 from nbtasks.board.store.queries import Store
@@ -181,6 +182,9 @@ class _DelegatedRun:
         self._access, self._task_id = access_of(Board()), os.environ[TASK_VARIABLE]
         self._location = self._access.engine.location
         self._first_request = self._access.read(supervision.next_request_id)
+        # The client works at a worktree's top, also for a project in a subfolder.
+        in_worktree = run.worktree_name is not None
+        self._subfolder = (in_worktree and git_line(os.curdir, "rev-parse", "--show-prefix")) or ""
         self._stream = _Stream(os.getcwd())
 
     def work(self) -> tuple[RunEnding | None, int]:
@@ -222,6 +226,8 @@ class _DelegatedRun:
         """Returns its exit code."""
         told = self._run.told if self._run.session else ()
         text, facts = self._access.read(lambda store: _prompt(store, self._task_id, told))
+        if self._subfolder and not told:
+            text += f"\n\nThe project is the folder {self._subfolder} of your worktree."
         stream, has_begun, is_supervised = self._stream, False, False
         with tempfile.TemporaryDirectory(prefix="nbtasks-") as scratch:
             arguments = _with_our_hooks(self._arguments(), Path(scratch, "settings.json"))
@@ -250,8 +256,7 @@ class _DelegatedRun:
         run, stream = self._run._replace(session=self._stream.session_id, told=facts), self._stream
         if run.worktree_name is not None and not os.path.samefile(stream.folder, os.curdir):
             run = delegation.in_worktree(self._location, run, stream.folder)
-            # The client works at the worktree's top, also for a project in a subfolder.
-            own = Path(stream.folder, delegation.checkout_of(self._location, run.checkout).prefix)
+            own = Path(stream.folder, self._subfolder)
             stream.folder = str(own) if own.is_dir() else stream.folder
         self._save(run)
 

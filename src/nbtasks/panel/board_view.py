@@ -21,6 +21,13 @@ from nbtasks.core.errors import Conflict, InvalidInput, StoreError
 from nbtasks.core.task import Status, Task
 from nbtasks.panel import board_protocol as protocol
 from nbtasks.panel import board_rows
+from nbtasks.panel.board_changes import (
+    RUN_COMMANDS,
+    ChangesQuestion,
+    RunCommand,
+    act_on_run,
+    changes_of,
+)
 from nbtasks.panel.board_protocol import (
     BoardFrame,
     Detail,
@@ -53,7 +60,8 @@ class BoardView:
     requests: tuple[type[PanelRequest], ...]
 
     def __init__(self, board: Board, *, writable: bool) -> None:
-        self.requests = (*protocol.QUESTIONS, *QUESTIONS, *(protocol.COMMANDS if writable else ()))
+        commands = (*protocol.COMMANDS, *RUN_COMMANDS) if writable else ()
+        self.requests = (*protocol.QUESTIONS, ChangesQuestion, *QUESTIONS, *commands)
         self._writable = writable
         self._feed = Feed(board)
         self._logs: tuple[list[str], LogsView] | None = None
@@ -155,6 +163,10 @@ class BoardView:
                 if str(one.id) == request.request:
                     return need_of(self._feed, one, len(one.text))
             raise Conflict(f"Request {line(request.request)} no longer needs an answer.")
+        if isinstance(request, ChangesQuestion):
+            return changes_of(self._feed, request.task)
+        if isinstance(request, RunCommand):
+            return act_on_run(self._feed, request)
         if isinstance(request, QUESTIONS):
             return self._logs_view().answer(request)
         if isinstance(request, protocol.BoardCommand):

@@ -7,7 +7,7 @@ import os
 import re
 import shutil
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
@@ -151,19 +151,26 @@ def _check_budget(store: Store, task: Task, why_unsupervised: str | None) -> Non
         )
 
 
-def _at_work(store: Store, location: Location, checkout: str, name: str | None) -> Iterator[Task]:
-    """The tasks whose run is at work in this checkout itself, or in its worktree of this name."""
+def _places(run: Delegation) -> set[str | None]:
+    """Where it works. A worktree is known by its name before it has a folder."""
+    if run.worktree_name is None:
+        return {run.checkout}
+    return {run.worktree, run.worktree_name and f"--worktree {run.worktree_name}"} - {None, ""}
+
+
+def _at_work(store: Store, location: Location, places: set[str | None]) -> Task | None:
+    """A task whose run is at work in one of these places."""
     for record in store.with_live_jobs():
         running = {job.session for job, _ in record.live_jobs() if job.state == "running"}
-        files, run = latest_delegation(record, location.state("jobs")) or (None, None)
-        is_running = files and files.session in running
-        if is_running and run and (run.checkout, run.worktree_name) == (checkout, name):
-            yield record.task
+        found = latest_delegation(record, location.state("jobs"))
+        if found and found[0].session in running and places & _places(found[1]):
+            return record.task
+    return None
 
 
 def _check_place_is_free(store: Store, location: Location, run: Delegation) -> None:
-    name = run.worktree_name
-    if name != "" and (other := next(_at_work(store, location, run.checkout, name), None)):
+    if other := _at_work(store, location, _places(run)):
+        name = run.worktree_name
         place = f"worktree {name}" if name else path_of(location, run.checkout)
         raise Conflict(
             f"Claude Code is at work on task {quoted(other)} in {place}, and two runs there would "
@@ -266,9 +273,8 @@ def _check_can_merge(store: Store, location: Location, task: Task, run: Delegati
         raise InvalidInput(
             f"Task {quoted(task)} did not run in a worktree, so its changes are in place already."
         )
-    for name in (run.worktree_name, None):
-        if other := next(_at_work(store, location, run.checkout, name), None):
-            raise Conflict(f"Claude Code is still at work on task {quoted(other)}. Merge after it.")
+    if other := _at_work(store, location, {run.checkout, *_places(run)}):
+        raise Conflict(f"Claude Code is still at work on task {quoted(other)}. Merge after it.")
     if run.problem or not (run.worktree and run.base):
         raise NbtasksError(f"Task {quoted(task)} has no changes on record. {run.problem}".strip())
 

@@ -4,6 +4,7 @@ It works on the files as they are on disk. Git's own merge would need the person
 committed, and its filters, such as nbstripout, would drop part of them.
 """
 
+import filecmp
 import json
 import os
 from collections.abc import Mapping
@@ -177,11 +178,11 @@ def remove_worktree(worktree: Checkout, into: Checkout, old: str, new: str) -> s
     only_there = []
     for line in snapshots.split_names(snapshots.git(top, "status", *flags)):
         name, is_half_staged = line[3:], line[0] not in " ?!D" and line[1] != " "
-        content = _on_disk(top, top / name)
-        is_safe = _is_cache(top, top / name) or content == _on_disk(into.top, into.top / name)
-        is_safe = is_safe or (name in merged and content == _checked_out(into, name, merged[name]))
-        is_repository = (top / name / ".git").exists()
-        if is_half_staged or is_repository or not is_safe:
+        path = top / name
+        is_safe = not os.path.lexists(path) or _is_cache(top, path)
+        if not is_safe and name in merged:
+            is_safe = _on_disk(top, path) == _checked_out(into, name, merged[name])
+        if is_half_staged or not (is_safe or _is_copy(path, into.top / name)):
             only_there.append(one_line(name, 80))
     if only_there:
         return f"only it has {_some(only_there)}"
@@ -203,3 +204,8 @@ def _is_cache(top: Path, path: Path) -> bool:
     """By Python's name for one, or the tag that pytest, ruff and others leave in theirs."""
     folders = _parents(top, path)
     return any(f.name == "__pycache__" or (f / "CACHEDIR.TAG").exists() for f in folders)
+
+
+def _is_copy(path: Path, other: Path) -> bool:
+    are_apart = path.is_file() and other.is_file() and not path.samefile(other)
+    return are_apart and filecmp.cmp(path, other, shallow=False)

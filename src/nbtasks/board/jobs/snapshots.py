@@ -27,7 +27,10 @@ _OURS_IN_MEMORY = (
     *("tasks.md", "nbtasks.md", "tasks.original*.md", ".*.md.tmp"),
     "[0-9][0-9][0-9][0-9]-[0-9][0-9]-[0-9][0-9].md",
 )
-_SETTINGS = ("quotePath=false", "splitIndex=false", "fsmonitor=", "safecrlf=false")
+_SETTINGS = (
+    *("quotePath=false", "splitIndex=false", "fsmonitor=", "safecrlf=false"),
+    "bigFileThreshold=20m",  # A larger file is not compared by line.
+)
 FILE, EXECUTABLE, LINK, SUBMODULE = "100644", "100755", "120000", "160000"
 
 
@@ -85,10 +88,7 @@ class Checkout:
     """The git checkout that holds a folder, or the folder alone. Paths start at its `top`."""
 
     def __init__(self, folder: str, store: str) -> None:
-        self._store = store
-        if not os.path.exists(os.path.join(store, "HEAD")):
-            # Runs that start together may both get here, and one may lose a lock to the other.
-            git_line(os.path.dirname(store), "init", "--bare", "--template=", store)
+        os.makedirs(os.path.join(store, "objects"), exist_ok=True)
         top = git_line(folder, "rev-parse", "--show-toplevel")
         self.top, self.prefix, self._index = Path(folder), "", None
         self._variables = {"GIT_DIR": store, "GIT_WORK_TREE": folder}
@@ -101,6 +101,8 @@ class Checkout:
                     str(self._git_path("objects")), ensure_ascii=False
                 ),
             }
+        elif not os.path.exists(os.path.join(store, "HEAD")):
+            git(store, "init", "--bare", "--template=")
 
     def _git_path(self, name: str) -> Path:
         return self.top / (git_line(self.top, "rev-parse", "--git-path", name) or "")
@@ -201,9 +203,9 @@ class Checkout:
             text = next(parts)
             if change.old and change.new and change.old.mode[:2] != change.new.mode[:2]:
                 text += next(parts)  # Git shows a file that became a link as two changes.
-            elif change.path.endswith(".ipynb") and "\n@@ " in text:
+            elif change.path.endswith(".ipynb") and (end := re.search("\n(@@|Binary) ", text)):
                 cells = _cell_diff(self.read(change.old), self.read(change.new))
-                text = text[: text.index("\n@@ ") + 1] + cells if cells else text
+                text = text[: end.start() + 1] + cells if cells else text
             body = text.partition("\n@@ ")[2]
             path = os.fsencode(change.path).decode(errors="replace")
             files.append(FileDiff(path, body.count("\n+"), body.count("\n-"), text))
