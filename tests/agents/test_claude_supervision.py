@@ -3,22 +3,37 @@
 import json
 import os
 import re
+import shutil
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from datetime import UTC, datetime
 from uuid import uuid4
 
 import pytest
 
-from nbtasks import Board, read_logs
+from nbtasks import Board, Conflict, InvalidInput, Refused, read_logs
+from nbtasks.board import attempts
 from nbtasks.board.attempts import this_process
+from nbtasks.board.board import access_of
 from nbtasks.board.location import locate
-from nbtasks.claude_code import board_update, hook, install
+from nbtasks.board.spending import task_totals
+from nbtasks.claude_code import board_update, hook, install, steering
 from nbtasks.claude_code.follower import Follower
+from nbtasks.claude_code.payloads import Payload
 from nbtasks.claude_code.session_folder import QUIET, SessionFolder
 from nbtasks.panel.view import Responder, view_of
 from tests.support.browser import wait_until
-from tests.support.hooks import Session, context_in, live_sessions, nbtasks, records, statuses
+from tests.support.hooks import (
+    Session,
+    answer_to,
+    context_in,
+    live_sessions,
+    nbtasks,
+    records,
+    statuses,
+)
 from tests.support.needs import need_program
 
 BASH = ("Bash", {"command": "make"})
@@ -135,6 +150,9 @@ def test_a_question_waits_until_its_own_tool_has_run(project, session, board):
     [request] = board.inbox()
     assert (request.kind, request.task_id, request.options) == ("permission", "1", ("A", "B"))
     assert [row.state for row in live_sessions(project)] == ["waiting"]
+    assert [need.in_terminal for need in frame_of(board).needs] == [True]
+    with pytest.raises(InvalidInput, match="in its terminal"):
+        board.answer(request, "yes")
     session.event("PostToolUse", tool_name="AskUserQuestion", tool_input=asked)
     assert (board.inbox(), [row.state for row in live_sessions(project)]) == ([], ["working"])
     session.ask("Stop")
@@ -172,15 +190,83 @@ def test_a_person_can_work_on_in_a_delegated_session(session, board, monkeypatch
     assert session.refusal(*BASH) is None
 
 
+@pytest.fixture
+def asking(session, board, monkeypatch):
+    """A delegated session. Starts its hook for a permission, and returns the decision to come."""
+    board.add("Release")
+    access_of(board).change("1", lambda tx, record: attempts.start(tx, record, "job-1"))
+    monkeypatch.setenv("NBTASKS_TASK", "1")
+    monkeypatch.setenv("NBTASKS_JOB", "job-1")
+    session.prompt()
+
+    def ask(given):
+        answer = session.ask("PermissionRequest", tool_name="Bash", tool_input=given)
+        return answer["hookSpecificOutput"]["decision"]
+
+    with ThreadPoolExecutor(2) as pool:
+        yield lambda **given: pool.submit(ask, given)
+        board.delete("1")
+
+
+def test_each_permission_of_a_delegated_run_needs_a_persons_own_answer(asking, board, session):
+    given = {"command": "make " + "x" * 9_000, "dangerouslyDisableSandbox": True}
+    decisions = [asking(**given), asking(**given)]
+    wait_until(lambda: len(board.inbox()) == 2)
+    first, second = board.inbox()
+    assert json.loads(first.text.removeprefix("Bash ")) == given
+    assert [need.in_terminal for need in frame_of(board).needs] == [False, False]
+    session.tool(*BASH, {})
+    with pytest.raises(Refused), pytest.MonkeyPatch.context() as patch:
+        patch.setenv("NBTASKS_ROLE", "agent")
+        Board().answer(first, "yes")
+    board.answer(first, "allow")
+    board.answer(second, "Not on Fridays")
+    assert sorted((decision.result() for decision in decisions), key=len) == [
+        {"behavior": "allow"},
+        {"behavior": "deny", "message": "A person denied this call: Not on Fridays"},
+    ]
+
+
+def test_an_unanswered_permission_is_denied_and_so_are_the_later_ones(asking, board, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(steering, "PERMISSION_SECONDS", 0)
+        patch.setattr(board_update.BoardUpdate, "wait_for_answer", lambda _: None)
+        assert asking(command="make").result()["behavior"] == "deny"
+    assert asking(command="ls").result(30)["behavior"] == "deny"
+    assert (board.inbox(), board["1"].waiting) == ([], None)
+
+
+def test_a_yes_does_not_outweigh_a_pause(asking, board):
+    decision = asking(command="make")
+    [request] = wait_until(board.inbox)
+    board.pause("1")
+    with suppress(Conflict):  # The hook may have withdrawn it already.
+        board.answer(request, "yes")
+    assert "paused" in decision.result()["message"]
+
+
 class Transcribed(Session):
     """A session that also writes a transcript, with a reply of $0.30 for each call."""
 
     model = "claude-sonnet-4-5"
+    usage = (("input_tokens", 0), ("output_tokens", 20_000))
 
-    def __init__(self, project, home):
-        super().__init__(project)
-        self.path = home / "one.jsonl"
+    def __init__(self, project, home, name="one"):
+        super().__init__(project, name)
+        self.path = home / f"{name}.jsonl"
         self.path.touch()
+        self.follower = Follower(locate(project), name, None)
+
+    def works(self, **fields):
+        """Make one call. False if that ends the turn."""
+        answers, send = [], self._send
+        self._send = lambda payload: answers.append(answer_to(payload)) or ""
+        self.tool(*BASH, {}, **fields)
+        self._send = send
+        return all(answer.get("continue", True) for answer in answers)
+
+    def calls_until_stopped(self):
+        return next((number for number in range(1, 10) if not self.works()), None)
 
     def event(self, name, **fields):
         record = {"sessionId": self.id, "timestamp": datetime.now(UTC).isoformat()}
@@ -193,7 +279,7 @@ class Transcribed(Session):
                 "model": self.model,
                 "content": [{"type": "tool_use", **use}],
                 "stop_reason": "tool_use",
-                "usage": {"input_tokens": 0, "output_tokens": 20_000},
+                "usage": dict(self.usage),
             }
             record |= {"type": "assistant", "message": message}
         elif name == "PostToolUse":
@@ -211,11 +297,14 @@ class Transcribed(Session):
 @pytest.fixture
 def followed(project, home, monkeypatch):
     """A session whose follower runs in this process, when a hook or the test asks."""
-    follower, session = Follower(locate(project), "one", None), Transcribed(project, home)
+    followers = {}
+
+    def wait_for_meter(folder):
+        followers.setdefault(folder.name, Follower(locate(project), folder.name, None)).catch_up()
+
     monkeypatch.setattr(hook, "_start_follower", lambda *_: None)
-    monkeypatch.setattr(hook, "_wait_for_meter", lambda _: follower.catch_up())
-    session.follower = follower
-    return session
+    monkeypatch.setattr(hook, "_wait_for_meter", wait_for_meter)
+    return Transcribed(project, home)
 
 
 def frame_of(board):
@@ -257,6 +346,115 @@ def test_a_budget_counts_the_work_after_a_new_prompt(followed, board, is_on_the_
     assert list(read_logs(board).tasks.cost_usd) == [pytest.approx(0.9)]
 
 
+def cost_of(board, task_id="1"):
+    return round(board.tasks.set_index("task_id").cost_usd[task_id], 6)
+
+
+@pytest.mark.parametrize("resume", ["start", "reopen"])
+def test_pause_resume_pause_keeps_the_pause_and_the_budget(followed, board, monkeypatch, resume):
+    monkeypatch.setattr(board_update, "find_client", this_process)
+    working_on(followed, board, budget=1)
+    for _ in range(2):
+        board.pause("Migrate")
+        assert "paused" in followed.refusal(*BASH)
+        assert [row.held for row in frame_of(board).page.rows] == [True]  # So Resume is `start`.
+        getattr(board, resume)("Migrate")
+        followed.prompt("Go on")
+        assert followed.works()
+        if resume == "reopen":
+            board.pause("Migrate")
+            assert "paused" in followed.refusal(*BASH)
+            board.reopen("Migrate")
+            assert followed.works()
+            break
+    assert (followed.calls_until_stopped(), cost_of(board)) == (2, 1.2)
+
+
+@pytest.mark.parametrize("status", ["in_progress", "pending"])
+def test_its_own_steps_are_charged_to_the_task_with_the_budget(followed, board, status):
+    board.add("Migrate", budget=1)
+    followed.prompt()
+    followed.todos(("Migrate", "in_progress"))
+    followed.todos(("Migrate", status), ("Read", "in_progress"))
+    followed.prompt("Go on")
+    assert (followed.calls_until_stopped(), cost_of(board)) == (3, 1.2)
+    assert read_logs(board).tasks.cost_usd.round(6).dropna().tolist() == [1.2]
+
+
+def test_a_task_that_was_set_aside_is_let_go_at_the_next_prompt(followed, board):
+    working_on(followed, board, budget=1)
+    followed.update(1, status="pending")
+    followed.prompt("Something else")
+    assert (followed.calls_until_stopped(), cost_of(board)) == (None, 0.3)
+
+
+@pytest.mark.parametrize("lost", ["our log", "the transcript"])
+def test_a_lost_log_lowers_no_total_and_no_budget_lets_go(project, followed, board, lost):
+    working_on(followed, board)
+    followed.works()
+    board.update("Migrate", budget=1.4)
+    followed.works()
+    if lost == "our log":
+        shutil.rmtree(project / ".nbtasks" / "logs")
+    else:
+        followed.path.unlink()
+    followed.follower.catch_up()
+    assert cost_of(board) == 0.6
+    assert (followed.calls_until_stopped(), cost_of(board)) == (3, 1.5)
+    followed.update(1, status="completed")  # This links the two lists again.
+    followed.follower.catch_up()
+    assert cost_of(board) == 1.8
+
+
+@pytest.mark.parametrize("lists_it", [True, False])
+@pytest.mark.parametrize("has_parent_ended", [True, False])
+def test_a_fork_stays_under_the_budget_and_pays_only_for_its_own_work(
+    project, home, followed, board, monkeypatch, lists_it, has_parent_ended
+):
+    monkeypatch.setattr(board_update, "find_client", this_process)
+    working_on(followed, board, budget=1.4)
+    followed.works()
+    if has_parent_ended:
+        followed.end()
+    fork = Transcribed(project, home, "two")
+    fork.path.write_text(followed.path.read_text().replace('"one"', '"two"'))
+    fork.start("fork")
+    fork.prompt()
+    if lists_it:
+        fork.todos(("[board task 1] Migrate", "in_progress"))
+    assert (fork.calls_until_stopped(), cost_of(board)) == (4 - lists_it, 1.5)
+
+
+def test_work_after_a_prompt_goes_to_the_task_once_claude_updates_it(followed, board):
+    working_on(followed, board)
+    followed.prompt("Go on")
+    followed.works()
+    followed.follower.catch_up()
+    followed.update(1, status="completed")
+    followed.follower.catch_up()
+    totals = task_totals(access_of(board).engine)
+    assert {name: round(found.cost_usd, 6) for name, found in totals.items()} == {"": 0.6, "1": 0.6}
+
+
+def test_a_reply_with_no_usage_stops_a_budgeted_session(followed, board):
+    working_on(followed, board, budget=1)
+    followed.usage = ()
+    assert not followed.works()
+    assert "usage" in board.inbox()[0].text
+
+
+@pytest.mark.parametrize("broken", ["_wait_for_meter", "_within_deadline"])
+def test_a_budget_that_cannot_be_checked_ends_the_turn(followed, board, monkeypatch, broken):
+    def fail(_):
+        raise TimeoutError
+
+    working_on(followed, board, budget=1)
+    monkeypatch.setattr(hook, broken, fail)
+    payload = {"session_id": "one", "hook_event_name": "PostToolUse", "tool_name": "Bash"}
+    answer = hook.handle(Payload(json.dumps(payload).encode()), [], all_tools=False)
+    assert json.loads(answer) == {"continue": False, "stopReason": steering.UNCHECKED}
+
+
 def test_a_task_with_no_budget_is_forgotten_at_a_new_prompt_as_in_its_transcript(followed, board):
     working_on(followed, board)
     followed.tool(*BASH, {})
@@ -269,6 +467,7 @@ def test_a_task_with_no_budget_is_forgotten_at_a_new_prompt_as_in_its_transcript
 def test_a_budget_with_no_price_asks_again_when_raised_and_lets_go_when_refused(followed, board):
     followed.model = "house-model"
     working_on(followed, board, budget=1)
+    followed.follower.catch_up()
     assert [need.budget for need in frame_of(board).needs] == [None]  # No button to raise it.
     board.answer(*board.inbox(), "2")
     assert "NBTASKS_PRICES" in followed.refusal(*BASH)

@@ -6,6 +6,7 @@ Opt in by naming the clients, and run with no network but loopback: see docs/con
 import json
 import os
 import re
+import shutil
 import subprocess
 import sys
 import time
@@ -17,6 +18,7 @@ from nbtasks import Board, read_logs
 from nbtasks.agents.news import HEADING
 from nbtasks.board.board import access_of
 from nbtasks.board.spending import task_totals
+from nbtasks.panel.view import Responder, view_of
 from tests.support.browser import wait_until
 from tests.support.hooks import live_sessions, nbtasks, records, statuses
 from tests.support.real_client import Client, ScriptedApi, call, has_only_loopback, texts
@@ -277,6 +279,83 @@ def test_a_raised_budget_holds_after_the_next_prompt(client, project, installed)
 
     assert [request.kind for request in board.inbox()] == ["budget"]
     assert ((project / "w").exists(), (project / "z").exists()) == (True, False)
+
+
+REPLY = 0.006015
+
+
+def made(project, names):
+    return "".join(name for name in names if (project / name).exists())
+
+
+def assert_spent_within_a_reply(board, budget):
+    assert [request.kind for request in board.inbox()] == ["budget"]
+    assert budget <= board.tasks.cost_usd[0] < budget + REPLY
+
+
+def test_pause_resume_pause_under_a_budget(client, project, installed):
+    board = Board(project)
+    board.add("Explore", budget=0.03)
+    panel = Responder(view_of(board, writable=True))
+
+    def pause():
+        board.pause("Explore")
+
+    def resume(type_keys):
+        wait_until(lambda: [row.state for row in live_sessions(project)] == ["idle"])
+        [row] = panel.frame().page.rows
+        assert row.held  # So the panel's Resume is `start`.
+        board.start("Explore")
+        type_keys(b"Go on")
+        wait_until(lambda: b"on" in client.screen[-400:])
+        wait_until(lambda: live_sessions(project)[0].state != "idle" or press_enter(type_keys))
+
+    def press_enter(type_keys):
+        time.sleep(0.3)  # A key that comes with the text counts as pasted.
+        type_keys(b"\r")
+
+    turns = [*plan_calls("Explore"), after(pause, touch("a")), touch("b"), after(pause, touch("c"))]
+    with client.in_a_terminal([*turns, *map(touch, "defgh")], *ALLOW) as type_keys:
+        wait_until(lambda: board["Explore"].status == "paused")
+        resume(type_keys)
+        wait_until(lambda: board["Explore"].status == "paused")
+        resume(type_keys)
+        wait_until(lambda: board.inbox() and live_sessions(project)[0].state == "idle")
+        assert (made(project, "abcdefgh"), board["Explore"].status) == ("bde", "in_progress")
+        assert_spent_within_a_reply(board, 0.03)
+
+
+@pytest.mark.parametrize("escape", ["step", "set aside", "subagent", "lost log"])
+def test_a_budget_holds(client, project, installed, escape):
+    board = Board(project)
+    board.add("Explore", budget=0.03)
+    step = call("TaskUpdate", taskId="2", status="in_progress")
+    turns = {
+        "step": [step],
+        "set aside": [call("TaskUpdate", taskId="1", status="pending"), step],
+        "subagent": [
+            call("Agent", description="Look", prompt="Look around", run_in_background=False)
+        ],
+        "lost log": [
+            touch("one"),
+            after(lambda: shutil.rmtree(project / ".nbtasks" / "logs"), touch("two")),
+        ],
+    }[escape]
+    turns = [*plan_calls("Explore", "Read"), *turns, *map(touch, "abcdefgh")]
+    client.run(turns, *ALLOW, is_stopped=True)
+
+    assert made(project, "aefgh") == "a"
+    assert_spent_within_a_reply(board, 0.03)
+
+
+def test_a_fork_stays_under_the_budget(client, project, installed):
+    board = Board(project)
+    board.add("Explore", budget=0.03)
+    client.run([*plan_calls("Explore"), touch("a")], *ALLOW)
+    client.run(map(touch, "bcdefg"), "--continue", "--fork-session", *ALLOW, is_stopped=True)
+
+    assert made(project, "abcdefg") == "abcd"
+    assert_spent_within_a_reply(board, 0.03)
 
 
 def test_a_stop_is_answered_with_the_next_task_while_the_board_moves(client, project, installed):

@@ -145,7 +145,7 @@ class Client:
         return self._api.requests
 
     @contextmanager
-    def in_a_terminal(self, turns):
+    def in_a_terminal(self, turns, *arguments):
         """An interactive session. Yields a function that types."""
         self._api.turns, self._api.requests = list(turns), []
         state = {
@@ -168,6 +168,7 @@ class Client:
         self._process = subprocess.Popen(
             [
                 *self._command,
+                *arguments,
                 "--model",
                 "claude-sonnet-4-5",
                 "--permission-mode",

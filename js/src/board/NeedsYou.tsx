@@ -45,7 +45,14 @@ export const NEEDS: Record<NeedKind, Wording> = {
     no: "Refuse",
     box: "New budget in dollars",
   },
-  permission: { title: "Permission", waiting: "Waits in the terminal", icon: "job" },
+  permission: {
+    title: "Permission",
+    waiting: "Needs permission",
+    icon: "job",
+    yes: "Allow",
+    no: "Deny",
+    box: "Reason to deny",
+  },
   edit: { title: "Edit", waiting: "", icon: "edit", yes: "Apply", no: "Ignore" },
 };
 
@@ -126,7 +133,7 @@ function Request({ need }: { need: Need }) {
         </button>
       )}
       {changes && <ChangesOnCard changes={changes} />}
-      {need.kind === "permission" ? (
+      {need.inTerminal ? (
         <p class="nbt-muted">Answer it in the terminal where the agent runs.</p>
       ) : writable ? (
         <Answers need={need} changes={changes} />

@@ -43,6 +43,8 @@ export interface Need {
   task?: Link;
   /** The text is too long for a frame, and was cut. */
   clipped?: boolean;
+  /** A client's own dialog, which is answered there. */
+  inTerminal?: boolean;
   budget?: number;
 }
 

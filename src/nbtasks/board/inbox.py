@@ -13,7 +13,7 @@ from nbtasks.core.errors import Conflict, InvalidInput
 from nbtasks.core.task import ALWAYS, YES, Request, Status
 from nbtasks.core.text import one_line
 
-_AGREEING = (YES, "y", "ok", "okay", "approve", "approved")
+_AGREEING = (YES, "y", "ok", "okay", "approve", "approved", "allow")
 _DOLLARS = re.compile(r"(?:usd|us(?=\$))?([^a-z]*\d[^a-z]*?)(?:dollars?|usd)?[.!]?")
 
 
@@ -27,10 +27,12 @@ def answer(access: Access, request: Request | int | str, text: object) -> Reques
         word = said.casefold().rstrip(".!")
         is_always = found.kind == "approval" and word == ALWAYS
         is_yes = found.kind != "question" and word in _AGREEING
-        if found.kind == "permission":
+        if supervision.is_in_terminal(found):
             raise InvalidInput(
                 f"Request {found.id} is a client's permission prompt. Answer it in its terminal."
             )
+        if found.kind == "permission" and word == ALWAYS:
+            raise InvalidInput("Answer yes for this call. Only --allowedTools allows them all.")
         if found.kind == "budget" and is_yes:
             raise InvalidInput("Answer with the new budget in dollars, such as 5, or refuse: no.")
         dollars = dollars_in(said) if found.kind == "budget" else None

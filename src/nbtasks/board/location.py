@@ -14,6 +14,12 @@ QUIET_FOLDER = "quiet"
 _POSTGRES = ("postgresql://", "postgres://")
 
 
+def no_board_marker() -> str:
+    """The quiet marker of all sessions whose project has no board yet, and so no folder for one."""
+    state = os.environ.get("XDG_STATE_HOME") or os.path.expanduser("~/.local/state")
+    return os.path.join(state, "nbtasks", "no-board")
+
+
 class Location(NamedTuple):
     """A project folder, with a server's URL if the store is there. Neither means in memory."""
 
@@ -34,6 +40,8 @@ class Location(NamedTuple):
 
     def end_quiet(self) -> None:
         """Make the next hook of every session ask the board."""
+        with suppress(OSError):
+            os.remove(no_board_marker())
         with suppress(OSError):
             for name in os.listdir(self.state(QUIET_FOLDER)):
                 with suppress(OSError):

@@ -2,6 +2,7 @@
 
 import os
 import sys
+import time
 import warnings
 from collections.abc import Callable
 from contextlib import suppress
@@ -11,7 +12,8 @@ from nbtasks.board.access import Access
 from nbtasks.board.author import default_actor
 from nbtasks.board.engine import Engine
 from nbtasks.board.history import Verdict
-from nbtasks.board.location import QUIET_FOLDER, Location
+from nbtasks.board.location import QUIET_FOLDER, Location, no_board_marker
+from nbtasks.board.store import supervision
 from nbtasks.board.store.queries import Store
 from nbtasks.board.system import native
 from nbtasks.board.transaction import Transaction
@@ -20,7 +22,7 @@ from nbtasks.claude_code.hook_log import HookLog, append_private, sessions_behin
 from nbtasks.claude_code.mirror import Mirror, open_tasks
 from nbtasks.claude_code.payloads import AFTER_A_TOOL, LIST_TOOLS, TURN_ENDS, Payload
 from nbtasks.claude_code.session import HookSession, end_killed_sessions, track_state
-from nbtasks.claude_code.session_folder import QUIET, UNGUARDED, SessionFolder
+from nbtasks.claude_code.session_folder import METERED, QUIET, STOPPED, UNGUARDED, SessionFolder
 from nbtasks.claude_code.steering import HookAnswer
 from nbtasks.core.events import Role
 
@@ -67,12 +69,13 @@ def write_without_file(access: Access, change: Callable[[Transaction], T]) -> T 
 
 
 class BoardUpdate:
-    """If `run` asks for a check or the meter, set `verdicts` or `is_metered` and run again."""
+    """If `run` asks for a check or a person, set `verdicts` or `wait_for_answer`, and run again."""
 
     def __init__(self, payload: Payload, location: Location, *, keep_going: bool) -> None:
         self.access = access_at(location)
         self.verdicts: dict[str, Verdict] = {}
-        self.is_metered = False
+        self.is_cost_known = True
+        self._request_id: int | None = None
         # Whether there is a transcript, and a board to show it on.
         self.can_follow = False
         self._payload, self._location, self._keep_going = payload, location, keep_going
@@ -104,6 +107,7 @@ class BoardUpdate:
                 notifications.follow_own_edit(tx, session, payload.event, last_event or 0)
             self._track_session(tx, session)
             answer = self._answer(tx, session)
+            session.note_payers(time.time())
             self._set_markers(tx, session)
             session.save()
             return answer
@@ -124,8 +128,18 @@ class BoardUpdate:
             session.write_log(location)
         transcript = sessions[-1].transcript if sessions else None
         self.can_follow = bool(transcript and (self.client or os.path.exists(transcript)))
+        self._request_id = answer.request_id
         errors += [*found, *(str(warning.message) for warning in warned)]
         return answer
+
+    def wait_for_answer(self) -> None:
+        """For at most five seconds, after which `run` looks for a pause and the time limit."""
+        request_id = self._request_id or 0
+        for _ in range(25):
+            time.sleep(0.2)
+            request = self.access.read(lambda store: supervision.get_request(store, request_id))
+            if request is None or request.state != "open":
+                return
 
     def _track_session(self, tx: Transaction, session: HookSession) -> None:
         payload, file = self._payload, self.access.engine.file
@@ -138,7 +152,7 @@ class BoardUpdate:
         elif payload.event != "SessionEnd":
             session.mark_active(self.client, None)
         if payload.is_typed_prompt and not session.task_id:
-            steering.ignore_pauses(tx, session)
+            steering.start_turn(tx, session)
         session.add_transcript(payload.fields.get("transcript_path"), site)
         track_state(tx, session, payload, site, self.client)
 
@@ -152,12 +166,14 @@ class BoardUpdate:
                 return HookAnswer(block_reason=offer)
         elif payload.event == "PreToolUse":
             return self._before_a_tool(tx, session)
-        elif payload.event in AFTER_A_TOOL and steering.is_budgeted(tx, session):
-            if session.transcript and not self.is_metered:
-                steering.charge_this_turn(tx, session)
-                return HookAnswer(needs_meter=True)
-            if (stop := steering.find_stop(tx, session)) and not stop.is_pause:
+        elif payload.event == "PermissionRequest" and session.job:
+            return steering.ask_permission(tx, session, payload, self._request_id)
+        elif payload.event in AFTER_A_TOOL and session.budgeted_ids():
+            stop = steering.find_stop(tx, session)
+            if stop and not stop.is_pause:
                 return self._end_turn(tx, session, stop)
+            if not self.is_cost_known:
+                return self._end_turn(tx, session, steering.Stop(steering.UNCHECKED))
         return HookAnswer(self._news(tx, session) if payload.reaches_the_model else "")
 
     def _before_a_tool(self, tx: Transaction, session: HookSession) -> HookAnswer:
@@ -194,12 +210,22 @@ class BoardUpdate:
         stem = location.state(QUIET_FOLDER, folder.name)
         markers = {name: f"{stem}.{name}" for name in (QUIET, UNGUARDED)}
         was_unguarded = os.path.exists(markers[UNGUARDED]) and not session.took_a_task
+        # A fork's budget is known only once the follower has read what it copied.
+        is_new_fork = session.may_be_a_fork and os.path.exists(session.transcript or "")
+        is_metered = is_new_fork or (session.is_budgeted and session.transcript)
+        stop = steering.find_stop(tx, session)
+        for name, holds in ((METERED, is_metered), (STOPPED, stop)):
+            if not holds:
+                folder.unlink(name)
+            elif os.path.isdir(folder.path):
+                append_private(folder.file(name), b"")
         is_quiet = not (
             location.url  # Another machine cannot remove a marker.
             or session.state != "working"  # Its next call must update that.
             or notifications.has_news(tx, session)
-            or steering.is_budgeted(tx, session)
-            or steering.find_stop(tx, session)
+            or session.is_budgeted
+            or session.may_be_a_fork
+            or stop
         )
         is_unguarded = is_quiet and (
             was_unguarded
@@ -219,7 +245,9 @@ class BoardUpdate:
         """With no tasks, a session leaves the task file alone and an unused project untouched."""
         access = self.access
         if not access.read(lambda store: store.has_plans()) and not _is_connected(self._location):
-            self._folder.link(QUIET, self._folder.path)  # With no board, there is no news.
+            with suppress(OSError):
+                append_private(no_board_marker(), b"")
+                self._folder.link(QUIET, no_board_marker())
             return HookAnswer()
         if not access.engine.maintain(_last_event, create=True):
             access.read(lambda store: None)  # The store is new: this merges the file into it.

@@ -9,7 +9,8 @@ from __future__ import annotations
 import os
 import sys
 import time
-from typing import TYPE_CHECKING, NamedTuple
+from contextlib import suppress
+from typing import TYPE_CHECKING
 
 from nbtasks.board import attempts, spending
 from nbtasks.board.author import CLAUDE_CODE
@@ -21,17 +22,16 @@ from nbtasks.board.transaction import Transaction
 from nbtasks.claude_code import hook_log, steering
 from nbtasks.claude_code.board_update import access_at, write_without_file
 from nbtasks.claude_code.session import SILENT_SECONDS, HookSession
-from nbtasks.claude_code.session_folder import QUIET, UNGUARDED, WANTED, SessionFolder
+from nbtasks.claude_code.session_folder import METERED, QUIET, UNGUARDED, SessionFolder
 from nbtasks.core.errors import StoreError, WithoutPandas
 from nbtasks.core.task import Status
 from nbtasks.core.text import one_line
 
 if TYPE_CHECKING:
     from nbtasks.logs.reading.snapshot import SourceSnapshot
-    from nbtasks.logs.rows import CallRow
+    from nbtasks.logs.rows import CallRow, Part
     from nbtasks.logs.tables.batch import RowBatch
 
-_TOKENS = ("input_tokens", "output_tokens", "cache_read_tokens", "cache_write_tokens")
 _POLL_SECONDS = 0.1
 _IDLE_POLL_SECONDS = 0.4
 # A client writes its own cost record as it exits, after the session has ended.
@@ -39,49 +39,15 @@ _LINGER_SECONDS = 2.0
 _OUTAGE_SECONDS = 60
 
 
-class TranscriptTotals(NamedTuple):
-    # By the board's id, with `NO_TASK` for the rest.
-    totals: dict[str, Totals]
-    calls: list[CallRow]
-    # The model of the latest reply, if it has no price.
-    unpriced_model: str | None
-    # When a person interrupted the turn, if nothing has happened since.
-    interrupted_at: float | None = None
-
-
-def _usage(batch: RowBatch) -> TranscriptTotals:
-    import numpy as np
-
-    board_ids = [task.board_id or NO_TASK for task in batch.tasks] + [NO_TASK]
-    ids, places = np.unique(board_ids, return_inverse=True)
-    calls, replies = places[batch.of_calls.task], places[batch.of_replies.task]
-    has_usage = np.bincount(replies, minlength=len(ids)) > 0
-    columns = batch.totals(calls, replies, has_usage)
-    sums = {name: values.tolist() for name, values in columns.items()}
-    totals = {}
-    for place in np.union1d(calls, replies).tolist():
-        cost = sums["known_cost"][place]
-        totals[str(ids[place])] = Totals(
-            int(sums["n_tool_calls"][place]),
-            int(sums["n_tool_errors"][place]),
-            cost_usd=None if np.isnan(cost) else cost,
-            is_partial=int(sums["is_partial"][place]),
-            **{name: sums[name][place] for name in _TOKENS},
-        )
-    is_unpriced = len(batch.cost) and np.isnan(batch.cost[-1])
-    model = batch.models[-1] if is_unpriced else None
-    [session] = batch.sessions
-    last = max((rows[-1].at for rows in (session.prompts, session.replies) if rows), default=0.0)
-    interrupts = (n for n in session.notes if n.kind == "interrupt" and not n.agent and n.at > last)
-    return TranscriptTotals(totals, batch.calls, model, next((n.time for n in interrupts), None))
-
-
 class Follower:
     def __init__(self, location: Location, session_id: str, client: str | None) -> None:
         self._access = access_at(location)._replace(quiet=True)
         self._id, self._client = session_id, client
         self._snapshot: SourceSnapshot | None = None
-        self._usage = TranscriptTotals({}, [], None)
+        # What was read and is not yet on the board.
+        self._batch: RowBatch | None = None
+        self._calls: list[CallRow] = []
+        self.has_transcript = False
         self._revision = -1
         self.changed_at = time.time()
 
@@ -103,15 +69,21 @@ class Follower:
             if is_transcript and subagents not in paths and os.path.isdir(subagents):
                 spending.add_log(access.engine, self._id, subagents, CLAUDE_CODE)
                 paths.append(subagents)
-        if found := self._read(sorted(filter(os.path.exists, paths))):
-            self._usage, self.changed_at, self._revision = found, time.time(), -1
+        self.has_transcript = any(
+            log.agent == CLAUDE_CODE and os.path.isfile(log.path) for log in logs
+        )
+        if self.has_transcript and (batch := self._read(sorted(filter(os.path.exists, paths)))):
+            self._batch, self._calls = batch, batch.calls
+            self.changed_at, self._revision = time.time(), -1
         if revision != self._revision:
-            if write_without_file(access, self._record):
-                access.write(self._update_requests).write_log(location)
-            self._revision = revision
+            if session := write_without_file(access, self._record):
+                session.write_log(location)
+                if session.dialogs or session.is_budgeted:
+                    access.write(self._update_requests).write_log(location)
+            self._revision, self._batch = revision, None
         return row
 
-    def _read(self, paths: list[str]) -> TranscriptTotals | None:
+    def _read(self, paths: list[str]) -> RowBatch | None:
         """None if the logs have not changed. Only their new bytes are decoded."""
         # Imported late, so that a second follower of the session exits without loading them.
         from nbtasks.logs.options import make_options
@@ -132,35 +104,40 @@ class Follower:
         history = snapshot.history(group, keep=False)
         if self._id not in history:
             return None
-        return _usage(RowBatch(history, [history[self._id]], configured_prices()))
+        return RowBatch(history, [history[self._id]], configured_prices())
 
-    def _record(self, tx: Transaction) -> bool:
-        """Store the totals. Returns whether a request may have to be opened or closed."""
-        store = tx.store
-        session, row = HookSession(tx, self._id), supervision.get_session(store, self._id)
-        if row and row.state == "working" and (self._usage.interrupted_at or 0) > row.active_at:
-            session.enter("idle")  # No `Stop` follows an interrupt.
-            SessionFolder(self._id).unlink(QUIET, UNGUARDED)
+    def _record(self, tx: Transaction) -> HookSession:
+        from nbtasks.claude_code import costs
+
+        session, row = HookSession(tx, self._id), supervision.get_session(tx.store, self._id)
+        if batch := self._batch:
+            if (
+                row
+                and row.state == "working"
+                and _interrupted_at(batch.sessions[0]) > row.active_at
+            ):
+                session.enter("idle")  # No `Stop` follows an interrupt.
+                SessionFolder(self._id).unlink(QUIET, UNGUARDED)
+            if session.may_be_a_fork and batch.replies:
+                costs.follow_parent(tx, session, batch)
+            costs.charge_new_work(tx, session, batch)
+            costs.note_unknown_costs(session, batch)
         current = next((record.task.id for record in reversed(session.current_tasks())), NO_TASK)
         activity = self._activity() if session.state == "working" else ""
         if session.state == "idle" and current and not session.job:
             activity = "Idle"
-        stored = usage.totals_of_session(store, self._id)
-        for task_id in {*stored, *self._usage.totals, *[current] * bool(activity)}:
-            totals = self._usage.totals.get(task_id, Totals())
-            totals = totals._replace(activity=activity if task_id == current else "")
-            if task_id not in stored or stored[task_id]._replace(active_at=0.0) != totals:
+        stored = usage.totals_of_session(tx.store, self._id)
+        for task_id in {*stored, current}:
+            shown = activity if task_id == current else ""
+            if shown != (stored.get(task_id, Totals()).activity or ""):
                 # The latest row says what the session is doing.
                 at = tx.now.timestamp() + (task_id == current) / 1000
-                usage.put_usage(store, task_id, self._id, totals._replace(active_at=at))
-                tx.saves += 1
-        if self._usage.totals:
-            session.unpriced_model = self._usage.unpriced_model
+                costs.add_to_ledger(tx, task_id, self._id, Totals(activity=shown, active_at=at))
         session.save()
-        return bool(session.dialogs) or steering.is_budgeted(tx, session)
+        return session
 
     def _activity(self) -> str:
-        running = (c for c in reversed(self._usage.calls) if c.end_at is None and not c.outcome)
+        running = (c for c in reversed(self._calls) if c.end_at is None and not c.outcome)
         call = next(running, None)
         if call is None:
             return "Thinking"
@@ -172,7 +149,7 @@ class Follower:
         for dialog in session.dialogs:
             calls = [
                 call
-                for call in self._usage.calls
+                for call in self._calls
                 if call.tool == dialog.tool and (call.end_time or dialog.since) >= dialog.since
             ]
             if calls and all(call.outcome for call in calls):
@@ -221,6 +198,13 @@ class Follower:
         return HookSession(Transaction(store, self._access.author), self._id)
 
 
+def _interrupted_at(session: Part) -> float:
+    """When a person interrupted the turn, if nothing has happened since. Otherwise 0."""
+    last = max((rows[-1].at for rows in (session.prompts, session.replies) if rows), default=0.0)
+    notes = (note for note in session.notes if note.kind == "interrupt" and not note.agent)
+    return next((note.time or 0.0 for note in notes if note.at > last), 0.0)
+
+
 def _has_run_ended(session: HookSession) -> bool:
     """Whether it is a delegated session whose job is over, with its check."""
     record = session.own_task() if session.job else None
@@ -237,7 +221,7 @@ def follow(location: Location, session_id: str, client: str | None) -> None:
     follower, reached_at = Follower(location, session_id, client), time.time()
     is_outcome_logged = False
     while os.path.isdir(location.state()) and os.path.isdir(folder.path):
-        wanted, began = folder.files_ending(WANTED), time.process_time()
+        read_at, began = time.time(), time.process_time()
         try:
             row = follower.catch_up()
             if row is None or client not in (None, row.holder):
@@ -252,7 +236,9 @@ def follow(location: Location, session_id: str, client: str | None) -> None:
             time.sleep(1)
             continue
         reached_at = time.time()
-        folder.unlink(*map(os.path.basename, wanted))
+        if follower.has_transcript:
+            with suppress(FileNotFoundError):
+                os.utime(folder.file(METERED), (read_at, read_at))
         is_over = row.state == "ended" and is_outcome_logged
         if is_over and reached_at - row.active_at > _LINGER_SECONDS:
             folder.remove()

@@ -12,6 +12,7 @@ import sys
 import time
 
 from nbtasks.claude_code.payloads import (
+    AFTER_A_TOOL,
     ALL_TOOLS,
     KEEP_GOING,
     KEEP_TASK_TOOLS,
@@ -19,7 +20,7 @@ from nbtasks.claude_code.payloads import (
     can_be_dismissed,
     session_named,
 )
-from nbtasks.claude_code.session_folder import QUIET, UNGUARDED, WANTED, SessionFolder
+from nbtasks.claude_code.session_folder import METERED, QUIET, STOPPED, UNGUARDED, SessionFolder
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -29,7 +30,7 @@ if TYPE_CHECKING:
     from nbtasks.claude_code.steering import HookAnswer
 
 DEADLINE_SECONDS = 4.0
-_METER_SECONDS = 6.0
+_METER_SECONDS = 10.0
 _FLAGS = (ALL_TOOLS, KEEP_GOING, KEEP_TASK_TOOLS)
 
 
@@ -59,42 +60,46 @@ def handle(
         answer = _ask_the_board(payload, location, errors, keep_going=keep_going)
     except Exception as error:
         from nbtasks.claude_code import notifications
-        from nbtasks.claude_code.steering import HookAnswer
+        from nbtasks.claude_code.steering import UNCHECKED, HookAnswer
 
         errors.append(f"{payload.tool or payload.event}: {type(error).__name__}: {error}")
         log.flag_as_behind()
         folder.unlink(QUIET, UNGUARDED)
         is_starting = payload.event == "SessionStart"
         answer = HookAnswer(notifications.brief_from_file(location) if is_starting else "")
+        if payload.tool and (folder.has(METERED) or folder.has(STOPPED)):  # Guards fail closed.
+            refusal = UNCHECKED if payload.event == "PreToolUse" else ""
+            answer = HookAnswer(block_reason=refusal, stop_reason=UNCHECKED)
     return answer.as_json(payload.event)
 
 
 def _ask_the_board(
     payload: Payload, location: Location, errors: list[str], *, keep_going: bool
 ) -> HookAnswer:
-    """A check and the meter are waited for between transactions, outside the deadline."""
+    """The meter, a check and a person are waited for outside the transaction and its deadline."""
     from nbtasks.claude_code.board_update import BoardUpdate
 
     folder = SessionFolder(payload.session_id)
+    update = BoardUpdate(payload, location, keep_going=keep_going)
     try:
         folder.make()
+        if payload.event in AFTER_A_TOOL and folder.has(METERED):
+            _start_follower(location, payload.session_id, update.client)
+            _wait_for_meter(folder)
     except OSError as error:
-        errors.append(f"Pauses and notes reach only task calls, without {folder.path}: {error}")
-    update = BoardUpdate(payload, location, keep_going=keep_going)
+        errors.append(f"The session cannot be followed in {folder.path}: {error}")
+        update.is_cost_known = False
     while True:
         answer = _within_deadline(lambda: update.run(errors))
-        is_followed = update.can_follow and os.path.isdir(folder.path)
-        if is_followed:
+        if update.can_follow and os.path.isdir(folder.path):
             try:
                 _start_follower(location, payload.session_id, update.client)
             except OSError as error:  # The answer must still be given.
                 errors.append(f"The transcript cannot be followed: {error}")
         elif payload.event == "SessionEnd":
             folder.remove()
-        if answer.needs_meter:
-            update.is_metered = True
-            if is_followed and not _wait_for_meter(folder):
-                errors.append("The transcript was not read in time, so a budget may stop it late.")
+        if answer.request_id:
+            update.wait_for_answer()
         elif answer.checks_due:
             import signal
 
@@ -131,14 +136,16 @@ def _start_follower(location: Location, session_id: str, client: str | None) -> 
     process.returncode = 0  # It outlives us, and Python would warn of that.
 
 
-def _wait_for_meter(folder: SessionFolder) -> bool:
-    """Until the follower has counted all that the transcript holds now. False if it is too slow."""
-    path = folder.file(f"{os.getpid()}{WANTED}")
-    open(path, "wb").close()
-    deadline = time.monotonic() + _METER_SECONDS
-    while os.path.exists(path) and time.monotonic() < deadline:
-        time.sleep(0.01)
-    return not os.path.exists(path)
+def _wait_for_meter(folder: SessionFolder) -> None:
+    """Until the follower has counted all that the transcript holds now."""
+    from contextlib import suppress
+
+    now, deadline = time.time(), time.monotonic() + _METER_SECONDS
+    with suppress(FileNotFoundError):  # A parallel hook found that no budget applies any more.
+        while os.path.getmtime(folder.file(METERED)) < now:
+            if time.monotonic() > deadline:
+                raise TimeoutError("Its transcript is missing, or was not read in time.")
+            time.sleep(0.01)
 
 
 def _find_board(payload: Payload) -> Location:

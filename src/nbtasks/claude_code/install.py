@@ -33,6 +33,7 @@ _INTERRUPT, _INTERRUPT_SINCE = "Interrupt", (2, 1, 358)
 _TIMEOUT_SECONDS = 15
 # Time for a check, whose own limit is 600 seconds unless set.
 _CHECK_TIMEOUT_SECONDS = 660
+_PERMISSION_TIMEOUT_SECONDS = payloads.PERMISSION_SECONDS + 60
 _OURS = re.compile(r"""(^|[\s/\\'"])nbtasks(\.exe)?['"]?\s+hook(\s+--[\w-]+)*\s*$""")
 _MAX_BYTES = 10_000_000
 _CAT = "p=$(PATH=/bin:/usr/bin:$PATH; exec cat)"
@@ -215,6 +216,8 @@ def _groups(event: str, command: str, *, has_shell: bool) -> list[Settings]:
         hooks = [{"type": "command", "command": line, "timeout": timeout}]
         return {"hooks": hooks} if matcher is None else {"matcher": matcher, "hooks": hooks}
 
+    if event == "PermissionRequest":
+        return [group(None, command, _PERMISSION_TIMEOUT_SECONDS)]
     if event not in payloads.TOOL_EVENTS:
         return [group(payloads.IDLE if event == "Notification" else None, command)]
     is_before = event == "PreToolUse"
@@ -234,6 +237,9 @@ def is_current(settings: Settings) -> bool:
     commands = list(our_commands(settings))
     has_shell = sys.platform != "win32" and ALL_TOOLS not in flags_of(settings)
     if not set(EVENTS) - {_INTERRUPT} <= dict(commands).keys():
+        return False
+    asking = (hook for group in settings["hooks"]["PermissionRequest"] for hook in _hooks_of(group))
+    if any(_is_ours(hook) and hook.get("timeout") == _TIMEOUT_SECONDS for hook in asking):
         return False
     return not has_shell or any(c != without_shell_code(c) for _, c in commands)
 

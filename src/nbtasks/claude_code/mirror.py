@@ -241,6 +241,8 @@ class MirroredList:
     ) -> None:
         """The client has no `paused` or `failed`, so its updates must not overwrite those."""
         on_board, status = record.task.status, task.status
+        # The task that it names is another if someone else holds that, as a fork's parent does.
+        self._session.follow_status((self._named(task) or record).task, status)
         is_persons = on_board != before.status and on_board in (Status.PAUSED, *FINISHED)
         if on_board == Status.DELETED and before.status != Status.DELETED:
             if status in FINISHED:

@@ -23,6 +23,8 @@ TURN_ENDS = ("Stop", "Interrupt", "Notification")
 STATE_EVENTS = ("PermissionRequest", *TURN_ENDS)
 # The only notification that we ask for.
 IDLE = "idle_prompt"
+# How long a delegated run waits for a person's permission.
+PERMISSION_SECONDS = 600
 
 LIST_TOOLS = ("TaskCreate", "TaskUpdate", "TaskList", "TaskGet", "TodoWrite")
 # Those that `core.job_notices` reads, which takes too long to import here.

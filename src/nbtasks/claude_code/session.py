@@ -87,7 +87,7 @@ class JobTask(NamedTuple):
 
 
 class Dialog(NamedTuple):
-    """A permission dialog or a question that is open in the client's terminal."""
+    """An open permission prompt or question. It has no `tool` if a hook waits for its answer."""
 
     request_id: int
     tool: str
@@ -114,6 +114,15 @@ class HookSession:
         self.lists: dict[str, str] = stored.get("lists", {})
         # The tasks that it has in progress, oldest first, each with the agent that started it.
         self.running: dict[str, str] = stored.get("running", {})
+        # Tasks whose guards apply whether or not it holds them. False if it has set one aside.
+        self.bound: dict[str, bool] = stored.get("bound", {})
+        # From when on which of its tasks were under a budget.
+        self.payers: list[tuple[float, list[str]]] = stored.get("payers", [])
+        # What its transcript holds from before this time was copied, or done before we knew it.
+        self.history_until: float = stored.get("history_until", 0.0)
+        self.may_be_a_fork: bool = stored.get("may_be_a_fork", False)
+        # Whether a permission prompt of this delegated run went unanswered.
+        self.is_unattended: bool = stored.get("is_unattended", False)
         self.jobs = {job_id: JobTask(*task) for job_id, task in stored.get("jobs", {}).items()}
         # Open calls whose result may be out of date, each with the ids changed since it began.
         self.open_calls: dict[str, list[str]] = stored.get("snapshots", {})
@@ -126,6 +135,7 @@ class HookSession:
         self.visited: list[str] = stored.get("visited", [])
         self.transcript: str | None = stored.get("transcript")
         self.unpriced_model: str | None = stored.get("unpriced_model")
+        self.lacks_usage: bool = stored.get("lacks_usage", False)
         self.dialogs = [Dialog(*dialog) for dialog in stored.get("dialogs", ())]
         # The events of the pauses that came before the person's latest prompt.
         self.ignored_pauses: list[int] = stored.get("excused", [])
@@ -154,7 +164,7 @@ class HookSession:
             self.task_id = self.job = None
         is_new_run = not self.task_id or job != self.job  # Delegating again resumes the session.
         if task_id and is_new_run and (record := self._tx.store.get(task_id)):
-            self.task_id, self.job = task_id, job
+            self.task_id, self.job, self.is_unattended = task_id, job, False
             self._tx.set_state(record, delivery="delivered")  # By its prompt.
             self.follow_plan(record.task.plan)
             self.log_own_task(record.task, Status.IN_PROGRESS)
@@ -195,9 +205,13 @@ class HookSession:
             pause = history.last_status_change(tx.store, record.task)
             if pause and pause.role in history.PEOPLE:  # It stays, and stops the next call.
                 self.ignored_pauses = [seq for seq in self.ignored_pauses if seq != pause.seq]
-                return tx.set_state(record, token=token)
+                return self._hold(record)
         record = tx.set_status(record, Status.IN_PROGRESS, at=at, token=token, holder=client)
-        return tx.set_state(record, token=token, holder=client)
+        return self._hold(record)
+
+    def _hold(self, record: Record) -> Record:
+        """As supervised, it stays ours through a pause, so that Resume does not make it pending."""
+        return self._tx.set_state(record, token=self.token, holder=self.client, supervised=True)
 
     def _started(self) -> list[Record]:
         """The tasks that it put in progress and that nobody has taken or finished since."""
@@ -211,8 +225,45 @@ class HookSession:
 
     def current_tasks(self) -> list[Record]:
         """What it works on, paused or not, with the latest last."""
-        own = self.own_task()
-        return [*([own] if own and own.task.status in UNFINISHED else []), *self._started()]
+        own, started = self.own_task(), self._started()
+        found = filter(None, map(self._tx.store.get, self.bound))
+        bound = [r for r in found if r.task.status in UNFINISHED and r.task.waiting != "review"]
+        self.bound = {record.task.id: self.bound[record.task.id] for record in bound}
+        others = (record for record in bound if record.task.id not in self.running)
+        return [*([own] if own and own.task.status in UNFINISHED else []), *others, *started]
+
+    def follow_status(self, task: Task, status: Status) -> None:
+        """Claude has given it this status in its list, whatever the board makes of that.
+
+        Many models keep one item in progress, and so set a task aside to do its steps.
+        """
+        if status == Status.IN_PROGRESS:
+            if not task.plan.startswith(PLAN_PREFIX):  # It has moved on to this one.
+                self.bound = {other: True for other in self.bound if other in self.running}
+            self.bound[task.id] = True
+        elif task.id in self.bound and status != Status.COMPLETED and self._has_budget(task):
+            self.bound[task.id] = False
+        else:
+            self.bound.pop(task.id, None)
+
+    def _has_budget(self, task: Task) -> bool:
+        chain = (task, *self._tx.store.ancestors(task))
+        return any(other.budget is not None and other.status in UNFINISHED for other in chain)
+
+    def budgeted_ids(self) -> list[str]:
+        return [record.task.id for record in self.current_tasks() if self._has_budget(record.task)]
+
+    @property
+    def is_budgeted(self) -> bool:
+        """As of its latest hook."""
+        return bool(self.payers and self.payers[-1][1])
+
+    def note_payers(self, since: float) -> None:
+        """From then on, work on a step of its own is charged to the latest task with a budget."""
+        ids = self.budgeted_ids()
+        if ids != (self.payers[-1][1] if self.payers else []):
+            self.payers.append((since, ids))
+            self.to_log.append({"type": "budgeted", "time": since, "ids": ids})
 
     def renew_lease(self, client: str | None) -> None:
         if client:
@@ -225,8 +276,12 @@ class HookSession:
         if is_resumed:
             self.has_ended, self.client = False, client
             self._update_plans()
-        for record in self.in_progress():
-            if is_resumed or record.holder != self.client:  # A pause removed the holder.
+        for record in self._started():
+            if not is_resumed and record.holder == self.client:
+                continue
+            if record.task.status == Status.PAUSED:
+                self._hold(record)
+            else:
                 self.start_task(record, self.running[record.task.id], at)
 
     @property
@@ -274,8 +329,10 @@ class HookSession:
     def end(self, at: datetime) -> None:
         self.has_ended, self.client = True, None
         self._update_plans()
-        for record in self.in_progress():
-            if not record.task.interrupted:
+        for record in self._started():
+            if record.task.status == Status.PAUSED:
+                self._tx.set_state(record, holder=None)
+            elif not record.task.interrupted:
                 reason = {"reason": "its Claude Code session ended"}
                 self._tx.emit(record, "interrupted", reason, at=at, holder=None)
 
@@ -288,6 +345,8 @@ def track_state(
     row = known or supervision.StoredSession(
         session.id, CLAUDE_CODE, site, None, None, "idle", None, now, now
     )
+    if not known and event == "SessionStart" and fields.get("source") in ("fork", "resume"):
+        session.history_until, session.may_be_a_fork = time.time(), True
     row = row._replace(plan=next(iter(session.plans), None), holder=client or row.holder)
     if payload.is_typed_prompt:
         prompt = storable((first_text(fields, "prompt") or "")[: 2 * _LONGEST_PROMPT])
@@ -296,7 +355,7 @@ def track_state(
         supervision.put_session(tx.store, row)
         tx.saves += 1
     if event == "PermissionRequest":
-        if not session.job:  # A job has no terminal, so the client refuses by itself.
+        if not session.job:  # A job has no terminal. See `steering.ask_permission`.
             _open_dialog(tx, session, payload)
     elif event == "SessionEnd":
         session.enter("ended")

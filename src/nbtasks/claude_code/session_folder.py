@@ -13,8 +13,10 @@ QUIET = "quiet"
 UNGUARDED = "unguarded"
 # Ends the name of a payload that the shell put aside, for the next hook to log.
 SET_ASIDE = ".call"
-# Ends the name of a file by which a hook asks the follower for up-to-date totals.
-WANTED = ".wanted"
+# It exists while the session is under a budget. Its time is that up to which the cost is counted.
+METERED = "metered"
+# Its latest hook found it paused, or out of budget.
+STOPPED = "stopped"
 # The folder of all sessions, as the shell spells it.
 IN_SHELL = "${XDG_STATE_HOME:-$HOME/.local/state}/nbtasks/sessions"
 

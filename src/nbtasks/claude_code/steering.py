@@ -1,24 +1,33 @@
-"""How hooks steer a session: stop it for a pause or a budget, and put completions through the gate.
+"""How hooks steer a session: stop it, pass on a person's permission, and judge its completions.
 
 A verdict counts only for the call that it was made for. A completion that reaches the mirror
 without one, as when the client gave up waiting for the hook, asks for review.
 """
 
 import json
+import os
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from nbtasks.board import attempts, gate, history
+from nbtasks.board import attempts, gate, history, limits
 from nbtasks.board.author import Author
 from nbtasks.board.history import Verdict
 from nbtasks.board.lookup import quoted
 from nbtasks.board.record import Record
 from nbtasks.board.store import supervision
+from nbtasks.board.store.supervision import DELEGATED_CALL
 from nbtasks.board.transaction import Transaction
-from nbtasks.claude_code.session import GOING, HookSession
+from nbtasks.claude_code.payloads import PERMISSION_SECONDS, Payload
+from nbtasks.claude_code.session import GOING, Dialog, HookSession
 from nbtasks.core.errors import Refused
 from nbtasks.core.events import Role
-from nbtasks.core.task import UNFINISHED, Status, Task
+from nbtasks.core.task import UNFINISHED, YES, Status, Task
+from nbtasks.core.text import storable
+
+UNCHECKED = (
+    "This session is under a budget or a pause that cannot be checked just now, so stop. "
+    "`nbtasks doctor` says why."
+)
 
 
 class HookAnswer(NamedTuple):
@@ -28,12 +37,20 @@ class HookAnswer(NamedTuple):
     block_reason: str = ""
     # Why the turn ends here.
     stop_reason: str = ""
-    # What must happen outside the transaction before the board can answer.
+    # What must be waited for outside the transaction: checks, or the answer to a request.
     checks_due: tuple[str, ...] = ()
-    needs_meter: bool = False
+    request_id: int | None = None
+    # Only a person's answer to this very call sets it.
+    is_allowed: bool = False
 
     def as_json(self, event: str) -> str | None:
         reply: dict[str, object] = {}
+        if event == "PermissionRequest" and (self.is_allowed or self.block_reason):
+            denial = {"behavior": "deny", "message": self.block_reason}
+            decision = {"behavior": "allow"} if self.is_allowed else denial
+            return json.dumps(
+                {"hookSpecificOutput": {"hookEventName": event, "decision": decision}}
+            )
         if self.stop_reason:
             reply = {"continue": False, "stopReason": self.stop_reason}
         if self.block_reason and event == "Stop":
@@ -69,35 +86,60 @@ def find_stop(tx: Transaction, session: HookSession) -> Stop | None:
     return None
 
 
-def is_budgeted(tx: Transaction, session: HookSession) -> bool:
-    return any(task.budget is not None for task in _tasks_and_ancestors(tx, session))
-
-
-def ignore_pauses(tx: Transaction, session: HookSession) -> None:
+def start_turn(tx: Transaction, session: HookSession) -> None:
     """The person has typed a prompt, so earlier pauses no longer stop the session.
 
-    A task whose budget they refused to raise goes back to pending, or it would block every tool.
+    A task whose budget they refused to raise is let go, or it would block every tool. So is one
+    that Claude set aside within its budget, unless a step is still in progress.
     """
-    from nbtasks.board import spending
-
     paused = (task for task in _tasks_and_ancestors(tx, session) if task.status == Status.PAUSED)
     session.ignored_pauses = [history.attempt_number(tx.store, task) for task in paused]
-    for record in session.in_progress():
-        if any(spending.is_refused(tx.store, t) for t in spending.covering(tx.store, record.task)):
+    started = session.in_progress()
+    for record in filter(None, map(tx.store.get, session.budgeted_ids())):
+        from nbtasks.board import spending
+
+        task = record.task
+        is_refused = any(
+            spending.is_refused(tx.store, t) for t in spending.covering(tx.store, task)
+        )
+        is_left = not (session.bound.get(task.id, True) or started)
+        if is_refused or (is_left and not spending.first_spent(tx.store, task)):
+            session.bound.pop(task.id, None)
+        if is_refused and record in started:
             tx.set_status(record, Status.PENDING)
 
 
-def charge_this_turn(tx: Transaction, session: HookSession) -> None:
-    """Say in the log that the tasks under a budget still own the work.
-
-    The log reader stops charging a task at the next prompt. But a prompt is how Claude goes on
-    after a budget is raised, and the new budget would then never be spent.
-    """
-    from nbtasks.board import spending
-
-    for record in session.in_progress():
-        if spending.covering(tx.store, record.task):
-            session.to_log.append({"type": "charged", "id": record.task.id})
+def ask_permission(
+    tx: Transaction, session: HookSession, payload: Payload, request_id: int | None
+) -> HookAnswer:
+    """Put a delegated run's prompt in the inbox, or see what has become of it."""
+    request = supervision.get_request(tx.store, request_id) if request_id else None
+    tool, given = payload.fields.get("tool_name"), payload.fields.get("tool_input")
+    text = storable(f"{tool} {json.dumps(given, indent=2, ensure_ascii=False)}")
+    if stop := find_stop(tx, session):
+        denial = stop.reason
+    elif request and request.state == "answered":
+        supervision.use_answer(tx.store, request.id)
+        denial = "" if request.answer == YES else f"A person denied this call: {request.answer}"
+    elif request and request.state != "open":
+        denial = "The request for this permission was withdrawn."
+    elif request and (tx.now - request.asked_at).total_seconds() < PERMISSION_SECONDS:
+        return HookAnswer(request_id=request.id)
+    elif request or session.is_unattended or tool == "AskUserQuestion":
+        session.is_unattended |= request is not None
+        denial = "Nobody is there to answer. Go on without this call, or say what you need."
+    elif len(text) > limits.MAX_TEXT:
+        denial = "This call is too long to show to a person. Make it in smaller parts."
+    else:
+        key = f"{DELEGATED_CALL} {os.urandom(8).hex()}"  # So that no answer serves two calls.
+        request = tx.ask(session.task_id, "permission", text, key=key, session_id=session.id)
+        session.dialogs.append(Dialog(request.id, "", payload.agent_id, tx.now.timestamp()))
+        session.enter("waiting")
+        return HookAnswer(request_id=request.id)
+    session.close_dialogs([dialog for dialog in session.dialogs if dialog.request_id == request_id])
+    if not session.dialogs:
+        session.enter("working")
+    return HookAnswer(block_reason=denial, is_allowed=not denial)
 
 
 def _tasks_and_ancestors(tx: Transaction, session: HookSession) -> list[Task]:
@@ -122,6 +164,12 @@ def _over_budget(tx: Transaction, session: HookSession, task: Task) -> str | Non
     from nbtasks.board import spending
 
     key = spending.no_price_key(task)
+    if session.lacks_usage:
+        text = (
+            f"Task {quoted(task)} has a budget, but a reply came with no token usage. Have Claude "
+            "Code's server or gateway report usage, or remove the budget."
+        )
+        return tx.ask(task.id, "budget", text, key=key, session_id=session.id).text
     if model := session.unpriced_model:
         example = json.dumps({model: {"input": 3, "output": 15, "cache_read": 0.3}})
         text = (

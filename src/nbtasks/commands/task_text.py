@@ -14,7 +14,7 @@ from nbtasks.board.record import Record
 from nbtasks.board.store import usage
 from nbtasks.board.store.overview import TaskSummary, summaries, tree
 from nbtasks.board.store.queries import Store
-from nbtasks.board.store.supervision import open_requests
+from nbtasks.board.store.supervision import is_in_terminal, open_requests
 from nbtasks.core.events import VERDICT_WORDS, Event, narrate
 from nbtasks.core.task import ALWAYS, FINISHED, UNFINISHED, YES, Job, Request, Status, Task
 from nbtasks.core.text import counted, dollars, inert, one_line
@@ -29,7 +29,7 @@ _HOW_TO_ANSWER = {
     "review": "Accept: {answer} yes    Refuse: {answer} REASON",
     "budget": "New budget: {answer} DOLLARS    Refuse: {answer} no",
     "edit": "Apply: {answer} yes    Ignore: {answer} no",
-    "permission": "Answer it in the client's own terminal.",
+    "permission": "Allow: {answer} yes    Deny: {answer} REASON",
 }
 
 
@@ -188,6 +188,8 @@ def inbox_text(feed: Feed, requests: Sequence[Request], program: str) -> str:
             *(f"- {one_line(option)}" for option in request.options),
         ]
         how = _HOW_TO_ANSWER[request.kind].format(answer=f"{program} answer {request.id}")
+        if is_in_terminal(request):
+            how = "Answer it in the client's own terminal."
         # Indented, so that an agent's text cannot pass for another request.
         blocks.append("\n    ".join(lines) + f"\n  {how}")
     return "\n\n".join(blocks) or "Nothing waits for you."

@@ -140,6 +140,7 @@ class Need(PanelMessage):
     asked_at: float | None
     task: Link | None = None
     clipped: bool = False
+    in_terminal: bool = False
     # The "Raise to" button offers twice this.
     budget: float | None = None
 

@@ -212,6 +212,7 @@ def need_of(feed: Feed, request: Request, limit: int = 4_000) -> Need:
         asked_at=stamp(request.asked_at),
         task=link_to(task) if task else None,
         clipped=len(request.text) > limit,
+        in_terminal=supervision.is_in_terminal(request),
         budget=_budget_to_double(feed, task) if task and can_raise else None,
     )
 

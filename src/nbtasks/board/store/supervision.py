@@ -8,6 +8,8 @@ from typing import Any, Literal, NamedTuple
 from nbtasks.board.store.database import Database, placeholders, to_json
 from nbtasks.core.task import YES, Request
 
+# Starts the key of a permission that a delegated run waits for, having no terminal to ask in.
+DELEGATED_CALL = "delegated call"
 _REQUEST_COLUMNS = ", ".join(Request._fields)
 _OPEN_EDIT = "task_id = ? AND kind = 'edit' AND state = 'open'"
 
@@ -24,6 +26,11 @@ def _select_requests(store: Database, clauses: str, values: Sequence[object] = (
 def _options(stored: str) -> tuple[str, ...]:
     decoded = json.loads(stored)
     return tuple(decoded["options"] if isinstance(decoded, dict) else decoded)
+
+
+def is_in_terminal(request: Request) -> bool:
+    """Whether it only shows a client's own dialog, which the inbox cannot answer."""
+    return request.kind == "permission" and not request.digest.startswith(DELEGATED_CALL)
 
 
 def get_request(store: Database, request_id: int) -> Request | None:

@@ -75,6 +75,8 @@ class SupervisedAgent(JsonFormat[_AgentLogState]):
             _add_mark(part, kind, at, time, kept(links))
         elif kind == "charged" and given_id:
             _add_mark(part, kind, at, time, given_id)
+        elif kind == "budgeted":
+            _add_mark(part, kind, at, time, list(map(str, as_list(record.get("ids")))))
         elif kind == "delegated" and given_id:
             status = record["status"] if record.get("status") in tuple(Status) else "in_progress"
             own = {"id": given_id, "subject": first_text(record, "subject") or "", "status": status}

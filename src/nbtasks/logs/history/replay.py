@@ -35,6 +35,9 @@ class ValueOverTime(Generic[T]):
             self.places.append(at)
             self.values.append(value)
 
+    def after(self, at: float) -> T:
+        return self.values[bisect_right(self.places, at)]
+
     def before(self, at: float) -> T:
         return self.values[bisect_left(self.places, at)]
 
@@ -227,6 +230,7 @@ class Replay:
         rows = [row for session in sessions for row in _task_rows(session)]
         delegated: dict[str, LoggedTask] = {}
         mirrored: list[MarkRow] = []
+        budgeted: dict[str, ValueOverTime[list[str]]] = {}
         charged: dict[tuple[str, str], float] = {}
         for at, session, row in sorted(rows, key=lambda row: row[0]):
             if isinstance(row, CallRow):
@@ -237,7 +241,9 @@ class Replay:
                 delegated[session] = self._delegate(session, row)
             elif row.kind == "mirrored":
                 mirrored.append(row)
-            elif row.kind == "charged":
+            elif row.kind == "budgeted":
+                budgeted.setdefault(session, ValueOverTime([])).set(at, row.data)
+            elif row.kind == "charged":  # Release 1.1 wrote these in place of `budgeted`.
                 charged[session, row.data] = at
             else:
                 self._observe(session, row)
@@ -249,9 +255,24 @@ class Replay:
             if last := charged.get((session, interval.logged.board_id or "")):
                 self._focus.touch(session, interval.logged, last)
         self.focus, self.intervals = self._focus.settle(sessions), self._focus.intervals
+        for session, ids in budgeted.items():
+            self._charge_budgets(session, ids)
         for session, logged in delegated.items():
             focus = self.focus[session, None]
             focus.values = [task or logged for task in focus.values]
+
+    def _charge_budgets(self, session: str, budgeted: ValueOverTime[list[str]]) -> None:
+        """While the session has tasks under a budget, the latest owns all that they do not."""
+        lists = (ledger for ledger in self.ledgers if session in ledger.users)
+        by_id = {logged.board_id: logged for ledger in lists for logged in ledger.logged_tasks()}
+        for worker in [worker for worker in self.focus if worker[0] == session]:
+            focus, self.focus[worker] = self.focus[worker], ValueOverTime(None)
+            for at in sorted({*focus.places, *budgeted.places}):
+                logged, ids = focus.after(at), budgeted.after(at)
+                # A subagent with no task of its own works for that of its launch.
+                if ids and (logged.board_id not in ids if logged else worker[1] is None):
+                    logged = by_id.get(ids[-1])
+                self.focus[worker].set(at, logged)
 
     def _delegate(self, session: str, mark: MarkRow) -> LoggedTask:
         """The task that the session was started for. It owns all work that no other task does."""
