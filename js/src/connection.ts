@@ -5,6 +5,8 @@ export const NOTHING_SELECTED = {
   session: "",
   selected: "",
   call: "",
+  /** The time of the message or incident to show. */
+  at: "",
   search: "",
   share: "",
   sort: "",
@@ -22,7 +24,7 @@ export interface Transport {
   lacksText?: boolean;
   open?(connection: Connection): () => void;
   send(request: Request & { rid: string }, connection: Connection): void;
-  share?(selection: Selection): void;
+  share?(selection: Selection, isCompletion: boolean): void;
 }
 
 interface Outstanding {
@@ -121,12 +123,13 @@ export class Connection {
     this.attendedAt = Date.now();
   }
 
-  select(change: Partial<Selection>): void {
-    // An open call belongs to the selected row, and a page to its list.
-    const call = "selected" in change && { call: "" };
+  /** A completion only fills in what a link left out, and so is no step for Back to undo. */
+  select(change: Partial<Selection>, isCompletion = false): void {
+    // An open call or message belongs to the selected row, and a page to its list.
+    const call = "selected" in change && { call: "", at: "" };
     const page = ("search" in change || "share" in change || "sort" in change) && { page: "" };
     this.update({ selection: { ...this.selection, ...call, ...page, ...change } });
-    this.transport.share?.(this.selection);
+    this.transport.share?.(this.selection, isCompletion);
   }
 
   update(change: Partial<Pick<Connection, "frame" | "selection" | "lost" | "slow">>): void {

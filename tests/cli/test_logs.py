@@ -3,7 +3,7 @@ import json
 import pytest
 
 from nbtasks import read_logs
-from nbtasks.commands.logs_report import _short_ids
+from nbtasks.core.text import short_ids
 from nbtasks.frames.schema import LOG_FRAMES
 from nbtasks.samples import write_logs
 
@@ -114,7 +114,7 @@ def test_a_mistake_is_one_line(nbtasks, samples, arguments, message):
 
 def test_short_ids_stay_distinct():
     ids = ["0a1b2c3d-1111-x", "0a1b2c3d-2222-y", "ffffffff-0-z", "plain"]
-    assert list(_short_ids(ids).values()) == ["0a1b2c3d-1111", "0a1b2c3d-2222", "ffffffff", "plain"]
+    assert list(short_ids(ids).values()) == ["0a1b2c3d-1111", "0a1b2c3d-2222", "ffffffff", "plain"]
 
 
 def test_sessions_without_times_are_not_taken_for_the_latest(nbtasks, samples, project):

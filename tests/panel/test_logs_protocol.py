@@ -172,7 +172,8 @@ def test_sessions_are_paged_and_searched_by_their_tasks():
     assert ids("") + ids("", 50) == [f"run-{n}" for n in reversed(range(60))]
     assert ids("SHARD7x load") == ["run-7"]
     assert ids("(") == []
-    assert "no session 'run'" in ask(responder, "session", session="run")["error"]
+    assert "no session 'walk'" in ask(responder, "session", session="walk")["error"]
+    assert "60 sessions start with 'run'" in ask(responder, "session", session="run")["error"]
     assert "And 10 more." in table_of(responder.frame()).text()
 
 
@@ -235,7 +236,7 @@ def test_text_is_searched_and_opened_until_its_log_is_gone(tmp_path):
     path.unlink()
     assert "is gone" in ask(responder, "call", **call)["error"]
     assert "is gone" in said("1")["warning"]
-    assert "is gone" in ask(responder, "sessions", search="x", offset=0)["value"]["warning"]
+    assert "is gone" in ask(responder, "sessions", search="z", offset=0)["value"]["warning"]
 
 
 @pytest.mark.parametrize("text", [False, True])

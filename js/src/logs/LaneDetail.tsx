@@ -2,8 +2,9 @@ import { clock, count } from "../format";
 import { Facts, Pane, Part } from "../parts/Pane";
 import { Sentence } from "../parts/Sentence";
 import { WORDS } from "../parts/StatusMark";
+import { Incidents } from "./Incidents";
 import { callsOf, type LaneProps, Mark, toneOf } from "./LaneViews";
-import type { Step } from "./protocol";
+import type { Session, Step } from "./protocol";
 import { costOf, tokensOf } from "./spend";
 import { Calls, Conversation } from "./Text";
 
@@ -13,7 +14,13 @@ const PHASES = {
   after_plan: "After the plan",
 };
 
-export function LaneDetail({ lane, by, at, toolCalls, session }: LaneProps & { session: string }) {
+export function LaneDetail(props: LaneProps & { session: Session }) {
+  const { lane, by, at, toolCalls } = props;
+  const session = props.session.row.id;
+  const incidents = props.session.incidents.filter(
+    (one) =>
+      one.lanes[by === "prompt" ? 0 : 1] === lane.key && (at === null || (one.at ?? 0) <= at),
+  );
   const { spend } = lane;
   const calls = callsOf(lane, toolCalls);
   const tokens = (kind: 0 | 1 | 2 | 3) => spend.replies > 0 && count(spend.tokens[kind]);
@@ -62,6 +69,7 @@ export function LaneDetail({ lane, by, at, toolCalls, session }: LaneProps & { s
           ["Cache writes", tokens(3)],
         ]}
       />
+      <Incidents incidents={incidents} />
       <Conversation session={session} lane={lane.key} at={at} />
       <Part title={`Tool calls (${count(calls.length)})`}>
         <Calls session={session} calls={calls} />

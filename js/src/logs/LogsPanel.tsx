@@ -1,4 +1,4 @@
-import { useRef, useState } from "preact/hooks";
+import { useEffect, useRef, useState } from "preact/hooks";
 import { clock, dayAndClock, plural, zone } from "../format";
 import { useAnswer, useConnection } from "../hooks";
 import { Banner, Disconnected } from "../parts/Banner";
@@ -20,6 +20,15 @@ export function LogsPanel({ frame }: { frame: LogsFrame }) {
   const opened = useAnswer(chosen && !isOnly ? { type: "session", session: chosen } : null);
   const session = [frame.only, opened.value, alone.current].find((s) => s && s.row.id === chosen);
   const error = chosen && !isOnly && opened.current && opened.error;
+
+  // A link may have only the start of an id.
+  const whole = [frame.only, opened.current && opened.value].find(
+    (found) => found && chosen && found.row.id.startsWith(chosen),
+  );
+  const id = whole ? whole.row.id : chosen;
+  useEffect(() => {
+    if (id !== chosen) connection.select({ session: id }, true);
+  }, [id, chosen]);
 
   function back() {
     alone.current = null;

@@ -9,26 +9,65 @@ import { costText } from "./spend";
 const amount = ({ cost, isPartial }: Pick<Share, "cost" | "isPartial">) =>
   costText(cost, isPartial);
 
+const withParts = (shares: Share[]): Share[] =>
+  shares.flatMap((share) => [share, ...withParts(share.parts ?? [])]);
+const topicOf = ({ key }: Share) => key.slice(0, key.indexOf(":"));
+const dearest = (shares: Share[]) =>
+  shares.reduce((a, b) => ((b.cost ?? 0) > (a.cost ?? 0) ? b : a));
+
+export const nameOf = (share: Share) =>
+  `${topicOf(share) === "week" ? "Week of " : ""}${share.label}`;
+
 export function sharesOf({ periods, models, projects, waste, attention }: Overview): Share[] {
-  return [...periods, ...models, ...projects, ...waste, ...attention];
+  return withParts([...periods, ...models, ...projects, ...waste, ...attention]);
+}
+
+/** The selection that lists a share's sessions. */
+export const narrowedTo = ({ key, cost }: Share) => ({ share: key, sort: cost ? "-part" : "" });
+
+/** What one share of the overview is made of. */
+export function ShareParts({ share, overview }: { share: Share; overview: Overview }) {
+  const { parts } = share;
+  if (!parts) return null;
+  const topic = topicOf(share);
+  return (
+    <section class="nbt-overview nbt-share-parts" aria-label={`Parts of ${nameOf(share)}`}>
+      {topic === "model" || topic === "project" ? (
+        <Card title={`By ${topic}`}>
+          {parts.map((part) => (
+            <Spent key={part.key} share={part} total={share} />
+          ))}
+        </Card>
+      ) : (
+        <Chart periods={parts} zone={overview.zone} />
+      )}
+    </section>
+  );
+}
+
+function Spent({ share, total }: { share: Share; total: Share }) {
+  const connection = useConnection();
+  const part = total.cost ? (share.cost ?? 0) / total.cost : 0;
+  return (
+    <Line label={share.label} part={part} onClick={() => connection.select(narrowedTo(share))}>
+      {amount(share)}
+    </Line>
+  );
 }
 
 /** The spend, waste and problems of many sessions. Each figure leads to its sessions. */
 export function OverviewCards({ overview }: { overview: Overview }) {
   const connection = useConnection();
   const { total, models, projects, waste, attention, costliest } = overview;
-  const show = ({ key, cost }: Share) =>
-    connection.select({ share: key, sort: cost ? "-part" : "" });
-  const part = (cost: number | null) => (total.cost && cost ? cost / total.cost : 0);
-  const spent = (share: Share) => (
-    <Line key={share.key} label={share.label} part={part(share.cost)} onClick={() => show(share)}>
-      {amount(share)}
-    </Line>
-  );
+  const show = (share: Share) => connection.select(narrowedTo(share));
+  const part = (cost: number) => (total.cost ? cost / total.cost : 0);
+  const spent = (share: Share) => <Spent key={share.key} share={share} total={total} />;
   const wasted = waste.reduce((sum, { cost }) => sum + (cost ?? 0), 0);
   return (
     <section class="nbt-overview" aria-label="Overview">
-      {!!total.cost && overview.periods.length > 1 && <Chart overview={overview} onPick={show} />}
+      {!!total.cost && overview.periods.length > 1 && (
+        <Chart periods={overview.periods} zone={overview.zone} />
+      )}
       <Card title="By model">{models.map(spent)}</Card>
       <Card title="By project">{projects.map(spent)}</Card>
       <Card title="Costliest work">
@@ -111,13 +150,17 @@ function Line({ label, note, part = 0, onClick, children }: LineProps) {
 }
 
 /** A bar for each period. They are one tab stop, with arrow keys between them. */
-function Chart({ overview, onPick }: { overview: Overview; onPick(share: Share): void }) {
-  const { periods, period, zone } = overview;
-  const highest = periods.reduce((a, b) => ((b.cost ?? 0) > (a.cost ?? 0) ? b : a));
+function Chart({ periods, zone }: { periods: Share[]; zone: string }) {
+  const connection = useConnection();
+  const onPick = (share: Share) => connection.select(narrowedTo(share));
+  const highest = dearest(periods);
+  const period = topicOf(highest);
+  const days = withParts(periods).filter((share) => topicOf(share) === "day");
+  const day = period !== "day" && dearest(days);
   const [pointed, setPointed] = useState<string>();
   const shown = periods.find(({ key }) => key === pointed) ?? highest;
   const words = (share: Share) =>
-    `${period === "week" ? "Week of " : ""}${share.label}: ${amount(share)}, ${plural(share.sessions, "session")}`;
+    `${nameOf(share)}: ${amount(share)}, ${plural(share.sessions, "session")}`;
 
   function onKeyDown(event: KeyboardEvent) {
     const bars = [...(event.currentTarget as Element).querySelectorAll("button")];
@@ -160,6 +203,13 @@ function Chart({ overview, onPick }: { overview: Overview; onPick(share: Share):
           {periods.at(-1)?.label} ({zone})
         </span>
       </div>
+      {day && (
+        <ul>
+          <Line label="Costliest day" note={day.label} onClick={() => onPick(day)}>
+            {amount(day)}
+          </Line>
+        </ul>
+      )}
     </div>
   );
 }

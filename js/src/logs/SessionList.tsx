@@ -7,8 +7,9 @@ import { Icon, IconButton } from "../parts/Icon";
 import { Phrases } from "../parts/Phrases";
 import { Handle, Item, Rows } from "../parts/Rows";
 import { Search } from "../parts/Toolbar";
+import { placeOf } from "./Hits";
 import { Marked } from "./Marked";
-import { OverviewCards, sharesOf } from "./Overview";
+import { nameOf, narrowedTo, OverviewCards, ShareParts, sharesOf } from "./Overview";
 import type { Column, LogsFrame, SessionRow } from "./protocol";
 import { costText } from "./spend";
 
@@ -52,9 +53,16 @@ export function SessionList({ frame }: { frame: LogsFrame }) {
   const isNarrowed = !!(search || share);
   const isPushed = !isNarrowed && !isSorted && !offset;
   const listed = useAnswer(isPushed ? null : { type: "sessions", ...query });
-  const page = (!isPushed && listed.value) || frame.page;
+  // The first page of a search comes quickly, and its counts after it.
+  const counted = useAnswer(
+    search && listed.current ? { type: "sessions", ...query, counted: true } : null,
+  );
+  const latest = (search && counted.current && counted.value) || listed.value;
+  const page = (!isPushed && latest) || frame.page;
   const isBusy = (!isPushed && !listed.current) || search.trim() !== typed.trim();
-  const chosen = overview && sharesOf(overview).find(({ key }) => key === share);
+  const shares = overview ? sharesOf(overview) : [];
+  const chosen = shares.find(({ key }) => key === share);
+  const above = shares.find(({ parts }) => chosen && parts?.includes(chosen));
   const unneeded = [!chosen?.cost && "part", (overview?.agents ?? 0) < 2 && "agent"];
   const columns = (Object.keys(COLUMNS) as Column[]).filter((c) => !unneeded.includes(c));
   const trouble = !isPushed && (listed.error || page.warning);
@@ -65,7 +73,10 @@ export function SessionList({ frame }: { frame: LogsFrame }) {
   }
 
   const figures = isNarrowed
-    ? [plural(page.total, "session"), chosen && !search && costText(chosen.cost, chosen.isPartial)]
+    ? [
+        page.hasMore ? `${count(page.total)}+ sessions` : plural(page.total, "session"),
+        chosen && !search && costText(chosen.cost, chosen.isPartial),
+      ]
     : [
         plural(page.total, "session"),
         overview && costText(overview.total.cost, overview.total.isPartial),
@@ -79,15 +90,19 @@ export function SessionList({ frame }: { frame: LogsFrame }) {
           <span class="nbt-back">
             <IconButton
               icon="left"
-              label="Overview"
-              onClick={() => connection.select({ search: "", share: "", sort: "" })}
+              label={above ? nameOf(above) : "Overview"}
+              onClick={() =>
+                connection.select({
+                  search: "",
+                  share: "",
+                  sort: "",
+                  ...(above && narrowedTo(above)),
+                })
+              }
             />
           </span>
         )}
-        <strong class="nbt-name">
-          {share.startsWith("week:") && "Week of "}
-          {chosen?.label ?? (share || "Sessions")}
-        </strong>
+        <strong class="nbt-name">{chosen ? nameOf(chosen) : share || "Sessions"}</strong>
         <span class="nbt-muted nbt-grow" role="status">
           {isBusy && typed ? "Searching…" : <Phrases items={figures} />}
         </span>
@@ -101,6 +116,9 @@ export function SessionList({ frame }: { frame: LogsFrame }) {
       <div class="nbt-sessions" aria-busy={isBusy}>
         <Rows keys={page.rows.map(({ id }) => id)} topic={JSON.stringify([search, share, offset])}>
           {overview && !isNarrowed && !offset && <OverviewCards overview={overview} />}
+          {overview && chosen && !search && !offset && (
+            <ShareParts share={chosen} overview={overview} />
+          )}
           {page.rows.length > 0 && (
             <fieldset class="nbt-session-columns" aria-label="Sort by">
               {columns.map((column) => (
@@ -133,7 +151,7 @@ export function SessionList({ frame }: { frame: LogsFrame }) {
             <Empty title="No session matches">
               {connection.transport.lacksText
                 ? "This report holds titles, projects and tasks. Export it with --text to search all text."
-                : "The search covers titles, projects, tasks, messages and tool calls."}
+                : "The search covers titles, projects, tasks, messages, tool calls and API errors."}
             </Empty>
           )}
         </Rows>
@@ -141,6 +159,7 @@ export function SessionList({ frame }: { frame: LogsFrame }) {
           offset={offset}
           size={pageSize}
           total={page.total}
+          hasMore={page.hasMore}
           onChange={(to) => connection.select({ page: to ? String(to / pageSize + 1) : "" })}
         />
       </div>
@@ -159,8 +178,7 @@ function SessionLine({
 }) {
   const connection = useConnection();
   const { hit } = row;
-  const open = () =>
-    connection.select({ session: row.id, selected: hit?.lane ?? "", call: hit?.call ?? "" });
+  const open = () => connection.select({ session: row.id, selected: "", ...(hit && placeOf(hit)) });
   const cells = {
     project: row.project,
     agent: row.agent,
@@ -192,7 +210,7 @@ function SessionLine({
       )}
       {hit && (
         <div class="nbt-excerpt">
-          <b>{count(hit.count)}×</b> <Marked text={hit.excerpt} search={search} />
+          {hit.count && <b>{count(hit.count)}×</b>} <Marked text={hit.excerpt} search={search} />
         </div>
       )}
     </Item>

@@ -12,6 +12,8 @@ import { Choice, Filters, Progress, Search, Views } from "../parts/Toolbar";
 import type { Counts, Status, View } from "../protocol";
 import { Scrubber } from "../timeline/Scrubber";
 import { scaleOf } from "../timeline/scale";
+import { Family } from "./Family";
+import { Hits } from "./Hits";
 import { LaneDetail } from "./LaneDetail";
 import { callsOf, type Grouping, LaneBars, LaneCard, LaneRow } from "./LaneViews";
 import type { Session } from "./protocol";
@@ -76,7 +78,7 @@ export function SessionView({ session, onBack, backLabel = "All sessions" }: Pro
     else if (selected && selected !== OUTSIDE) setWanted("task");
     const holder =
       !selected && call && lanes.find((l) => callsOf(l, toolCalls).some((c) => c.id === call));
-    if (holder) connection.select({ selected: holder.key, call });
+    if (holder) connection.select({ selected: holder.key, call }, true);
   }, [selected, call]);
 
   const outside = rest.find(({ key }) => key === OUTSIDE);
@@ -143,6 +145,8 @@ export function SessionView({ session, onBack, backLabel = "All sessions" }: Pro
         />
       </div>
       {session.whyMissing.length > 0 && <p class="nbt-notice">{session.whyMissing.join(" ")}</p>}
+      <Family session={session} />
+      <Hits session={session} />
       {at !== null && then.error && <Banner tone="failed">{then.error}</Banner>}
       <div class="nbt-body">
         <div class="nbt-content">
@@ -190,7 +194,7 @@ export function SessionView({ session, onBack, backLabel = "All sessions" }: Pro
             onChange={(offset) => refine({ offset })}
           />
         </div>
-        {opened && <LaneDetail key={opened.key} session={row.id} lane={opened} {...context} />}
+        {opened && <LaneDetail key={opened.key} session={session} lane={opened} {...context} />}
       </div>
     </>
   );

@@ -13,7 +13,7 @@ const WITHOUT_TEXT =
   "This report holds no messages, inputs or outputs. Export it with --text for those.";
 
 /** Brings the first match within an element into sight, once it is there. */
-function useFirstMatch<T extends HTMLElement>(isReady: boolean) {
+export function useFirstMatch<T extends HTMLElement>(isReady: boolean) {
   const element = useRef<T>(null);
   useEffect(() => {
     const target = isReady && (element.current?.querySelector("mark") ?? element.current);
@@ -46,28 +46,40 @@ export function Conversation({
   const said = value?.said.filter((message) => at === null || (message.at ?? 0) <= at) ?? [];
   const needle = selection.search.trim().toLowerCase();
   const isHit = ({ text }: Said) => !!needle && text.toLowerCase().includes(needle);
-  const list = useFirstMatch<HTMLOListElement>(!selection.call && said.some(isHit));
+  const linked = selection.call
+    ? undefined
+    : said.find((one) => (selection.at ? String(one.at) === selection.at : isHit(one)));
   const note = transport.lacksText ? WITHOUT_TEXT : error || value?.warning;
   if (!said.length && !note) return null;
   return (
     <Part title="Conversation">
       {note && <span class="nbt-muted">{note}</span>}
-      <ol class="nbt-conversation" ref={list}>
+      <ol class="nbt-conversation">
         {said.map((message, index) => (
-          <Message key={index} message={message} isHit={isHit(message)} />
+          <Message
+            key={index}
+            message={message}
+            isHit={isHit(message)}
+            isLinked={message === linked}
+          />
         ))}
       </ol>
     </Part>
   );
 }
 
-function Message({ message: { at, role, agent, text }, isHit }: { message: Said; isHit: boolean }) {
+const ROLES: Record<string, string> = { user: "User", system: "System prompt" };
+
+export function Message(props: { message: Said; isHit?: boolean; isLinked?: boolean }) {
+  const { at, role, agent, text } = props.message;
   const { search } = useConnection().selection;
-  const [isWhole, setWhole] = useState(isHit || text.length <= SHORT_MESSAGE);
+  const [isOpened, setWhole] = useState(false);
+  const isWhole = isOpened || props.isHit || text.length <= SHORT_MESSAGE;
+  const item = useFirstMatch<HTMLLIElement>(!!props.isLinked);
   return (
-    <li data-role={role}>
+    <li ref={item} data-role={role} data-linked={props.isLinked || undefined}>
       <div class="nbt-muted">
-        <b>{role === "user" ? "User" : agent || "Agent"}</b> {at && clock(at)}
+        <b>{ROLES[role] ?? (agent || "Agent")}</b> {at && clock(at)}
       </div>
       <div dir="auto">
         <Marked text={isWhole ? text : `${text.slice(0, SHORT_MESSAGE)}… `} search={search} />
@@ -92,7 +104,8 @@ export function Calls({
 }) {
   const { call } = useConnection().selection;
   const linked = isEvidence ? -1 : calls.findIndex(({ id }) => id === call);
-  const [limit, setLimit] = useState(Math.max(BATCH, linked + 1));
+  const [wanted, setLimit] = useState(BATCH);
+  const limit = Math.max(wanted, linked + 1);
   return (
     <>
       <ol class="nbt-history nbt-tool-calls">
@@ -109,12 +122,15 @@ export function Calls({
   );
 }
 
-function Call({ session, call, isLinked }: { session: string; call: ToolCall; isLinked: boolean }) {
+export function Call(props: { session: string; call: ToolCall; isLinked?: boolean }) {
+  const { session, call, isLinked = false } = props;
   const connection = useConnection();
   const { at, end, tool, summary, error, unrun, agent, isPending } = call;
   const trouble = !isPending && (unrun ?? (error && "error"));
-  const [isOpen, setOpen] = useState(isLinked);
-  const [wasLinked] = useState(isLinked);
+  // A link or a step to a hit opens the call and brings it into sight. A click only opens it.
+  const [clicked, setOpen] = useState<boolean>();
+  const isOpen = isLinked || !!clicked;
+  const wasLinked = isLinked && !clicked;
   const { lacksText } = connection.transport;
   const text = useAnswer(isOpen && !lacksText ? { type: "call", session, call: call.id } : null);
   const item = useFirstMatch<HTMLLIElement>(wasLinked && !!(text.value || text.error || lacksText));

@@ -1,12 +1,13 @@
 /** The messages of the logs' panel. `panel/logs_protocol.py` is the other end. */
 import type { Span, Status } from "../protocol";
 
-/** Where a search or a kind of trouble first shows in a session, and how often it does. */
+/** Where a search or a kind of trouble shows. `count` is that of its session, if it is known. */
 export interface Hit {
   lane: string;
   call: string;
+  at: number | null;
   excerpt: string;
-  count: number;
+  count?: number;
 }
 
 export interface SessionRow {
@@ -27,12 +28,15 @@ export interface SessionRow {
   /** The cost within the share that the list is narrowed to. */
   part?: number | null;
   hit?: Hit;
+  parent?: string;
 }
 
 export interface SessionPage {
   rows: SessionRow[];
   total: number;
   warning?: string;
+  /** The search stopped early, so the total is a lower bound. */
+  hasMore?: boolean;
 }
 
 export interface ToolCall {
@@ -106,6 +110,15 @@ export interface SessionState {
   prompts: Lane[];
 }
 
+export interface Incident {
+  at: number | null;
+  kind: string;
+  detail: string;
+  cost: number | null;
+  call: string;
+  lanes: string[];
+}
+
 export interface Session {
   row: SessionRow;
   toolCalls: ToolCall[];
@@ -116,6 +129,9 @@ export interface Session {
   latest: SessionState;
   whyNoTasks: string;
   whyMissing: string[];
+  incidents: Incident[];
+  /** The session that this one was started from, and those started from it. */
+  family?: SessionRow[];
 }
 
 /** A part of the logs, whose sessions the list can be narrowed to by its `key`. */
@@ -126,6 +142,8 @@ export interface Share {
   sessions: number;
   cost: number | null;
   isPartial?: boolean;
+  /** The days of a week or a month, the months of a year, or what "9 others" stands for. */
+  parts?: Share[];
 }
 
 export interface Overview {
@@ -184,6 +202,8 @@ export interface SessionsQuestion {
   sort: Column;
   ascending: boolean;
   offset: number;
+  /** Whether a search goes on past its first page, and counts the hits. */
+  counted?: boolean;
 }
 
 export type LogsQuestion =
@@ -191,6 +211,7 @@ export type LogsQuestion =
   | { type: "session"; session: string }
   | { type: "asOf"; session: string; at: number }
   | { type: "conversation"; session: string; lane: string }
+  | { type: "hits"; session: string; search: string }
   | { type: "call"; session: string; call: string };
 
 export interface LogsAnswers {
@@ -199,6 +220,7 @@ export interface LogsAnswers {
   asOf: SessionState;
   conversation: { said: Said[]; warning?: string };
   call: CallText;
+  hits: { hits: Hit[] };
 }
 
 export type Reply = [

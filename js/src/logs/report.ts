@@ -5,6 +5,7 @@ import type {
   Hit,
   LogsFrame,
   LogsReport,
+  Session,
   SessionRow,
   SessionsQuestion,
   SessionText,
@@ -18,9 +19,10 @@ export function lookUpLogs(report: LogsReport, { pageSize }: LogsFrame, request:
     const rows = listed(report, request);
     return { rows: rows.slice(request.offset, request.offset + pageSize), total: rows.length };
   }
-  const place = report.sessions.findIndex(
-    ({ row }) => "session" in request && row.id === request.session,
-  );
+  if (!("session" in request)) return;
+  const ids = report.sessions.map(({ row }) => row.id);
+  const [start, ...others] = ids.filter((id) => id.startsWith(request.session));
+  const place = ids.indexOf(start && !others.length ? start : request.session);
   const [session, past, text] = [
     report.sessions[place],
     report.pasts[place],
@@ -29,6 +31,7 @@ export function lookUpLogs(report: LogsReport, { pageSize }: LogsFrame, request:
   if (!session || !past) return;
   if (request.type === "session") return session;
   if (request.type === "asOf") return stateAt(session, past, request.at);
+  if (request.type === "hits") return { hits: hitsOf(session, text, request.search) };
   if (request.type === "call") return text?.calls?.[request.call];
   if (request.type === "conversation" && text) {
     return {
@@ -40,11 +43,13 @@ export function lookUpLogs(report: LogsReport, { pageSize }: LogsFrame, request:
 
 function listed(report: LogsReport, { search, share, sort, ascending }: SessionsQuestion) {
   const parts = share ? new Map(Object.entries(report.shares[share] ?? {})) : null;
-  const rows = report.sessions.flatMap(({ row, latest }, place): SessionRow | [] => {
+  const rows = report.sessions.flatMap((session, place): SessionRow | [] => {
+    const { row, latest } = session;
     const part = parts?.get(row.id);
     if (parts && !part) return [];
     const tasks = latest.tasks.flatMap((lane) => lane.deleted ?? (lane.state ? lane : []));
-    const hit = firstHit(report.texts?.[place], search.trim().toLowerCase());
+    const hits = hitsOf(session, report.texts?.[place], search);
+    const hit = hits[0] && { ...hits[0], count: hits.length };
     const isNamed = matches(search, row.id, row.title, row.project, ...tasks.map((t) => t.subject));
     return hit || isNamed ? { ...row, hit: hit ?? part?.hit, part: part?.cost } : [];
   });
@@ -59,24 +64,30 @@ function listed(report: LogsReport, { search, share, sort, ascending }: Sessions
   });
 }
 
-function firstHit(text: SessionText | undefined, needle: string): Hit | undefined {
-  if (!text || !needle) return;
+function hitsOf(session: Session, text: SessionText | undefined, search: string): Hit[] {
+  const needle = search.trim().toLowerCase();
+  if (!needle) return [];
+  const errors = session.incidents
+    .filter(({ kind }) => kind === "api_error")
+    .map((one) => ({ ...one, text: `API error: ${one.detail}` }));
   const places = [
-    ...(text.said ?? []).map(({ lanes, text }) => ({ lane: lanes[0] ?? "", call: "", text })),
-    ...Object.entries(text.calls ?? {}).flatMap(([call, { input, output }]) =>
-      [input.map(([, value]) => value).join("\n"), output].map((text) => ({
-        lane: "",
-        call,
-        text,
-      })),
-    ),
-  ].filter((place) => place.text.toLowerCase().includes(needle));
-  const [first] = places;
-  if (!first) return;
-  const start = first.text.toLowerCase().indexOf(needle);
-  const excerpt = first.text.slice(
-    Math.max(0, start - AROUND_HIT),
-    start + needle.length + AROUND_HIT,
-  );
-  return { lane: first.lane, call: first.call, excerpt, count: places.length };
+    ...[...(text?.said ?? []), ...errors].map(({ lanes, at, text }) => ({
+      lane: lanes[0] ?? "",
+      call: "",
+      at,
+      text,
+    })),
+    ...session.toolCalls.flatMap(({ id, at = null }) => {
+      const { input = [], output = "" } = text?.calls?.[id] ?? {};
+      const texts = [input.map(([, value]) => value).join("\n"), output];
+      return texts.map((text) => ({ lane: "", call: id, at, text }));
+    }),
+  ];
+  return places
+    .flatMap(({ text, ...place }) => {
+      const start = text.toLowerCase().indexOf(needle);
+      const around = [Math.max(0, start - AROUND_HIT), start + needle.length + AROUND_HIT];
+      return start < 0 ? [] : { ...place, excerpt: text.slice(...around) };
+    })
+    .sort((one, other) => (one.at ?? 0) - (other.at ?? 0));
 }

@@ -64,10 +64,12 @@ interface PagerProps {
   offset: number;
   size: number;
   total: number;
+  /** Whether the total is only a lower bound so far. */
+  hasMore?: boolean;
   onChange(offset: number): void;
 }
 
-export function Pager({ offset, size, total, onChange }: PagerProps) {
+export function Pager({ offset, size, total, hasMore, onChange }: PagerProps) {
   // The last page can lose its only row.
   const lastPage = Math.max(0, Math.ceil(total / size) - 1) * size;
   useEffect(() => {
@@ -77,6 +79,7 @@ export function Pager({ offset, size, total, onChange }: PagerProps) {
   return (
     <span class="nbt-pager">
       {count(Math.min(offset + 1, total))}–{count(Math.min(offset + size, total))} of {count(total)}
+      {hasMore && "+"}
       <IconButton
         icon="left"
         label="Previous page"

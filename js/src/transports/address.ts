@@ -2,7 +2,7 @@
 import { NOTHING_SELECTED, type Selection, type Transport } from "../connection";
 
 const FIELDS = Object.keys(NOTHING_SELECTED) as (keyof Selection)[];
-// A change of these is a step that Back undoes. Typing and sorting are not.
+// A change of these is a step that Back undoes. So is starting a search, but not typing on.
 const STEPS = ["session", "share", "selected"] as const;
 const nameOf = (field: keyof Selection) => (field === "selected" ? "task" : field);
 
@@ -20,15 +20,14 @@ export const inAddress: Pick<Transport, "open" | "share"> = {
     addEventListener("popstate", take);
     return () => removeEventListener("popstate", take);
   },
-  share(selection) {
+  share(selection, isCompletion) {
     const [was, url] = [read(), new URL(location.href)];
     const given = FIELDS.filter((field) => selection[field]);
     url.hash = String(new URLSearchParams(given.map((field) => [nameOf(field), selection[field]])));
-    // A link to a call alone is completed with its lane, which Back must not undo.
-    const completes = was.call && was.call === selection.call && !was.selected;
-    const isStep = !completes && STEPS.some((field) => was[field] !== selection[field]);
+    const isStep =
+      !was.search !== !selection.search || STEPS.some((field) => was[field] !== selection[field]);
     try {
-      history[isStep ? "pushState" : "replaceState"](null, "", url);
+      history[isStep && !isCompletion ? "pushState" : "replaceState"](null, "", url);
     } catch {
       // A page in a sandboxed frame has no address of its own, and works without one.
     }

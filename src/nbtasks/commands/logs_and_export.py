@@ -4,8 +4,11 @@ from __future__ import annotations
 
 import argparse
 import io
+import sys
 import textwrap
+import time
 import warnings
+from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -15,7 +18,7 @@ from nbtasks.commands.terminal import json_text
 from nbtasks.core.errors import InvalidInput, NbtasksWarning
 from nbtasks.core.files import atomic_write
 from nbtasks.core.gc_pause import gc_paused
-from nbtasks.core.text import counted, one_line
+from nbtasks.core.text import counted, one_line, short_ids
 from nbtasks.frames.schema import ALL_LOG_FRAMES, SPEND_BY
 
 if TYPE_CHECKING:
@@ -73,7 +76,11 @@ def configure_logs(parser: argparse.ArgumentParser) -> None:
         help=f"Tokens and cost by {', '.join(SPEND_BY)}; join several with commas",
     )
     parser.add_argument(
-        "--top", type=int, default=10, metavar="N", help="Rows in each part of the report (10)"
+        "--top",
+        type=int,
+        default=10,
+        metavar="N",
+        help="Rows in each part of the report, or hits of a search (10)",
     )
     JSON.add_to(parser)
     parser.epilog = (
@@ -94,6 +101,9 @@ def _run_logs(args: argparse.Namespace) -> int:
     keys = [key.strip() for given in args.by or () for key in given.split(",")]
     check_known("key", keys, SPEND_BY)
     logs = _read_source(args)
+    if args.search and not args.json:
+        _print_hits(logs, args.search, args.top)
+        return 0
     with gc_paused():  # Importing pandas makes many objects, and no garbage.
         from nbtasks.commands import logs_report
         from nbtasks.frames.dataframes import json_records
@@ -104,8 +114,7 @@ def _run_logs(args: argparse.Namespace) -> int:
         sides = (logs.session(name) for name in args.compare)
         print(json_text(json_records(frame)) if args.json else logs_report.compared(frame, *sides))
     elif args.search is not None:
-        hits = json_records(logs.search(args.search))
-        print(json_text(hits) if args.json else _listed(hits, args.search))
+        print(json_text(json_records(logs.search(args.search))))
     elif keys and args.json:
         print(json_text(json_records(logs_report.spend_by(logs, keys))))
     elif keys:
@@ -124,14 +133,28 @@ def _run_logs(args: argparse.Namespace) -> int:
     return 0
 
 
-def _listed(hits: list[dict[str, Any]], text: str) -> str:
-    lines = []
-    for hit in hits:
-        when = (hit["timestamp"] or "")[:16].replace("T", " ")
-        facts = (hit["session_id"][:8], when, hit["where"], hit["call_id"])
-        lines.append(one_line(" · ".join(filter(None, facts)), 100))
-        lines += textwrap.wrap(hit["excerpt"], 100, initial_indent="  ", subsequent_indent="  ")
-    return "\n".join(lines) or one_line(f"No message, input or output holds {text!r}.")
+@gc_paused()
+def _print_hits(logs: Logs, text: str, most: int) -> None:
+    """The latest sessions first. The search ends when it has enough."""
+    from nbtasks.logs.logs import contents_of
+    from nbtasks.logs.text.search import search_sessions
+
+    contents = contents_of(logs)
+    names = contents.table("sessions")["session_id"].to_pylist()[::-1]
+    reader, short = contents.text_reader(names), short_ids(names)
+    found = (hit for _, own in search_sessions(reader, text, names, most + 1) for hit in own)
+    hits = list(islice(found, most + 1))
+    for hit in hits[:most]:
+        at = hit["timestamp"]
+        when = at and time.strftime("%Y-%m-%d %H:%M", time.gmtime(at))
+        facts = (short[hit["session_id"]], when, hit["where"], hit.get("call_id"))
+        print(one_line(" · ".join(filter(None, facts)), 100))
+        print(textwrap.fill(hit["excerpt"], 100, initial_indent="  ", subsequent_indent="  "))
+    if not hits:
+        print(one_line(f"No message, input or output holds {text!r}."))
+    elif len(hits) > most:
+        print("There are more hits. Give a larger --top, or --json for all.", file=sys.stderr)
+    reader.warn()
 
 
 def configure_export(parser: argparse.ArgumentParser) -> None:

@@ -1,6 +1,5 @@
 """The text that `nbtasks logs` prints: its report, overview and tables."""
 
-import os
 import textwrap
 from collections.abc import Iterable, Iterator, Mapping
 from datetime import datetime, timedelta
@@ -8,7 +7,7 @@ from datetime import datetime, timedelta
 import pandas as pd
 from wcwidth import wcswidth
 
-from nbtasks.core.text import counted, dollars, one_line
+from nbtasks.core.text import counted, dollars, one_line, short_ids
 from nbtasks.frames.dataframes import plain_values
 from nbtasks.frames.schema import SPEND_PERIODS
 from nbtasks.frames.text_table import columns
@@ -232,7 +231,7 @@ class _Report:
         fresh = self._contents.table("usage")["cost_without_cache_reads"]
         self._usage = logs.usage.assign(fresh_cost=fresh.to_numpy())
         self._statuses = self._contents.table("tasks")["status"].to_pylist()
-        self._short = _short_ids(logs.sessions["session_id"])
+        self._short = short_ids(logs.sessions["session_id"])
         self._is_one = len(logs.sessions) == 1
         self._session = {} if self._is_one else {"session": "Session"}
 
@@ -415,14 +414,3 @@ def compared(frame: pd.DataFrame, a: Logs, b: Logs) -> str:
         room=200,
     )
     return "\n".join([side("A", a), side("B", b), "", *rows])
-
-
-def _short_ids(ids: Iterable[str]) -> dict[str, str]:
-    """Each id cut at a dash, to the shortest unique start of at least eight characters."""
-    ordered = ["", *sorted(ids), ""]
-    short = {}
-    for before, name, after in zip(ordered, ordered[1:], ordered[2:], strict=False):
-        shared = max(len(os.path.commonprefix([name, other])) for other in (before, after))  # noqa: RUF071
-        dash = name.find("-", max(8, shared + 1))
-        short[name] = name[:dash] if dash > 0 else name
-    return short

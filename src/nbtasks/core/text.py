@@ -1,7 +1,9 @@
 """Decode other people's text, and make it safe to store and to print."""
 
 import json
+import os
 import re
+from collections.abc import Iterable
 
 from nbtasks.core.secrets import excerpt
 
@@ -65,3 +67,14 @@ def dollars(amount: float, is_floor: bool = False, *, exact: bool = False) -> st
     if is_floor:
         return f"≥ ${round(amount * 100, 6) // 1 / 100:,.2f}"
     return "<$0.01" if 0 < amount < 0.005 else f"${amount:,.2f}"
+
+
+def short_ids(ids: Iterable[str]) -> dict[str, str]:
+    """Each id cut at a dash, to the shortest unique start of at least eight characters."""
+    ordered = ["", *sorted(ids), ""]
+    short = {}
+    for before, name, after in zip(ordered, ordered[1:], ordered[2:], strict=False):
+        shared = max(len(os.path.commonprefix([name, other])) for other in (before, after))  # noqa: RUF071
+        dash = name.find("-", max(8, shared + 1))
+        short[name] = name[:dash] if dash > 0 else name
+    return short

@@ -6,7 +6,7 @@ This is also all that the panel, the server and the command line use besides the
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import cached_property
 from math import inf
 from typing import TYPE_CHECKING
@@ -148,11 +148,17 @@ class LogContents:
         lines += ["Frames: " + ", ".join(LOG_FRAMES), "In detail: " + ", ".join(DETAIL_FRAMES)]
         return "\n  ".join(lines)
 
-    def text_reader(self) -> TextReader:
-        """Serves one request for text, or for a frame that is worked out on demand."""
+    def text_reader(self, sessions: Iterable[str] | None = None) -> TextReader:
+        """Serves one request for text, or for a frame that is worked out on demand.
+
+        Given `sessions`, it takes those one by one, each with any others that share its files.
+        """
         from nbtasks.logs.text.reader import TextReader
 
-        return TextReader(self._snapshot, self._batches())
+        # A whole read keeps no selection, so that memory stays flat.
+        select = self._snapshot.select if self._is_whole else self._select
+        batches = in_batches(self._groups(), MIB) if sessions is None else self._beside(sessions)
+        return TextReader(self._snapshot, (list(map(select, groups)) for groups in batches))
 
     def problems(self) -> list[ProblemRow]:
         return self._snapshot.problems()
@@ -219,10 +225,14 @@ class LogContents:
             self._selections[group.key] = chosen if self.until is None else chosen.as_of(self.until)
         return self._selections[group.key]
 
-    def _batches(self) -> Iterator[list[Selection]]:
-        """A whole read keeps none of them, so that memory stays flat."""
-        select = self._snapshot.select if self._is_whole else self._select
-        return (list(map(select, groups)) for groups in in_batches(self._groups(), MIB))
+    def _beside(self, sessions: Iterable[str]) -> Iterator[list[Group]]:
+        group_of, seen = self._snapshot.group_of, set[bytes]()
+        for group in map(group_of.__getitem__, sessions):
+            if group.key not in seen:
+                beside = (group_of[one.session] for file, _ in group.members for one in file.links)
+                new = {other.key: other for other in beside if other.key not in seen}
+                seen.update(new)
+                yield list(new.values())
 
     def _session(self, session_id: str) -> tuple[History, Part]:
         history = self._select(self._snapshot.group_of[session_id]).history

@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from functools import cached_property
+from itertools import islice
 from typing import Any
 
 import pandas as pd
 from msgspec.structs import replace
 
+from nbtasks.core.gc_pause import gc_paused
 from nbtasks.logs.contents import LogContents
 from nbtasks.logs.logs import Logs, contents_of
-from nbtasks.panel import logs_text
+from nbtasks.logs.text.search import search_sessions
 from nbtasks.panel.logs_protocol import (
     CostlyWork,
     Hit,
@@ -26,7 +28,8 @@ from nbtasks.panel.logs_protocol import (
     task_names,
 )
 from nbtasks.panel.logs_replay import session_row, table_rows
-from nbtasks.panel.protocol import line
+from nbtasks.panel.logs_text import hit_of, losses_of
+from nbtasks.panel.protocol import line, stamp
 
 PAGE_SIZE = 50
 _SHOWN = 5
@@ -74,7 +77,7 @@ class Breakdown:
         incidents = contents.table("incidents").to_pandas().assign(is_floor=False)
         findings = columns("findings", "finding", "prompt_id", "call_id", "subject")
         findings = findings.rename(columns={"finding": "kind", "subject": "detail"})
-        trouble = pd.concat([findings, incidents[findings.columns]], ignore_index=True)
+        trouble = pd.concat([findings, incidents], ignore_index=True)
         local = usage["timestamp"].dt.tz_convert(contents.zone).dt.tz_localize(None)
         period, periods = self._over_time(usage, local)
         self.overview = Overview(
@@ -149,10 +152,11 @@ class Breakdown:
             if len(own := rows[rows["kind"] == kind]):
                 shares.append(self._add(kind, label, own))
                 places = own[["session_id", "prompt_id", "call_id", "detail"]].fillna("")
-                for session, prompt, call, detail in places.itertuples(index=False):
+                times = (None if pd.isna(at) else stamp(at) for at in own["timestamp"])
+                for (session, prompt, call, detail), at in zip(places.values, times, strict=True):
                     part = self.sessions[kind][session]
                     lane = "" if call else prompt_name(prompt or None)
-                    part.hit = part.hit or Hit(lane, call, line(detail), 0)
+                    part.hit = part.hit or Hit(lane, call, at, line(detail))
                     part.hit.count += 1
         return shares
 
@@ -185,9 +189,10 @@ def _costliest_work(contents: LogContents) -> list[CostlyWork]:
 
 class SessionList:
     def __init__(self, logs: Logs) -> None:
-        self._logs, self._contents = logs, contents_of(logs)
+        self._contents = contents_of(logs)
         # The last search is kept, for its other pages and orders.
-        self._searched: tuple[str, dict[str, Hit], str] = ("", {}, "")
+        self._searched, self._warning = "", ""
+        self._hits: dict[str, Hit | None] = {}
 
     @cached_property
     def shares(self) -> Breakdown:
@@ -199,8 +204,12 @@ class SessionList:
         sessions = table_rows(self._contents.table("sessions"))
         return _sorted([session_row(session) for session in reversed(sessions)], "start", False)
 
+    def family(self, row: SessionListRow) -> list[SessionListRow]:
+        """The session that it was started from, and those started from it, oldest first."""
+        return [r for r in reversed(self.rows) if r.parent == row.id or r.id == row.parent]
+
     def page(self, question: SessionsQuestion) -> SessionPage:
-        rows, warning = self.rows, ""
+        rows, end = self.rows, question.offset + PAGE_SIZE
         if question.share:
             parts = self.shares.sessions.get(question.share, {})
             rows = [
@@ -208,18 +217,37 @@ class SessionList:
                 for row in rows
                 if (part := parts.get(row.id))
             ]
-        if search := question.search.strip():
-            if self._searched[0] != search:
-                self._searched = (search, *logs_text.first_hits(self._logs, search))
-            _, hits, warning = self._searched
-            words = search.casefold().split()
-            rows = [
-                replace(row, hit=hits.get(row.id, row.hit))
-                for row in rows
-                if row.id in hits or all(word in self._names[row.id] for word in words)
-            ]
         rows = _sorted(rows, question.sort or "start", bool(question.ascending))
-        return SessionPage(rows[question.offset : question.offset + PAGE_SIZE], len(rows), warning)
+        if not (search := question.search.strip()):
+            return SessionPage(rows[question.offset : end], len(rows))
+        if search != self._searched:
+            self._searched, self._warning, self._hits = search, "", {}
+        with gc_paused():
+            rows = list(islice(self._matching(rows), None if question.counted else end + 1))
+            shown = rows[question.offset : end]
+            if question.counted:
+                uncounted = [r.id for r in shown if (hit := self._hits[r.id]) and not hit.count]
+                self._hits.update(self._search(uncounted, None))
+        shown = [replace(row, hit=self._hits[row.id] or row.hit) for row in shown]
+        has_more = not question.counted and len(rows) > end
+        return SessionPage(shown, len(rows), self._warning, has_more)
+
+    def _matching(self, rows: list[SessionListRow]) -> Iterator[SessionListRow]:
+        words = self._searched.casefold().split()
+        found = self._search([row.id for row in rows if row.id not in self._hits], 1)
+        for row in rows:
+            if row.id not in self._hits:
+                self._hits.update([next(found)])
+            if self._hits[row.id] or all(word in self._names[row.id] for word in words):
+                yield row
+
+    def _search(self, names: list[str], most: int | None) -> Iterator[tuple[str, Hit | None]]:
+        """Each session's first hit, which has their count unless the search is cut short."""
+        reader = self._contents.text_reader(names)
+        for name, found in search_sessions(reader, self._searched, names, most):
+            self._warning = losses_of(reader) or self._warning
+            count = 0 if most else len(found)
+            yield name, replace(hit_of(found[0]), count=count) if found else None
 
     @cached_property
     def _names(self) -> dict[str, str]:

@@ -19,6 +19,8 @@ from nbtasks.panel.protocol import (
 
 
 class SessionsQuestion(PanelRequest, tag="sessions"):
+    """Without `counted` a search ends when its page is full, and takes one hit of a session."""
+
     search: Name
     offset: Offset
     share: Name | None
@@ -29,6 +31,7 @@ class SessionsQuestion(PanelRequest, tag="sessions"):
         | None
     )
     ascending: bool | None
+    counted: bool | None
 
 
 class SessionQuestion(PanelRequest, tag="session"):
@@ -50,22 +53,27 @@ class CallQuestion(PanelRequest, tag="call"):
     call: Name
 
 
+class HitsQuestion(PanelRequest, tag="hits"):
+    session: Name
+    search: Name
+
+
 # What a board's panel can ask too, about the logs of its agents.
-QUESTIONS: tuple[type[PanelRequest], ...] = (
-    SessionQuestion,
-    AsOfQuestion,
-    ConversationQuestion,
-    CallQuestion,
-)
+QUESTIONS = (SessionQuestion, AsOfQuestion, ConversationQuestion, CallQuestion)
 
 
 class Hit(PanelMessage):
-    """Where a search or a kind of trouble first shows in a session, and how often it does."""
+    """Where a search or a kind of trouble shows. `count` is that of its session, if it is known."""
 
     lane: str
     call: str
+    at: float | None
     excerpt: str
-    count: int
+    count: int = 0
+
+
+class Hits(PanelMessage):
+    hits: list[Hit]
 
 
 class SessionListRow(PanelMessage):
@@ -89,14 +97,16 @@ class SessionListRow(PanelMessage):
     is_partial: bool = False
     part: float | None = None
     hit: Hit | None = None
+    parent: str | None = None
 
 
 class SessionPage(PanelMessage):
-    """`warning` says why a search could not cover all text."""
+    """`warning` says why a search could not cover all text. `has_more`: it stopped early."""
 
     rows: list[SessionListRow]
     total: int
     warning: str = ""
+    has_more: bool = False
 
 
 class ToolCall(PanelMessage):
@@ -174,8 +184,22 @@ class SessionState(PanelMessage):
     prompts: list[Lane]
 
 
+class LaneIncident(PanelMessage):
+    """A row of `Logs.incidents`, with the keys of the lanes that it belongs to."""
+
+    at: float | None
+    kind: str
+    detail: str
+    cost: float | None
+    call: str
+    lanes: list[str]
+
+
 class SessionDetail(PanelMessage):
-    """`times` are all the moments at which something was logged, in order."""
+    """`times` are all the moments at which something was logged, in order.
+
+    `family` has the session that this one was started from, and those started from it.
+    """
 
     row: SessionListRow
     tool_calls: list[ToolCall]
@@ -185,6 +209,8 @@ class SessionDetail(PanelMessage):
     latest: SessionState
     why_no_tasks: str
     why_missing: list[str]
+    incidents: list[LaneIncident]
+    family: list[SessionListRow] = []
 
 
 class Share(PanelMessage):

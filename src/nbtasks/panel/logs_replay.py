@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
@@ -12,12 +12,16 @@ import pyarrow as pa
 from nbtasks.core import timeline
 from nbtasks.core.task import Status
 from nbtasks.core.text import counted
+from nbtasks.logs.contents import LogContents
+from nbtasks.logs.history.attribution import Attribution
 from nbtasks.logs.logs import Logs, contents_of
+from nbtasks.logs.rows import ABBADO, HOOKS
 from nbtasks.logs.text.frames import with_results
 from nbtasks.panel.logs_protocol import (
     OUTSIDE,
     Lane,
     LaneFinding,
+    LaneIncident,
     LaneSpend,
     LaneStep,
     SessionDetail,
@@ -65,6 +69,7 @@ def session_row(session: TableRow) -> SessionListRow:
         errors=session["n_tool_errors"],
         time=session["working_time"],
         is_partial=bool(session["is_partial"]) or session["known_cost"] != session["cost_usd"],
+        parent=session["parent_session_id"],
     )
 
 
@@ -85,6 +90,7 @@ class Rows(NamedTuple):
     tool_calls: list[TableRow]
     usage: list[TableRow]
     findings: list[TableRow]
+    incidents: list[TableRow]
 
     @classmethod
     def of(cls, logs: Logs) -> Rows:
@@ -134,7 +140,8 @@ class SessionReplay:
             prompt_moments=prompt_moments,
             latest=latest,
             why_no_tasks=line(why, 400),
-            why_missing=_why_missing(rows, times),
+            why_missing=[*_why_no_cost(contents, row, rows.usage), *_why_no_times(rows, times)],
+            incidents=list(map(self._incident, rows.incidents)),
         )
 
     def as_of(self, at: float) -> SessionState:
@@ -250,6 +257,11 @@ class SessionReplay:
             agent=self.agent_name(call["agent_id"]),
         )
 
+    def _incident(self, row: TableRow) -> LaneIncident:
+        lanes = [prompt_name(row["prompt_id"]), self.names.get(task_key(row), OUTSIDE)]
+        detail, call = line(row["detail"], 400), row["call_id"] or ""
+        return LaneIncident(row["timestamp"], row["kind"], detail, row["cost_usd"], call, lanes)
+
     def _places_of(self, calls: Iterable[TableRow]) -> list[int]:
         return sorted(self._places[_call_key(call)] for call in calls)
 
@@ -320,17 +332,40 @@ def _files(row: TableRow) -> list[str]:
     return [line(path, 400) for path in row["files"] or ()]
 
 
-def _why_missing(rows: Rows, times: list[float]) -> list[str]:
-    reasons = []
-    if rows.tool_calls and not rows.usage:
-        reasons.append(
-            "No cost: this log records no tokens, as is usual for hook events. "
-            "The session's transcript has them."
-        )
+def _why_no_cost(
+    contents: LogContents, row: SessionListRow, replies: list[TableRow]
+) -> Iterator[str]:
+    """Why the session has no cost, or only a lower bound."""
+    if not (row.is_partial if replies else row.calls):
+        return
+    [session] = (one for batch in contents.text_reader([row.id]).batches() for one in batch)
+    part = session.part
+    if not replies:
+        if part.source in (HOOKS, ABBADO):
+            yield "No cost: a log of hook events records no tokens. The transcript has them."
+        else:
+            yield "No cost: this log records no tokens of its own."
+        return
+    own = {other.session for other in session.history.sessions if other.launcher}
+    launches = Attribution(part, session.history.replay(part)).absent_subagents()
+    absent = {*(call.link or call.id for call in launches), *part.subagents} - own
+    unpriced = sorted(
+        {reply["model"] or "unnamed" for reply in replies if reply["cost_usd"] is None}
+    )
+    short = sum(bool(reply["is_partial"]) for reply in replies)
+    causes = [
+        absent and f"these logs lack the work of {counted(len(absent), 'subagent')}",
+        unpriced and f"no price is known for {line(', '.join(unpriced))}",
+        short and f"the log lacks the final token counts of {short:,} of {len(replies):,} replies",
+    ]
+    cause = "; ".join(filter(None, causes)) or "the log shows work whose tokens it does not give"
+    yield f"{'No cost' if row.cost is None else 'The true cost is higher'}: {cause}."
+
+
+def _why_no_times(rows: Rows, times: list[float]) -> Iterator[str]:
     if rows.tool_calls and len(times) < 2:
         cause = "it records only one time" if times else "it records no times"
-        reasons.append(f"No timeline or durations for this log: {cause}.")
-    return reasons
+        yield f"No timeline or durations for this log: {cause}."
 
 
 def _creation_key(task: TableRow) -> tuple[str, float | None]:

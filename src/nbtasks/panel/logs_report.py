@@ -41,6 +41,7 @@ def logs_report(logs: Logs, sessions: SessionList, *, with_text: bool) -> LogsRe
         # A session shows a shared list whole, and the tables divide it among its makers.
         own = None if with_text or history[name].list_name else rows[name]
         replay = SessionReplay(logs, name, own, with_text=with_text)
+        replay.session.family = sessions.family(replay.session.row)
         report.sessions.append(replay.session)
         report.pasts.append(_past(replay, history, history[name]))
         if report.texts is not None:

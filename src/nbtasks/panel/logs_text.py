@@ -2,13 +2,14 @@
 
 import json
 
+from nbtasks.core.errors import InvalidInput
 from nbtasks.core.secrets import mask_data
 from nbtasks.frames.schema import DETAIL_FRAMES
-from nbtasks.logs.logs import Logs, contents_of
+from nbtasks.logs.logs import contents_of
 from nbtasks.logs.text import frames
 from nbtasks.logs.text.frames import messages
-from nbtasks.logs.text.reader import TextReader
-from nbtasks.logs.text.search import search
+from nbtasks.logs.text.reader import TextReader, Values
+from nbtasks.logs.text.search import search_sessions
 from nbtasks.panel.logs_protocol import (
     OUTSIDE,
     CallDetail,
@@ -19,7 +20,7 @@ from nbtasks.panel.logs_protocol import (
     prompt_name,
 )
 from nbtasks.panel.logs_replay import SessionReplay, table_rows, task_key
-from nbtasks.panel.protocol import block, line
+from nbtasks.panel.protocol import block, line, milliseconds
 
 _LONGEST = 100_000
 
@@ -39,7 +40,13 @@ def conversation(replay: SessionReplay, lane: str | None = None) -> Conversation
         if lane is None or lane in lanes:
             text, agent = block(row["text"].strip(), _LONGEST), replay.agent_name(row["agent_id"])
             said.append(ConversationMessage(row["timestamp"], row["role"], text, lanes, agent))
-    return Conversation(said, _warning(reader))
+    return Conversation(said, losses_of(reader))
+
+
+def one_call(reader: TextReader, call_id: str) -> CallDetail:
+    if call := frames.call_texts(reader, only=call_id).get(call_id):
+        return call_text(call)
+    raise InvalidInput(losses_of(reader) or f"This session has no call {line(call_id)!r}.")
 
 
 def call_text(call: frames.FullCall) -> CallDetail:
@@ -59,27 +66,24 @@ def session_text(replay: SessionReplay) -> SessionText:
         name: call_text(call._replace(input=mask_data(call.input)))
         for name, call in frames.call_texts(reader).items()
     }
-    return SessionText(said.said, texts, said.warning or _warning(reader))
+    return SessionText(said.said, texts, said.warning or losses_of(reader))
 
 
-def first_hits(logs: Logs, text: str) -> tuple[dict[str, Hit], str]:
-    """Each session's first hit, and a warning if some text could not be searched."""
-    reader = contents_of(logs).text_reader()
-    hits: dict[str, Hit] = {}
-    for row in table_rows(
-        search(reader, text).select(["session_id", "prompt_id", "call_id", "excerpt"])
-    ):
-        if row["session_id"] not in hits:
-            # The panel finds a call's lane by itself, in whichever grouping it shows.
-            lane = "" if row["call_id"] else prompt_name(row["prompt_id"])
-            hits[row["session_id"]] = Hit(lane, row["call_id"] or "", row["excerpt"], 0)
-        hits[row["session_id"]].count += 1
-    return hits, _warning(reader)
+def hits_of(session: str, reader: TextReader, text: str) -> list[Hit]:
+    [(_, found)] = search_sessions(reader, text, [session])
+    return list(map(hit_of, found))
+
+
+def hit_of(found: Values) -> Hit:
+    # The panel finds a call's lane by itself, in whichever grouping it shows.
+    call = found.get("call_id", "")
+    lane = "" if call else prompt_name(found["prompt_id"])
+    return Hit(lane, call, milliseconds(found["timestamp"]), found["excerpt"])
 
 
 def _written(value: object) -> str:
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, indent=2)
 
 
-def _warning(reader: TextReader) -> str:
+def losses_of(reader: TextReader) -> str:
     return line(reader.describe_losses(), 600) if reader.losses else ""

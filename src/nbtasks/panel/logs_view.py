@@ -17,6 +17,8 @@ from nbtasks.panel.logs_protocol import (
     AsOfQuestion,
     CallQuestion,
     ConversationQuestion,
+    Hits,
+    HitsQuestion,
     LogsFrame,
     LogsReport,
     SessionPage,
@@ -39,7 +41,7 @@ _REST_PER_SECOND = 9
 
 
 class LogsView:
-    requests: tuple[type[PanelRequest], ...] = (SessionsQuestion, *QUESTIONS)
+    requests: tuple[type[PanelRequest], ...] = (SessionsQuestion, HitsQuestion, *QUESTIONS)
 
     def __init__(self, logs: Logs, *, follow: bool, with_text: bool = True) -> None:
         self.live = follow
@@ -104,7 +106,12 @@ class LogsView:
             if isinstance(request, ConversationQuestion):
                 return logs_text.conversation(self._replay(request.session), request.lane)
             if isinstance(request, CallQuestion):
-                return logs_text.call_text(self._replay(request.session).logs.call(request.call))
+                reader = contents_of(self.logs).narrowed(request.session).text_reader()
+                return logs_text.one_call(reader, request.call)
+            if isinstance(request, HitsQuestion):
+                name = self._full_id(request.session)
+                reader = contents_of(self.logs).text_reader([name])
+                return Hits(logs_text.hits_of(name, reader, request.search.strip()))
             assert isinstance(request, SessionsQuestion)
             return self._list.page(request)
 
@@ -125,10 +132,20 @@ class LogsView:
             names = task_names(zip(tasks["list_id"], tasks["task_id"], strict=True), session)
             return tasks.loc[[name == key for name in names.values()]]
 
-    def _replay(self, session: str) -> SessionReplay:
-        if not contents_of(self.logs).has_session(session):
+    def _full_id(self, session: str) -> str:
+        """A link may have only the start of an id, as the command line prints it."""
+        contents = contents_of(self.logs)
+        found = [session] if contents.has_session(session) else contents.sessions_starting(session)
+        if not found:
             raise InvalidInput(f"These logs have no session {session!r}. It may have been removed.")
+        if len(found) > 1:
+            raise InvalidInput(f"{len(found):,} sessions start with {session!r}. Give more of it.")
+        return found[0]
+
+    def _replay(self, session: str) -> SessionReplay:
+        name = self._full_id(session)
         # The last one is kept, since a scrubber asks about it many times a second.
-        if self._opened is None or self._opened.session.row.id != session:
-            self._opened = SessionReplay(self.logs, session, with_text=self._with_text)
+        if self._opened is None or self._opened.session.row.id != name:
+            self._opened = SessionReplay(self.logs, name, with_text=self._with_text)
+            self._opened.session.family = self._list.family(self._opened.session.row)
         return self._opened

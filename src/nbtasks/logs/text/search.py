@@ -2,16 +2,18 @@
 
 import json
 import re
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
 from functools import partial
-from itertools import product
+from itertools import chain, islice, product
+from operator import itemgetter
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from nbtasks.core.text import one_line
 from nbtasks.frames.schema import HITS
-from nbtasks.logs.decoding.format import Text
 from nbtasks.logs.rows import CallRow
 from nbtasks.logs.text.frames import strings_in
 from nbtasks.logs.text.reader import Owner, SessionRows, TextReader, Values, count_lines, said
@@ -82,43 +84,81 @@ class Needle:
 
 
 def search(reader: TextReader, text: str) -> pa.Table:
-    """One hit for each message, input and output that holds the text."""
+    """One hit for each message, input, output and API error that holds the text."""
     return reader.table(HITS, partial(_hits, Needle(text)))
 
 
+def search_sessions(
+    reader: TextReader, text: str, names: Iterable[str], most: int | None = None
+) -> Iterator[tuple[str, list[Values]]]:
+    """Each of these sessions with its hits, or with only the `most` that are found first.
+
+    Nothing is read before it is needed, if the reader was made for the same sessions.
+    """
+    needle, batches = Needle(text), reader.batches()
+    waiting: dict[str, SessionRows] = {}
+    found: defaultdict[str, list[Values]] = defaultdict(list)
+    for name in names:
+        while name not in waiting and name not in found:
+            waiting |= {session.part.session: session for session in next(batches)}
+        if name in waiting:
+            # A file that holds several sessions is read once, for all of them.
+            path = waiting[name].part.path
+            together = [waiting.pop(n) for n, one in list(waiting.items()) if one.part.path == path]
+            found.update({session.part.session: [] for session in together})
+            for hit in islice(_hits(needle, reader, together), None if together[1:] else most):
+                found[hit["session_id"]].append(hit)
+        yield name, sorted(found.pop(name), key=itemgetter("order"))[:most]
+
+
 def _hits(needle: Needle, reader: TextReader, sessions: list[SessionRows]) -> Iterator[Values]:
-    hits: dict[tuple[int, str], Values] = {}
-
-    def add(owner: Owner, text: Text) -> None:
-        if (id(owner.row), text.kind) not in hits and (excerpt := _match(needle, owner, text)):
-            hit = owner.session.keys_of(owner.row)
-            hit |= {"where": text.kind, "excerpt": excerpt, "path": owner.path, "line": text.line}
-            if isinstance(owner.row, CallRow) and text.kind == "output":
-                hit["timestamp"] = owner.row.end_time
-            hit["order"] += (isinstance(owner.row, CallRow), owner.row.at, text.kind)
-            hits[id(owner.row), text.kind] = hit
-
-    for session in sessions:
-        for prompt in session.part.prompts:
-            asked = Text("user", prompt.text or "", line=prompt.line)
-            add(Owner(session, prompt, prompt.path or session.part.path), asked)
     wanted = ((s, [*said(s), *(call for call in s.part.calls if call.tool)]) for s in sessions)
-    for owner, text in reader.texts(wanted, needle):
-        add(owner, text)
-    return iter(hits.values())
+    texts = (
+        (owner, text.kind, text.value, text.line) for owner, text in reader.texts(wanted, needle)
+    )
+    seen = set()
+    for owner, where, value, line in chain(_texts_in_rows(sessions), texts):
+        row = owner.row
+        if (id(row), where) not in seen and (excerpt := _match(needle, owner, where, value)):
+            seen.add((id(row), where))
+            hit = owner.session.keys_of(row)
+            hit |= {"where": where, "excerpt": excerpt, "path": owner.path, "line": line}
+            if isinstance(row, CallRow) and where == "output":
+                hit["timestamp"] = row.end_time
+            hit["order"] += (isinstance(row, CallRow), row.at, where)
+            yield hit
 
 
-def _match(needle: Needle, owner: Owner, text: Text) -> str | None:
+def _texts_in_rows(sessions: list[SessionRows]) -> Iterator[tuple[Owner, str, str, int | None]]:
+    """Prompts and API errors, for which no log need be opened."""
+    for session in sessions:
+        part = session.part
+        for prompt in part.prompts:
+            yield (
+                Owner(session, prompt, prompt.path or part.path),
+                "user",
+                prompt.text or "",
+                prompt.line,
+            )
+        for note in part.notes:
+            if note.kind == "api_error":
+                # The client's own words do not always say what they are.
+                text = note.detail or ""
+                text = text if "api error" in text.lower() else f"API error: {text}"
+                yield Owner(session, note, note.path or part.path), note.kind, text, note.line
+
+
+def _match(needle: Needle, owner: Owner, where: str, value: Any) -> str | None:
     row = owner.row
-    if text.kind == "input":
-        return next(filter(None, map(needle.excerpt, strings_in(text.value))), None)
+    if where == "input":
+        return next(filter(None, map(needle.excerpt, strings_in(value))), None)
     if not isinstance(row, CallRow):
-        return needle.excerpt(text.value)
+        return needle.excerpt(value)
     # The result of an edit or of a change to the list only repeats the input, in stock words.
     repeats_input = row.outcome == "ok" and row.kind in ("edit", "patch", "task_list")
-    if text.kind != "output" or repeats_input or needle.find(text.value) < 0:
+    if where != "output" or repeats_input or needle.find(value) < 0:
         return None
-    return needle.excerpt(owner.session.own_words(text.value))
+    return needle.excerpt(owner.session.own_words(value))
 
 
 def _lowered(text: str) -> str:
