@@ -80,9 +80,8 @@ def compare_first_pages(folder: Path, texts: list[str]) -> None:
         for place, measure in (("the panel", panel_seconds), ("the command", command_seconds)):
             took = min(measure(folder, text) for _ in range(3))
             verdict = "met" if took / loop <= FIRST_PAGE_GOAL else "**missed**"
-            print(
-                f"| `{text}` | {place} | {took:.2f} | {took / loop:.2f} | {FIRST_PAGE_GOAL}: {verdict} |"
-            )
+            figures = f"{took:.2f} | {took / loop:.2f} | {FIRST_PAGE_GOAL}: {verdict}"
+            print(f"| `{text}` | {place} | {figures} |")
 
 
 def main() -> None:

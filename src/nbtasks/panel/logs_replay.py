@@ -353,12 +353,14 @@ def _why_no_cost(
         {reply["model"] or "unnamed" for reply in replies if reply["cost_usd"] is None}
     )
     short = sum(bool(reply["is_partial"]) for reply in replies)
-    causes = [
-        absent and f"these logs lack the work of {counted(len(absent), 'subagent')}",
-        unpriced and f"no price is known for {line(', '.join(unpriced))}",
-        short and f"the log lacks the final token counts of {short:,} of {len(replies):,} replies",
-    ]
-    cause = "; ".join(filter(None, causes)) or "the log shows work whose tokens it does not give"
+    causes = []
+    if absent:
+        causes.append(f"these logs lack the work of {counted(len(absent), 'subagent')}")
+    if unpriced:
+        causes.append(f"no price is known for {line(', '.join(unpriced))}")
+    if short:
+        causes.append(f"the log lacks the final token counts of {short:,} of its replies")
+    cause = "; ".join(causes) or "the log shows work whose tokens it does not give"
     yield f"{'No cost' if row.cost is None else 'The true cost is higher'}: {cause}."
 
 

@@ -113,7 +113,7 @@ class Responder:
 
     def __init__(self, view: View) -> None:
         self.view = view
-        kinds = (Sync, TableQuestion, *view.requests)
+        kinds: list[type[PanelRequest]] = [Sync, TableQuestion, *view.requests]
         self._kinds = {str(kind.__struct_config__.tag): kind for kind in kinds}
         self._frame = Frame()
         self._framing = threading.RLock()
