@@ -122,7 +122,7 @@ class Exchange:
             found.append(msgspec.json.encode({"role": "system", "content": content}))
         names = ("input",) if self._api == "responses" else ("messages", "contents", "prompt")
         for raw in (self._fields[name] for name in names if name in self._fields):
-            found += map(bytes, _decode_list(raw) if memoryview(raw)[:1] == b"[" else [raw])
+            found += map(bytes, _decode_list(raw) if memoryview(raw)[0] == ord("[") else [raw])
         return found
 
     def is_refused(self, status: int) -> bool:

@@ -196,7 +196,7 @@ def _tool_entries(block: Fields) -> list[_Entry]:
 
 
 def _call(call: Fields) -> _Entry:
-    given = next(filter(None, map(call.get, ("arguments", "args", "input", "action"))), {})
+    given: Any = next(filter(None, map(call.get, ("arguments", "args", "input", "action"))), {})
     fields = as_object(given) or ({} if given in ({}, "{}") else {"input": given})
     text = json.dumps(fields, ensure_ascii=False, sort_keys=True)
     name = as_id(call.get("call_id") or call.get("id"))

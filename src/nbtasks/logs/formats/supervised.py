@@ -2,24 +2,26 @@
 
 from collections.abc import Iterator
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from nbtasks.core.errors import InvalidInput
+from nbtasks.core.secrets import excerpt
 from nbtasks.core.task import Status
 from nbtasks.core.tool_values import Fields, as_id, as_list, as_object, first_text
+from nbtasks.logs import limits
 from nbtasks.logs.decoding import recorder
 from nbtasks.logs.decoding.format import JsonFormat, Match, Text
 from nbtasks.logs.decoding.recorder import PartDraft
 from nbtasks.logs.decoding.values import count, dollars, kept, seconds
-from nbtasks.logs.rows import CallRow, MarkRow, Outcome, Part, ReplyRow
+from nbtasks.logs.rows import CallRow, MarkRow, Outcome, Part, PromptRow, ReplyRow
 
 _VERSION = 1
 _OUTCOMES: dict[str | None, Outcome] = {"ok": "ok", "refused": "refused", "cancelled": "cancelled"}
 
 
 class _AgentLogState(Struct):
-    # The place and the time of the request that still lacks its reply.
-    request: tuple[float, float | None] | None = None
+    # The place and the time of each request that still lacks its reply, by its `since`.
+    requests: dict[str, tuple[float, float | None]] = field(default_factory=dict)
 
 
 class SupervisedAgent(JsonFormat[_AgentLogState]):
@@ -36,6 +38,8 @@ class SupervisedAgent(JsonFormat[_AgentLogState]):
         kind, time = record.get("type"), seconds(record.get("time"))
         if kind == "reply" and (text := first_text(record, "text")):
             yield Text("assistant", text, None, time)
+        elif kind == "message" and (text := first_text(record, "text")):
+            yield Text("user" if record.get("role") == "user" else "assistant", text, None, time)
         elif kind == "call":
             yield Text("input", as_object(record.get("input")), as_id(record.get("id")))
         elif kind == "result":
@@ -53,7 +57,9 @@ class SupervisedAgent(JsonFormat[_AgentLogState]):
             # All agents of a plan share its list.
             part.list_name = f"{first_text(record, 'board')}-{first_text(record, 'plan')}"
         elif kind == "request":
-            draft.state.request = (at, time)
+            draft.state.requests[str(record.get("since"))] = (at, time)
+        elif kind == "message":
+            _read_message(draft, record, at, time)
         elif kind == "reply":
             _read_reply(draft, record, at, time)
         elif kind == "call" and given_id:
@@ -92,12 +98,24 @@ def _add_mark(part: Part, kind: str, at: float, time: float | None, data: object
     part.marks.append(MarkRow(f"{part.session}-{len(part.marks)}", kind, at, time, data))
 
 
+def _read_message(
+    draft: PartDraft[_AgentLogState], record: Fields, at: float, time: float | None
+) -> None:
+    part, role, text = draft.part, record.get("role"), first_text(record, "text") or ""
+    if role != "user":
+        draft.add_note("words", None, at, time, "system" if role == "system" else None)
+        return
+    name, line = f"{part.session}-{len(part.prompts) + 1}", draft.recorder.line
+    words = excerpt(text, limits.PROMPT_CHARACTERS)
+    # The task records say when work on a task ends, so no prompt does.
+    part.prompts.append(PromptRow(name, at, time, words, is_mid_turn=True, line=line))
+
+
 def _read_reply(
     draft: PartDraft[_AgentLogState], record: Fields, at: float, time: float | None
 ) -> None:
     part, usage = draft.part, as_object(record.get("usage"))
-    began_at, began = draft.state.request or (at, time)
-    draft.state.request = None
+    began_at, began = draft.state.requests.pop(str(record.get("since")), (at, time))
     if first_text(record, "text"):
         draft.add_note("words", None, began_at, time)
     terms = as_object(record.get("terms"))
@@ -113,6 +131,7 @@ def _read_reply(
     reply.cache_write_1h = min(count(terms.get("cache_write_1h")), reply.cache_write)
     reply.host, reply.tier = first_text(terms, "host"), first_text(terms, "tier")
     reply.is_regional = terms.get("is_regional") is True
-    reply.searches, reply.is_partial = count(terms.get("searches")), not usage
+    reply.searches = count(terms.get("searches"))
+    reply.is_partial = not usage or record.get("dropped") is True
     reply.billed = None if terms.get("billed") is None else dollars(terms["billed"])
     draft.add_reply(reply)

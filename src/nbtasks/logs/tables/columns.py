@@ -137,7 +137,7 @@ def _result_columns(batch: RowBatch) -> Columns:
     words: dict[tuple[str, str], list[NoteRow]] = {}
     for session in batch.sessions:
         for note in session.notes if batch.history.ledgers(session) else ():
-            if note.kind == "words":
+            if note.kind == "words" and note.detail != "system":
                 words.setdefault((session.session, note.agent or "main"), []).append(note)
     found = [_report(batch, t, words, last_work.get(n, 0.0)) for n, t in enumerate(batch.tasks)]
     names = ("id", "line", "time", "offset")

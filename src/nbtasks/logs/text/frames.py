@@ -14,7 +14,7 @@ from nbtasks.frames.schema import TOKENS
 from nbtasks.logs import limits
 from nbtasks.logs.decoding.format import Text, prefixed
 from nbtasks.logs.history.attribution import launches
-from nbtasks.logs.rows import CallRow, Part, PromptRow, ReplyRow
+from nbtasks.logs.rows import CallRow, NoteRow, Part, PromptRow, ReplyRow
 from nbtasks.logs.tables.batch import reply_costs, texts
 from nbtasks.logs.text.reader import Lines, Place, Row, SessionRows, TextReader, Values, said
 from nbtasks.meter.prices import RATES
@@ -191,7 +191,7 @@ def messages(reader: TextReader, sessions: list[SessionRows]) -> Iterator[Values
         for row in rows:
             text = fetched.get(id(row)) or (row.text if isinstance(row, PromptRow) else None)
             if text and not text.isspace():
-                role = "user" if isinstance(row, PromptRow) else row.detail or "assistant"
+                role = (row.detail or "assistant") if isinstance(row, NoteRow) else "user"
                 yield session.keys_of(row) | {"role": role, "text": text}
 
 
