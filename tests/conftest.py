@@ -18,7 +18,7 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
-IMPLY_SLOW = {"browser", "dask", "frameworks", "postgres", "real_client", "wine"}
+IMPLY_SLOW = {"browser", "dask", "frameworks", "postgres", "real_client", "real_model", "wine"}
 
 
 def home_variables(home):
