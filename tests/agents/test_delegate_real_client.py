@@ -1,15 +1,19 @@
 """`delegate` under real Claude Code clients. Opt in as for test_real_client.py."""
 
+import json
 import os
 import shlex
 import shutil
 import threading
+import time
+from datetime import timedelta
 from pathlib import Path
 
 import psutil
 import pytest
 
 from nbtasks import Board, NbtasksError, read_logs
+from nbtasks.board.board import access_of
 from tests.agents.test_delegate import commit_all, git
 from tests.agents.test_real_client import ALLOW, PROGRAMS, after, plan_calls
 from tests.support.browser import wait_until
@@ -108,14 +112,47 @@ def test_two_runs_keep_their_subtasks_and_costs_apart(client, api):
     assert costs.sum() == pytest.approx(usage.cost_usd[usage.agent_id.isna()].sum())
 
 
-def test_no_permission_is_added(client, api):
+@pytest.mark.parametrize("installed_by", [None, "this release", "release 1.1"])
+def test_a_person_allows_or_denies_each_call(client, api, installed_by):
+    if installed_by:
+        assert nbtasks("install", "claude-code").returncode == 0
+    if installed_by == "release 1.1":
+        path = Path(".claude/settings.local.json")
+        settings = json.loads(path.read_text())
+        settings["hooks"]["PermissionRequest"][0]["hooks"][0]["timeout"] = 15
+        path.write_text(json.dumps(settings))
     board = Board()
-    api.scripts = {"Fit": [touch("model")]}
-    task = ended(board, board.delegate(board.add("Fit", check="test -e model"), *MODEL))
+    api.scripts = {"Fit": [touch("model"), touch("other")]}
+    board.delegate(board.add("Fit"), *MODEL)
+    [request] = wait_until(board.inbox)
+    assert request.kind == "permission"
+    assert json.loads(request.text.removeprefix("Bash ")) == touch("model")["input"]
+    if installed_by == "release 1.1":
+        time.sleep(17)  # Past the limit that it gave this hook.
+    assert not Path("model").exists()
+    board.answer(request, "yes")
+    board.answer(*wait_until(board.inbox), "Not that one")
+    task = ended(board, "Fit")
 
-    assert task.status == "pending"
-    assert task.notes[0] == "Claude Code was not allowed to use:\n- Bash touch model"
-    assert board.inbox() == []
+    assert (Path("model").exists(), Path("other").exists()) == (True, False)
+    assert "A person denied this call: Not that one" in texts(api.requests[-1])
+    assert task.notes == ("Claude Code was not allowed to use:\n- Bash touch other",)
+    assert (task.status, board.inbox()) == ("completed", [])
+
+
+def test_an_unattended_run_stalls_once_and_is_allowed_nothing(client, api):
+    board = Board()
+    api.scripts = {"Fit": [touch("model"), touch("other")]}
+    board.delegate(board.add("Fit"), *MODEL)
+    [request] = wait_until(board.inbox)
+    earlier = (request.asked_at - timedelta(minutes=10)).isoformat()
+    age = "UPDATE nbtasks_requests SET asked_at = ?"
+    access_of(board).engine.maintain(lambda store: store._sql(age, (earlier,)))
+    task = ended(board, "Fit")
+
+    assert (Path("model").exists(), Path("other").exists()) == (False, False)
+    assert task.notes[0].endswith("use:\n- Bash touch model\n- Bash touch other")
+    assert [(left.id, left.kind) for left in board.inbox()] == [(request.id + 1, "review")]
 
 
 def test_a_pause_stops_it(client, api):
