@@ -7,6 +7,7 @@ import sys
 import pytest
 
 from nbtasks import PlanTools
+from nbtasks.board.store.supervision import DELEGATED_CALL
 from tests.support.browser import serious_violations, wait_until
 from tests.support.panel import BLOCK, HOSTILE, HOSTILE_AS_SHOWN, Supervised, add_all, expect
 
@@ -169,6 +170,23 @@ def test_requests_are_answered_from_the_keyboard(lab, show, supervised):
         press(key)
     expect(panel.needs.get_by_role("listitem")).to_have_count(1)
     assert [supervised.answer_to(number) for number in (1, 2)] == ["yes", "USD"]
+
+
+def test_only_a_delegated_runs_permission_can_be_allowed_or_denied(lab, show, board):
+    agents, call = Supervised(board), 'Bash {\n  "command": "rm -r build"\n}'
+    board.start(board.add("Tidy"))
+    for number in (1, 2):
+        agents.ask("permission", call, "Tidy", key=f"{DELEGATED_CALL} {number}")
+    agents.ask("permission", "Claude Code asks to use Bash: ls")
+    panel = show()
+    first, second, third = (panel.needs.get_by_label(f"Permission {n}") for n in (1, 2, 3))
+    assert first.locator("pre").text_content() == call
+    expect(third.get_by_role("button")).to_have_count(0)
+    first.get_by_role("button", name="Allow").click()
+    second.get_by_label("Reason to deny").fill("Keep it")
+    second.get_by_role("button", name="Deny").click()
+    expect(panel.needs.get_by_role("listitem")).to_have_count(1)
+    assert [agents.answer_to(number) for number in (1, 2)] == ["yes", "No: Keep it"]
 
 
 def test_the_last_answer_leaves_the_focus_in_no_text_box(lab, show, board):

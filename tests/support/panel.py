@@ -59,9 +59,9 @@ class Supervised:
     def __init__(self, board):
         self.board, self._access = board, access_of(board).through("tools")
 
-    def ask(self, kind, text, subject=None, options=()):
+    def ask(self, kind, text, subject=None, options=(), key=None):
         task_id = subject and self.board[subject].id
-        return self._access.write(lambda tx: tx.ask(task_id, kind, text, tuple(options)))
+        return self._access.write(lambda tx: tx.ask(task_id, kind, text, tuple(options), key=key))
 
     def answer_to(self, request_id):
         return self._access.read(lambda store: supervision.get_request(store, request_id)).answer
