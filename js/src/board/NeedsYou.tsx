@@ -28,7 +28,7 @@ export const NEEDS: Record<NeedKind, Wording> = {
     icon: "shield",
     yes: "Approve",
     no: "Refuse",
-    box: "Reason to refuse",
+    box: "Yes, or a reason to refuse",
   },
   review: {
     title: "Review",
@@ -36,7 +36,7 @@ export const NEEDS: Record<NeedKind, Wording> = {
     icon: "eye",
     yes: "Accept",
     no: "Send back",
-    box: "What to change",
+    box: "Yes, or what to change",
   },
   budget: {
     title: "Budget",
@@ -51,7 +51,7 @@ export const NEEDS: Record<NeedKind, Wording> = {
     icon: "job",
     yes: "Allow",
     no: "Deny",
-    box: "Reason to deny",
+    box: "Yes, or a reason to deny",
   },
   edit: { title: "Edit", waiting: "", icon: "edit", yes: "Apply", no: "Ignore" },
 };
@@ -101,7 +101,7 @@ function Request({ need }: { need: Need }) {
   const { writable } = useSteering();
   const [whole, setWhole] = useState(false);
   const { value } = useAnswer(whole ? { type: "need", request: need.id } : null);
-  const { text, clipped } = value ?? need;
+  const { text, clipped, longArguments } = value ?? need;
   const { title, icon } = NEEDS[need.kind];
   const { task } = need;
   const changes = useChanges(need.kind === "review" && task ? task.id : null);
@@ -127,6 +127,12 @@ function Request({ need }: { need: Need }) {
         </span>
       </div>
       {exact ? <pre>{text}</pre> : <p dir="auto">{text}</p>}
+      {longArguments?.map(([name, lines], index) => (
+        <div key={index} class="nbt-argument">
+          <code>{name}</code>
+          <pre>{lines}</pre>
+        </div>
+      ))}
       {clipped && (
         <button type="button" class="nbt-link" onClick={() => setWhole(true)}>
           Show all of it
@@ -162,7 +168,8 @@ function Answers({ need, changes }: { need: Need; changes?: Changes }) {
 
   // The Refuse button always refuses, even if the box holds "yes" or a new budget.
   const refuse = () => answer(typed() ? `No: ${typed()}` : "no");
-  const submit = () => (yes && typed() ? refuse() : answer(typed()));
+  // Enter leaves it to the board to tell a yes from a reason, as in a terminal.
+  const submit = () => answer(typed());
   const button = (word: string, onClick: () => void, first = false) => (
     <button
       key={word}
@@ -181,6 +188,7 @@ function Answers({ need, changes }: { need: Need; changes?: Changes }) {
   return (
     <div class="nbt-buttons">
       {yes && button(yes, () => answer("yes"), true)}
+      {need.kind === "approval" && button("Always for this run", () => answer("always"))}
       {changes && need.task && <MergeButton task={need.task.id} changes={changes} />}
       {doubled > 0 &&
         button(`Raise to ${budgetText(doubled)}`, () => answer(String(doubled)), true)}

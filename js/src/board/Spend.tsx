@@ -50,7 +50,7 @@ export function Spend({ usage, budget }: { usage?: Usage; budget?: number }) {
   const spent = limited && (usage.cost ?? 0) >= budget;
   return (
     <span class="nbt-spend" title={whyUnknown(usage)?.replaceAll("`", "")}>
-      <span>{plural(usage.calls, "call")}</span>
+      {usage.calls > 0 && <span>{plural(usage.calls, "call")}</span>}
       <span data-state={spent ? "failed" : undefined}>
         <b>{costText(usage)}</b>
         {limited && ` of ${budgetText(budget)}`}

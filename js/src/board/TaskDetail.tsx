@@ -7,6 +7,7 @@ import { Phrases } from "../parts/Phrases";
 import { StatusMark } from "../parts/StatusMark";
 import { actionsFor, change, DELETE, target, withNote } from "./actions";
 import { ChangesPart } from "./Changes";
+import { TaskConversation } from "./Conversation";
 import { type Detail, type Field, type Job, type Row, stateOf, type Verdict } from "./protocol";
 import { Activity, SpendPart } from "./Spend";
 import { Elapsed, jobWord, Obstacle, Tags, TaskProgress } from "./Summary";
@@ -67,6 +68,9 @@ export function TaskDetail({ id, rows, onReplay }: Props) {
         <Part title={row.status === "failed" ? "Error" : "Result"}>
           <pre data-state={row.status === "failed" ? "failed" : undefined}>{full.result}</pre>
         </Part>
+      )}
+      {!!detail?.sessions.length && (
+        <TaskConversation task={id} isRunning={row.status === "in_progress"} />
       )}
       {row.job && row.job !== "running" && <ChangesPart task={id} />}
       {!!detail?.jobs.length && <Jobs jobs={detail.jobs} log={detail.log} />}

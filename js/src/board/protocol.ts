@@ -1,4 +1,5 @@
 /** The messages of a board's panel. `panel/board_protocol.py` is the other end. */
+import type { Said, ToolCall } from "../logs/protocol";
 import type { Counts, Span, State, Status, View } from "../protocol";
 
 /** A task's state from `at` on. `subject` is set only if it differs from the current one. */
@@ -43,6 +44,8 @@ export interface Need {
   task?: Link;
   /** The text is too long for a frame, and was cut. */
   clipped?: boolean;
+  /** The name and the lines of each argument that is too long for the call in `text`. */
+  longArguments?: [name: string, text: string][];
   /** A client's own dialog, which is answered there. */
   inTerminal?: boolean;
   budget?: number;
@@ -169,6 +172,16 @@ export interface Changes {
   usage: Usage | null;
 }
 
+/** A message, or a call with the start of its result. */
+export interface Entry {
+  key: string;
+  session: string;
+  at: number;
+  message?: Said;
+  call?: ToolCall;
+  result?: string;
+}
+
 /** How fast a plan's latest tasks were finished, and when the last one was. */
 export interface Pace {
   perMinute: number;
@@ -251,12 +264,14 @@ export type BoardQuestion =
   | ({ type: "page" } & Query)
   | { type: "task"; task: string }
   | { type: "changes"; task: string }
+  | { type: "taskLog"; task: string; since: number | null; earlier: number }
   | { type: "need"; request: string };
 
 export interface BoardAnswers {
   page: Page;
   task: Detail;
   need: Need;
+  taskLog: { entries: Entry[]; hasEarlier: boolean; warning?: string };
   changes: Changes;
 }
 

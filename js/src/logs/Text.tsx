@@ -122,8 +122,15 @@ export function Calls({
   );
 }
 
-export function Call(props: { session: string; call: ToolCall; isLinked?: boolean }) {
-  const { session, call, isLinked = false } = props;
+interface CallProps {
+  session: string;
+  call: ToolCall;
+  isLinked?: boolean;
+  /** The start of its result, to show while it is closed. */
+  result?: string;
+}
+
+export function Call({ session, call, isLinked = false, result }: CallProps) {
   const connection = useConnection();
   const { at, end, tool, summary, error, unrun, agent, isPending } = call;
   const trouble = !isPending && (unrun ?? (error && "error"));
@@ -150,6 +157,7 @@ export function Call(props: { session: string; call: ToolCall; isLinked?: boolea
           {[at && end && duration(end - at), agent].filter(Boolean).join(" · ")}
         </span>
         {summary && <code>{summary}</code>}
+        {result && !isOpen && <div dir="auto">→ {result}</div>}
       </button>
       {isOpen && (
         <div class="nbt-call-text">

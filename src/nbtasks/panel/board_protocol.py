@@ -5,9 +5,11 @@ from typing import Any, Literal
 from msgspec import defstruct
 
 from nbtasks.core.task import RequestKind, Status
+from nbtasks.panel.logs_protocol import ConversationMessage, ToolCall
 from nbtasks.panel.protocol import (
     Command,
     Frame,
+    Moment,
     Name,
     Offset,
     PanelMessage,
@@ -33,6 +35,14 @@ class PageQuestion(PanelRequest, tag="page"):
 
 class TaskQuestion(PanelRequest, tag="task"):
     task: Name
+
+
+class TaskLogQuestion(PanelRequest, tag="taskLog"):
+    """With no `since`, it asks for the last `earlier` entries."""
+
+    task: Name
+    since: Moment | None
+    earlier: Offset
 
 
 class NeedQuestion(PanelRequest, tag="need"):
@@ -89,7 +99,7 @@ class StatusChange(TaskCommand):
 
 
 BoardCommand = Add | AnswerRequest | TaskCommand
-QUESTIONS = (PageQuestion, TaskQuestion, NeedQuestion)
+QUESTIONS = (PageQuestion, TaskQuestion, TaskLogQuestion, NeedQuestion)
 _STATUS_VERBS = ("start", "pause", "reopen", "complete", "fail", "delete", "stop")
 COMMANDS: tuple[type[Any], ...] = (
     *(Add, AnswerRequest, Edit, Review, SetBlockers, AddNote, Move, Undelete),
@@ -140,6 +150,8 @@ class Need(PanelMessage):
     asked_at: float | None
     task: Link | None = None
     clipped: bool = False
+    # The name and the lines of each argument that is too long for the call in `text`.
+    long_arguments: list[tuple[str, str]] = []
     in_terminal: bool = False
     # The "Raise to" button offers twice this.
     budget: float | None = None
@@ -233,6 +245,23 @@ class Detail(PanelMessage):
     verdicts: list[CheckRow]
     sessions: list[str]
     front: str | None = None
+
+
+class ConversationEntry(PanelMessage):
+    """A message, or a call with the start of its result."""
+
+    key: str
+    session: str
+    at: float
+    message: ConversationMessage | None = None
+    call: ToolCall | None = None
+    result: str = ""
+
+
+class TaskConversation(PanelMessage):
+    entries: list[ConversationEntry]
+    has_earlier: bool
+    warning: str = ""
 
 
 class Pace(PanelMessage):

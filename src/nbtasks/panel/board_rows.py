@@ -1,5 +1,7 @@
 """What a board's panel shows: task rows and details, open requests, live sessions and pace."""
 
+import json
+import re
 from collections.abc import Sequence
 from functools import partial
 from itertools import groupby, pairwise
@@ -38,6 +40,10 @@ _SHOWN_BLOCKERS = 8
 _SHOWN_NOTES = _LINKED_BLOCKERS = 50
 _SHOWN_VERDICTS, _SHOWN_SESSIONS = 20, 5
 SHOWN_EVENTS = 200
+_REFUSED_RESULT = "Refused result ("
+_CALL = re.compile(r"([^\s(]+)\((.*)\)", re.S)
+_ARGUMENT_NAME = re.compile(r"(?:^|, )(\w+)=")
+_SHORT_ARGUMENT = 80
 _PACE_SAMPLE, _SMALLEST_PACE_SAMPLE = 50, 3
 
 
@@ -100,6 +106,13 @@ def _result(task: Task) -> str:
     return f"… {line(last_lines(result, 1))}" if task.jobs and "\n" in result else line(result)
 
 
+def _note(task: Task) -> str:
+    """The latest, but for the refused results that came before the one that counts."""
+    is_settled = task.result or task.status == Status.COMPLETED
+    notes = (n for n in reversed(task.notes) if not (is_settled and n.startswith(_REFUSED_RESULT)))
+    return line(next(notes, None))
+
+
 def _row(record: Record, summary: overview.TaskSummary) -> TaskRow:
     task, parent, failed = record.task, summary.parent, summary.stranded_behind
     blockers = [failed] if failed and task.blocked_by else summary.waits_for[:_SHOWN_BLOCKERS]
@@ -114,7 +127,7 @@ def _row(record: Record, summary: overview.TaskSummary) -> TaskRow:
         clipped=subject != task.subject,
         description=line(task.description),
         result=_result(task),
-        note=line(task.notes[-1]) if task.notes else "",
+        note=_note(task),
         owner=line(task.owner),
         blockers=[link_to(other, 60) for other in blockers],
         progress=task.progress,
@@ -203,18 +216,44 @@ def _history(events: Sequence[Event]) -> list[HistoryLine]:
 def need_of(feed: Feed, request: Request, limit: int = 4_000) -> Need:
     task = feed.record(request.task_id).task if request.task_id else None
     can_raise = request.kind == "budget" and not request.digest.startswith(spending.NO_PRICE)
+    call, long = _split_call(request.text) if request.kind == "approval" else (request.text, [])
+    room = limit // max(1, len(long))
     return Need(
         id=str(request.id),
         kind=request.kind,
-        text=block(request.text, limit),
+        text=block(call, limit),
         options=[inert(option) for option in request.options],
         asked_by=line(request.asked_by),
         asked_at=stamp(request.asked_at),
         task=link_to(task) if task else None,
-        clipped=len(request.text) > limit,
+        clipped=len(call) > limit or any(len(text) > room for _, text in long),
+        long_arguments=[(name, block(text, room)) for name, text in long],
         in_terminal=supervision.is_in_terminal(request),
         budget=_budget_to_double(feed, task) if task and can_raise else None,
     )
+
+
+def _split_call(text: str) -> tuple[str, list[tuple[str, str]]]:
+    """`tool(name=JSON, …)` without its long texts, such as SQL or code, and those by name.
+
+    Anything that does not read as such a call from end to end is left as it is.
+    """
+    if not (call := _CALL.fullmatch(text)):
+        return text, []
+    given, place, short, long = call[2], 0, [], []
+    while place < len(given):
+        if not (name := _ARGUMENT_NAME.match(given, place)):
+            return text, []
+        try:
+            value, place = json.JSONDecoder().raw_decode(given, name.end())
+        except (ValueError, RecursionError):
+            return text, []
+        if isinstance(value, str) and ("\n" in value or len(value) > _SHORT_ARGUMENT):
+            long.append((name[1], value))
+            short.append(f"{name[1]}=↓")
+        else:
+            short.append(given[name.start(1) : place])
+    return f"{call[1]}({', '.join(short)})", long
 
 
 def _budget_to_double(feed: Feed, task: Task) -> float | None:

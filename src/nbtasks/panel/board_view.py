@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import os
+import sys
 import threading
 from collections import defaultdict
 from collections.abc import Sequence
 from concurrent.futures import Future
+from functools import cached_property
 from itertools import dropwhile
 from typing import TYPE_CHECKING, Any
 
@@ -14,10 +16,10 @@ from nbtasks.board.board import Board
 from nbtasks.board.feed import Feed
 from nbtasks.board.limits import typed_budget
 from nbtasks.board.record import Record
-from nbtasks.board.spending import log_paths, task_totals
+from nbtasks.board.spending import task_totals
 from nbtasks.board.store import overview, supervision, usage
 from nbtasks.board.store.queries import Plan
-from nbtasks.core.errors import Conflict, InvalidInput, StoreError
+from nbtasks.core.errors import Conflict, StoreError
 from nbtasks.core.task import Status, Task
 from nbtasks.panel import board_protocol as protocol
 from nbtasks.panel import board_rows
@@ -44,7 +46,7 @@ from nbtasks.panel.protocol import PanelMessage, PanelRequest, line
 if TYPE_CHECKING:
     import pandas as pd
 
-    from nbtasks.panel.logs_view import LogsView
+    from nbtasks.panel.board_logs import BoardLogs
 
 _GRACE_SECONDS = 1.0
 PAGE_SIZE = 100
@@ -64,7 +66,6 @@ class BoardView:
         self.requests = (*protocol.QUESTIONS, ChangesQuestion, *QUESTIONS, *commands)
         self._writable = writable
         self._feed = Feed(board)
-        self._logs: tuple[list[str], LogsView] | None = None
         self._timelines: dict[str, tuple[Task, Timeline]] = {}
         self._overdue: Future[str] | None = None
         # The first connection may take long without anything being wrong.
@@ -161,14 +162,16 @@ class BoardView:
         if isinstance(request, protocol.NeedQuestion):
             for one in self._feed.read(supervision.open_requests):
                 if str(one.id) == request.request:
-                    return need_of(self._feed, one, len(one.text))
+                    return need_of(self._feed, one, sys.maxsize)
             raise Conflict(f"Request {line(request.request)} no longer needs an answer.")
         if isinstance(request, ChangesQuestion):
             return changes_of(self._feed, request.task)
         if isinstance(request, RunCommand):
             return act_on_run(self._feed, request)
         if isinstance(request, QUESTIONS):
-            return self._logs_view().answer(request)
+            return self._logs.answer(request)
+        if isinstance(request, protocol.TaskLogQuestion):
+            return self._logs.conversation(request)
         if isinstance(request, protocol.BoardCommand):
             return _carry_out(self._feed, request)
         assert isinstance(request, protocol.PageQuestion)
@@ -200,19 +203,11 @@ class BoardView:
         events = self._feed.events(task_id=key) if tasks else []
         return tasks_frame(tasks, events, task_totals(self._feed.engine, [key]))
 
-    def _logs_view(self) -> LogsView:
-        """The logs of the board's agents, read when a person first opens a timeline."""
-        from nbtasks.logs.logs import read_logs
-        from nbtasks.panel.logs_view import LogsView
+    @cached_property
+    def _logs(self) -> BoardLogs:
+        from nbtasks.panel.board_logs import BoardLogs
 
-        paths = log_paths(self._feed.engine)
-        if not paths:
-            raise InvalidInput("The log of this work was removed, or is on another machine.")
-        if self._logs is None or self._logs[0] != paths:
-            self._logs = paths, LogsView(read_logs(paths), follow=True)
-        view = self._logs[1]
-        view.version()  # Reads what the logs have gained.
-        return view
+        return BoardLogs(self._feed)
 
     def _plans(self) -> list[Plan]:
         """Our own first, then the recent ones by name so that they do not jump, then the rest."""

@@ -59,6 +59,7 @@ class HitsQuestion(PanelRequest, tag="hits"):
 
 
 # What a board's panel can ask too, about the logs of its agents.
+SessionRequest = SessionQuestion | AsOfQuestion | ConversationQuestion | CallQuestion
 QUESTIONS = (SessionQuestion, AsOfQuestion, ConversationQuestion, CallQuestion)
 
 
