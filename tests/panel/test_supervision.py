@@ -62,7 +62,7 @@ def test_approve_refuse_answer_pause_and_resume_while_the_cell_blocks(
     expect(panel.row("Load")).to_contain_text("$0.25")
     panel.button("Approve").click()
     expect(panel.needs.locator("pre")).to_contain_text('"drop table prices"')
-    panel.box("Reason to refuse").fill("wrong database")
+    panel.box("Yes, or a reason to refuse").fill("wrong database")
     panel.button("Refuse").click()
     panel.button("USD").click()
     expect(panel.needs).to_contain_text("Since when?")
@@ -132,8 +132,8 @@ def test_a_check_review_budget_and_parent_are_set_and_each_verdict_shows(show, b
     (project / "fixed").touch()
     tools.update_task_status("Fit", "completed")
     expect(panel.details.locator("summary .nbt-status")).to_have_text(["Passed", "Failed"])
-    panel.box("What to change").fill("yes, but use logs")
-    panel.box("What to change").press("Enter")
+    panel.box("Yes, or what to change").fill("yes, but use logs")
+    panel.box("Yes, or what to change").press("Enter")
     panel.has_status("Fit", "Pending")
     assert "use logs" in board["Fit"].notes[-1]
 
@@ -183,7 +183,7 @@ def test_only_a_delegated_runs_permission_can_be_allowed_or_denied(lab, show, bo
     assert first.locator("pre").text_content() == call
     expect(third.get_by_role("button")).to_have_count(0)
     first.get_by_role("button", name="Allow").click()
-    second.get_by_label("Reason to deny").fill("Keep it")
+    second.get_by_label("Yes, or a reason to deny").fill("Keep it")
     second.get_by_role("button", name="Deny").click()
     expect(panel.needs.get_by_role("listitem")).to_have_count(1)
     assert [agents.answer_to(number) for number in (1, 2)] == ["yes", "No: Keep it"]

@@ -188,12 +188,12 @@ function Answers({ need, changes }: { need: Need; changes?: Changes }) {
   return (
     <div class="nbt-buttons">
       {yes && button(yes, () => answer("yes"), true)}
-      {need.kind === "approval" && button("Always for this run", () => answer("always"))}
       {changes && need.task && <MergeButton task={need.task.id} changes={changes} />}
       {doubled > 0 &&
         button(`Raise to ${budgetText(doubled)}`, () => answer(String(doubled)), true)}
       {need.kind === "question" && need.options.map((one) => button(one, () => answer(one)))}
       {no && button(no, refuse)}
+      {need.kind === "approval" && button("Always for this run", () => answer("always"))}
       {label && (
         <span class="nbt-reply">
           {" "}
