@@ -3,6 +3,7 @@
 import asyncio
 import functools
 import pickle
+import re
 import stat
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -79,13 +80,15 @@ def test_a_pause_that_outlasts_the_timeout_stands():
 
 def test_no_approval_without_the_board(monkeypatch):
     _, plan = working(approve=[drop])
+    plan.before_request()
 
     def unreachable(*_, **__):
         raise StoreError("The server is down.")
 
     monkeypatch.setattr(Engine, "_locked", unreachable)
-    with pytest.warns(NbtasksWarning, match="server is down"):
-        assert plan.call(drop, name="a").startswith("Error: drop was not run")
+    assert re.match("Error: .*server is down", plan.call(drop, name="a"))
+    with pytest.raises(Stopped, match="server is down"):
+        plan.before_request()
 
 
 def test_a_reply_belongs_to_the_task_held_when_its_request_began():

@@ -79,7 +79,7 @@ def test_a_backup_saved_by_a_windows_editor(saved):
         (lambda lines: lines[:2] + lines[3:], "lines missing"),
         (lambda lines: [lines[0], lines[1][:30], *lines[2:]], "line 2 is damaged"),
         (lambda lines: [line.replace(b'"pending"', b'"nope"') for line in lines], "is damaged"),
-        (lambda lines: [lines[0].replace(b": 2,", b": 3,", 1)], "format version 3"),
+        (lambda lines: [lines[0].replace(b": 3,", b": 4,", 1)], "format version 4"),
         (
             lambda lines: [
                 line.replace(b"2.0}", b"NaN}").replace(b"2.0,", b"NaN,") for line in lines

@@ -238,13 +238,13 @@ def test_a_running_process_refuses_a_store_that_a_newer_release_migrated(board, 
         for module in (migrations, database, sys.modules["nbtasks.board.store.queries"],
                        sys.modules["nbtasks.board.store.places"],
                        sys.modules["nbtasks.board.store.sqlite"]):
-            module.FORMAT_VERSION = 3
+            module.FORMAT_VERSION = 4
         migrations.STEPS[3] = lambda store: store._sql("CREATE TABLE nbtasks_more (id TEXT)")
         print(len(Board(sys.argv[1])))
     """
     assert run_python(newer, location) == "1"
     before = everything_in(location), file.read()
     for call in (list, Board.claim, Board.brief, lambda board: board.complete(task)):
-        with pytest.raises(NbtasksError, match=r"format version 3.*Upgrade nbtasks"):
+        with pytest.raises(NbtasksError, match=r"format version 4.*Upgrade nbtasks"):
             call(board)
     assert (everything_in(location), file.read()) == before

@@ -172,6 +172,6 @@ def test_a_failure_to_connect_names_the_cause_but_not_the_password(server, addre
 def test_a_newer_format_is_refused(url):
     board = Board(url)
     board.add("a")
-    access_of(board).engine.maintain(lambda store: store.set_value("format", 3))
-    with pytest.raises(NbtasksError, match="format version 3"):
+    access_of(board).engine.maintain(lambda store: store.set_value("format", 4))
+    with pytest.raises(NbtasksError, match="format version 4"):
         board.add("b")

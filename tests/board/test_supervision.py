@@ -8,13 +8,14 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from nbtasks import Board, PlanTools
-from nbtasks.board import spending, waiting
+from nbtasks.board import waiting
 from nbtasks.board.author import TASK_FILE
 from nbtasks.board.backup import backup, restore
 from nbtasks.board.board import access_of
 from nbtasks.board.claims import Claimant
 from nbtasks.board.feed import Feed
-from nbtasks.board.store.usage import Totals
+from nbtasks.board.scope import Run, Scope
+from nbtasks.board.store import usage
 from nbtasks.core.errors import Conflict, InvalidInput, NbtasksWarning, Stopped
 from nbtasks.core.task import Status
 from tests.board.test_gate import as_agent, refused
@@ -44,13 +45,12 @@ def supervised(board):
     """An agent's access, and its claim on the next task."""
     claimant = Claimant(access_of(board).through("tools"))
     claimant.supervised = True
-    record = claimant.take_next()
-    return claimant.access, waiting.Held(record.task.id, record.token)
+    return claimant.access, claimant.take_next()
 
 
 def stopped(wait):
     with pytest.raises(Stopped) as caught:
-        wait.block()
+        waiting.block(wait)
     return caught.value.code
 
 
@@ -77,7 +77,9 @@ def test_a_question_outlasts_its_timeout_and_is_found_again(any_board):
 def test_ending_the_task_ends_the_wait_and_withdraws_the_request(person, beside, verb):
     person.add("Clean")
     access, held = supervised(person)
-    waiter = beside(stopped, waiting.for_answer(access, "approval", "drop()", held, timeout=20))
+    waiter = beside(
+        stopped, waiting.for_answer(access, "approval", "drop()", held, waiting.Wait(20))
+    )
     wait_for(person.inbox)
     getattr(person, verb)("Clean")
     assert (waiter.result(), person.inbox()) == ("ended", [])
@@ -88,7 +90,7 @@ def test_an_approval_covers_one_call_and_a_refusal_holds(any_board):
     access, held = supervised(any_board)
 
     def call(text="drop(a)"):
-        return waiting.for_answer(access, "approval", text, held, timeout=0)
+        return waiting.for_answer(access, "approval", text, held, waiting.Wait(0))
 
     assert stopped(call()) == "timeout"
     any_board.answer(1, " Yes ")
@@ -96,16 +98,18 @@ def test_an_approval_covers_one_call_and_a_refusal_holds(any_board):
     assert (stopped(call()), any_board["Clean"].holder) == ("timeout", access.actor)
     any_board.start("Clean")
     assert stopped(call("drop(b)")) == "timeout"
-    assert call().block() == "yes"
+    assert waiting.block(call()) == "yes"
     assert stopped(call()) == "timeout"
     any_board.answer(3, "yes, but not now")
-    assert [call().block(), call().block()] == ["yes, but not now"] * 2
+    assert [waiting.block(call()), waiting.block(call())] == ["yes, but not now"] * 2
 
 
 def test_an_awaited_wait_leaves_the_loop_free_and_prints_how_to_answer(board, capsys):
     async def main():
         async def ask():
-            return await waiting.for_answer(access_of(board), "question", "Which?", None)
+            return await waiting.awaited(
+                waiting.for_answer(access_of(board), "question", "Which?", None, waiting.Wait(None))
+            )
 
         asking = asyncio.create_task(ask())
         await asyncio.sleep(0)
@@ -248,8 +252,7 @@ def test_only_a_person_sets_or_escapes_supervision(person, field):
 
 def test_the_task_file_only_proposes_to_complete_a_checked_task(person):
     def edit(tx):
-        tx.author = TASK_FILE
-        return tx.set_status(tx.store.get("1"), Status.COMPLETED).task
+        return tx.by(TASK_FILE).set_status(tx.store.get("1"), Status.COMPLETED).task
 
     person.add("Prove", check="exit 1")
     task = access_of(person).write(edit)
@@ -262,20 +265,21 @@ def test_a_budget_counts_subtasks_and_asks_when_spent(any_board):
     any_board.add("Report", budget=1)
     for subject in ("Gone", "Chart"):
         task = any_board.add(subject, parent="Report")
-        spending.meter_of(access_of(any_board).engine).add(task.id, "s", Totals(cost_usd=0.6))
+        access_of(any_board).write(lambda tx, id=task.id: usage.charge_task(tx.store, id, 0.6))
     any_board.delete("Gone")
     access, held = supervised(any_board)
-    assert stopped(waiting.for_go_ahead(access, held, 0)) == "timeout"
+    go_ahead = Scope(Run(access, held, timeout=0)).go_ahead
+    assert stopped(go_ahead()) == "timeout"
     assert [(r.kind, r.task_id) for r in any_board.inbox()] == [("budget", "1")]
     for bad in ("yes", "-1", "1,5"):
         with pytest.raises(InvalidInput):
             any_board.answer(1, bad)
     any_board.answer(1, "$1.10")
-    assert stopped(waiting.for_go_ahead(access, held, 0)) == "timeout"
+    assert stopped(go_ahead()) == "timeout"
     any_board.answer(2, "Enough")
-    assert stopped(waiting.for_go_ahead(access, held, 0)) == "budget"
+    assert stopped(go_ahead()) == "budget"
     any_board.update("Report", budget=5)
-    waiting.for_go_ahead(access, held, 0).block()
+    waiting.block(go_ahead())
 
 
 def test_subtasks_go_first_and_share_what_holds_up_their_parent(any_board):

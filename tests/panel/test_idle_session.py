@@ -2,7 +2,7 @@
 
 from nbtasks import Board
 from nbtasks.board.board import access_of
-from nbtasks.board.spending import meter_of
+from nbtasks.board.ledger import ledger_of
 from nbtasks.board.store.usage import Totals
 from nbtasks.panel.view import view_of
 from tests.support.hooks import Session
@@ -15,7 +15,7 @@ def test_the_task_of_an_idle_session_waits_until_the_next_prompt(project):
     session.prompt()
     session.create("Migrate")
     session.update(1, status="in_progress")
-    meter = meter_of(access_of(board).engine)
+    meter = ledger_of(access_of(board).engine)
     meter.add("1", session.id, Totals(n_tool_calls=1))
     meter.flush()
 

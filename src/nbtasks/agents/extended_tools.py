@@ -8,8 +8,8 @@ from nbtasks.agents import news
 from nbtasks.agents import tool_replies as replies
 from nbtasks.agents.supervision import Supervisor
 from nbtasks.agents.tool_replies import AsGiven, Name, Names, OptionalText, as_name, as_names
+from nbtasks.agents.worker import Worker
 from nbtasks.board import invariants, limits
-from nbtasks.board.claims import AgentClaimant
 from nbtasks.core.errors import NbtasksError, TaskNotFound
 from nbtasks.core.task import UNFINISHED, Status, Task
 from nbtasks.core.task_list import PLAN_TOOLS
@@ -24,7 +24,7 @@ class ExtendedTools:
         supervisor.news.begin()
 
     @property
-    def _agent(self) -> AgentClaimant:
+    def _agent(self) -> Worker:
         return self._supervisor.agent
 
     def functions(self) -> list[replies.Tool]:
@@ -42,7 +42,7 @@ class ExtendedTools:
 
     def get_next_pending_task(self) -> dict[str, Any] | None:
         """Take the next ready task, with its notes and inputs, or null if none is ready."""
-        record = self._agent.take_next()
+        record = self._agent.take_task()
         if record is None:
             return None  # News is held back, since a loop ends on None.
         task = record.task

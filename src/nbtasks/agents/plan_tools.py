@@ -4,6 +4,7 @@
 import functools
 import importlib
 import inspect
+import os
 import warnings
 from collections.abc import Callable, Iterable
 from numbers import Integral
@@ -12,15 +13,16 @@ from typing import Any, TypeVar
 
 from nbtasks.agents import tool_replies as replies
 from nbtasks.agents.extended_tools import ExtendedTools
-from nbtasks.agents.metering import Tokens
 from nbtasks.agents.supervision import Supervisor
 from nbtasks.agents.tool_replies import Name, Names, OptionalText, Tool
+from nbtasks.agents.worker import Worker
 from nbtasks.board import limits
 from nbtasks.board.board import Board, access_of
-from nbtasks.board.claims import AgentClaimant
+from nbtasks.board.scope import OwnBudget
 from nbtasks.core.errors import InvalidInput, MissingExtra, NbtasksWarning
 from nbtasks.core.task import Task
 from nbtasks.core.task_list import PLAN_TOOLS
+from nbtasks.meter.scope import Tokens
 
 Agent = TypeVar("Agent")
 
@@ -68,25 +70,26 @@ class PlanTools:
             kind = type(board).__name__
             raise InvalidInput(f"PlanTools takes a Board, not {kind}. Use PlanTools(Board(...)).")
         self._board = Board(":memory:") if board is None else board
-        agent = AgentClaimant(access_of(self._board).through("tools"))
+        agent = Worker(access_of(self._board).through("tools"))
         if check is not None and not callable(check):
             raise InvalidInput(
                 "PlanTools takes a function of a task and its result as check. For a command, "
                 "use board.update(task, check=...)."
             )
         agent.owner = None if owner is None else limits.checked_name(owner, "owner")
-        agent.check = check
+        agent.check, agent.run.timeout = check, limits.checked_timeout(timeout)
+        if (dollars := limits.checked_budget(budget)) is not None:
+            account, name = f"agent:{os.urandom(8).hex()}", f"Agent {agent.access.actor}"
+            agent.run.budget = OwnBudget(account, dollars, name, asks=True)
         is_one = isinstance(approve, str) or not isinstance(approve, Iterable)
         self._supervisor = Supervisor(
             agent,
             ask=bool(ask),
             approve=frozenset(map(_tool_name, [approve] if is_one else approve)),
-            budget=None if budget is None else limits.checked_budget(budget),
-            timeout=limits.checked_timeout(timeout),
         )
 
     @property
-    def _agent(self) -> AgentClaimant:
+    def _agent(self) -> Worker:
         return self._supervisor.agent
 
     @property
@@ -128,7 +131,7 @@ class PlanTools:
     def get_next_pending_task(self) -> dict[str, Any] | None:
         """Get the task to do now, or null if there is none. It stays the same until updated."""
         self._supervisor.news.begin()
-        record = self._agent.take_next()
+        record = self._agent.take_task()
         return record and replies.handed(record.task)
 
     def update_task_status(self, task_name: Name, status: str, result: OptionalText = None) -> str:
@@ -221,7 +224,7 @@ class PlanTools:
         return self._supervisor, self.all_tools, self.all_instructions
 
     def _warn_if_unsupervised(self) -> None:
-        is_needed = self._supervisor.approve or self._supervisor.budget.dollars is not None
+        is_needed = self._supervisor.approve or self._agent.run.budget
         if is_needed and not self._supervisor.has_begun:
             warnings.warn(
                 "approve and budget do nothing while the agent is not supervised. Use "
@@ -242,11 +245,13 @@ class PlanTools:
             owner=agent.owner,
             ask=supervisor.can_ask,
             approve=supervisor.approve,
-            budget=supervisor.budget.dollars,
             check=agent.check,
-            timeout=supervisor.timeout,
+            timeout=agent.run.timeout,
         )
-        return copy, (self._board,)
+        return copy, (self._board,), {"budget": agent.run.budget}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self._agent.run.budget = state["budget"]  # Copies on workers spend from one budget.
 
 
 def _tool_name(tool: object) -> str:

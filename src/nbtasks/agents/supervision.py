@@ -4,27 +4,22 @@ Such code is written once, as `Steps`: a generator that yields each wait and is 
 """
 
 import json
-import os
 import sys
-import threading
-import time
 import warnings
-from collections.abc import Awaitable, Callable, Generator, Iterable, Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager, suppress
-from contextvars import ContextVar
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from nbtasks.agents.metering import Metering, OpenCall, Tokens, as_json, call_text, price
+from nbtasks.agents.metering import LONGEST_TEXT, OpenCall, as_json, call_text, price
 from nbtasks.agents.news import News, quote
 from nbtasks.agents.tool_replies import as_name, as_names
-from nbtasks.board import claims, spending, waiting
-from nbtasks.board.access import Access
+from nbtasks.agents.worker import Worker
+from nbtasks.board import waiting
 from nbtasks.board.author import Author, calling_agent
-from nbtasks.board.claims import AgentClaimant, ItemClaimant, current_item
-from nbtasks.board.inbox import dollars_in
-from nbtasks.board.store.queries import Store
-from nbtasks.board.waiting import Wait
+from nbtasks.board.claims import current_item
+from nbtasks.board.scope import ModelTurn, Scope, innermost_scope
+from nbtasks.board.waiting import Steps
 from nbtasks.core.errors import (
     InvalidInput,
     NbtasksError,
@@ -35,142 +30,18 @@ from nbtasks.core.errors import (
     is_stop_button,
 )
 from nbtasks.core.events import Role
-from nbtasks.core.task import YES
+from nbtasks.core.secrets import excerpt
+from nbtasks.core.task import ALWAYS, YES, RequestKind
 from nbtasks.core.task_list import PLAN_TOOLS
-from nbtasks.core.text import dollars
+from nbtasks.meter.scope import Bill, Tokens
 
 T = TypeVar("T")
-Steps = Generator[Wait[Any], Any, T]
-Around = Callable[[], AbstractContextManager[None]]
-
-# Set by an adapter whose framework waits on a worker thread, to end that wait with the run.
-cancellation: ContextVar[threading.Event | None] = ContextVar("cancellation", default=None)
-
-
-def block(steps: Steps[T], around_wait: Around, loop: Any) -> T:
-    """Run them on this thread. `loop` is what `running_loop` gave in the cell."""
-    with _interruptible(loop) as raise_if_interrupted:
-        try:
-            wait = next(steps)
-            while True:
-                try:
-                    with around_wait():
-                        answer = wait.block(raise_if_interrupted)
-                except BaseException as error:
-                    wait = steps.throw(error)
-                else:
-                    wait = steps.send(answer)
-        except StopIteration as end:
-            value: T = end.value
-            return value
-
-
-async def awaited(steps: Steps[T], around_wait: Around) -> T:
-    try:
-        wait = next(steps)
-        while True:
-            try:
-                with around_wait():
-                    answer = await wait
-            except BaseException as error:
-                wait = steps.throw(error)
-            else:
-                wait = steps.send(answer)
-    except StopIteration as end:
-        value: T = end.value
-        return value
-
-
-class _TheCell(claims.Caller):
-    """The caller for a worker thread, which must stop waiting when its cell is interrupted."""
-
-    def works_elsewhere(self) -> bool:
-        return False
-
-
-@contextmanager
-def _interruptible(loop: Any) -> Iterator[Callable[[], None] | None]:
-    """Only the main thread is ever interrupted, so a worker thread must look for itself."""
-    if threading.current_thread() is threading.main_thread():
-        yield None
-        return
-    cancelled, key = cancellation.get() or threading.Event(), os.urandom(8).hex()
-    earlier, returned = _interrupt_under_way(), threading.Event()
-
-    def raise_if_interrupted() -> None:
-        # An interrupted cell cannot end while it joins this thread, as a framework's pool does.
-        is_joined = claims.is_of_this_cell(key) and _interrupt_under_way() not in (None, earlier)
-        if is_joined or cancelled.is_set():
-            import asyncio
-
-            # No framework takes this for a tool's failure. KeyboardInterrupt would end a loop.
-            raise asyncio.CancelledError
-
-    claims.watch(key, _TheCell(), lambda _, crashed: None if crashed else cancelled.set())
-    _keep_awake(loop, returned)
-    try:
-        yield raise_if_interrupted
-    finally:
-        returned.set()
-        claims.forget(key)
-
-
-def _interrupt_under_way() -> KeyboardInterrupt | None:
-    """The one that the main thread is handling, or cleaning up after."""
-    handled: object = sys._current_exceptions().get(threading.main_thread().ident or 0)
-    error = handled[1] if isinstance(handled, tuple) else handled  # A tuple before Python 3.12.
-    return error if isinstance(error, KeyboardInterrupt) else None
-
-
-def _keep_awake(loop: Any, until: threading.Event) -> None:
-    """A kernel notices an interrupt only when its loop wakes, which no thread's wait does."""
-
-    def tick() -> None:
-        if not until.is_set():
-            loop.call_later(0.1, tick)
-
-    if loop:
-        with suppress(RuntimeError):  # It has been closed.
-            loop.call_soon_threadsafe(tick)
-
-
-class OwnBudget:
-    """With no `dollars` there is no limit. `spent` counts the replies that have a price."""
-
-    def __init__(self, access: Access, dollars: float | None) -> None:
-        self._access, self.dollars, self.spent = access, dollars, 0.0
-
-    def require_some_left(self, session_id: str) -> Steps[None]:
-        """Once it is spent, take a person's new budget, or ask for one and raise `Stopped`."""
-        while self.dollars is not None and round(self.spent, 9) >= self.dollars:
-            actor = self._access.actor
-            budget = dollars(self.dollars, exact=True)
-            spent = f"Agent {actor} has spent {dollars(self.spent)} of its {budget} budget."
-            try:
-                answer = yield waiting.for_answer(
-                    self._access,
-                    "budget",
-                    f"{spent} What is its new budget, in dollars?",
-                    None,
-                    key=json.dumps([actor, self._access.plan, self.dollars]),
-                    session_id=session_id,
-                    timeout=0,
-                )
-            except Stopped:
-                way_out = "Give it a new one in the inbox, then run it again."
-                raise Stopped(f"{spent} {way_out}", code="budget") from None
-            if (raised := dollars_in(answer)) is None:
-                raise Stopped(f"{spent} A person said: {quote(answer)}", code="budget")
-            self.dollars = raised
-
 
 # Gives a tool's output from what its framework returns, and whether the tool failed.
 Reader = Callable[[Any], tuple[object, bool]]
 
 ASK_PERSON = "ask_person"
 _OUR_TOOLS = (*PLAN_TOOLS, "add_note", "set_dependencies", "attach_job")
-# A wait that took less never slept.
-_SHORTEST_WAIT = 0.05
 
 
 def _as_it_is(result: object) -> tuple[object, bool]:
@@ -182,72 +53,74 @@ class _ToolResult:
     value: Any = None
 
 
-class _Run:
+class _AgentState:
     """What an agent has under way. One that works on several items at once has one for each."""
 
-    def __init__(self, agent: AgentClaimant) -> None:
-        self.agent, self.news, self.metering = agent, News(agent.access), Metering(agent.access)
+    def __init__(self, agent: Worker) -> None:
+        self.agent, self.news = agent, News(agent.access)
         # Raised before the next request, so that each call of this turn still gets its result.
         self.stop: Stopped | None = None
         # Why the calls that were meant for the agent's last task may no longer run.
         self.task_lost: str | None = None
+        # The latest request, for a reply that is reported from another thread or asyncio task.
+        self.turn: ModelTurn | None = None
+        self.last_reply: str | None = None
 
 
 class Supervisor:
     """One agent's pauses, approvals, questions, budgets and time-outs."""
 
-    def __init__(
-        self,
-        agent: AgentClaimant,
-        *,
-        ask: bool,
-        approve: frozenset[str],
-        budget: float | None,
-        timeout: float | None,
-    ) -> None:
-        self._own = _Run(agent)
-        self.can_ask, self.approve, self.timeout = ask, approve, timeout
-        self.budget = OwnBudget(agent.access, budget)
+    def __init__(self, agent: Worker, *, ask: bool, approve: frozenset[str]) -> None:
+        self._own = _AgentState(agent)
+        self.can_ask, self.approve = ask, approve
         self._access = agent.access
         self.has_begun = False
         self._model: str | None = None
-        self._loop = claims.running_loop()
         self._warned: set[str] = set()
 
     @property
-    def _run(self) -> _Run:
-        item = current_item.get()
+    def _run(self) -> _AgentState:
+        item, own = current_item.get(), self._own.agent
         if item is None:
             return self._own
         if self not in item.runs:
             board = self._access.read(lambda store: store.head().board)
-            is_ours = (board, self._access.plan) == (item.board, item.task.plan)
-            if not is_ours:
+            state = self._own
+            if (board, self._access.plan) == (item.board, item.task.plan):
+                agent = Worker(self._access, item)
+                agent.run.budget, agent.run.timeout = own.run.budget, own.run.timeout
+                item.agent, item.check = self._access.actor, own.check or item.check
+                state = _AgentState(agent)
+            else:
                 self._warn(
                     "This agent runs inside an item of a map, but its PlanTools is on another "
                     "board or plan, so the item's pause, budget and check do not reach it. Give "
                     "PlanTools the Board whose map you call."
                 )
-            run = _Run(ItemClaimant(self._own.agent, item)) if is_ours else self._own
-            item.runs.setdefault(self, run)
-        found: _Run = item.runs[self]
+            item.runs.setdefault(self, state)
+        found: _AgentState = item.runs[self]
         return found
 
     @property
-    def agent(self) -> AgentClaimant:
-        """The claimant for the code that asks: inside an item of a `map`, that item's."""
+    def agent(self) -> Worker:
+        """The worker for the code that asks: inside an item of a `map`, that item's."""
         return self._run.agent
 
     @property
     def news(self) -> News:
         return self._run.news
 
+    def scope(self) -> Scope:
+        """The agent's scope: the open one that the code is directly in, or else a new one."""
+        around, run = innermost_scope(), self.agent.run
+        return around if around and around.run is run else Scope(run)
+
     def begin(self) -> None:
         """From now on the agent keeps a paused task, and its work is logged."""
         self.has_begun = True
         if not self.agent.supervised:
-            with self._if_reachable():
-                self.agent.supervise(self._run.metering.log.task)
+            self.agent.supervise()
+            with suppress(StoreError):  # The request or the call that follows is stopped.
                 self.news.begin()
 
     def check_tool_names(self, names: Iterable[str]) -> None:
@@ -259,28 +132,32 @@ class Supervisor:
                 f"Its tools are: {', '.join(sorted(known))}."
             )
 
-    def before_request(self, model: str | None = None) -> Steps[str | None]:
+    def before_request(
+        self, model: str | None = None, *, blocking: bool = True
+    ) -> Steps[str | None]:
         """Wait while paused, and give a person's news. Raises `Stopped` if the run must end."""
         self.begin()
-        self.news.comes_with_requests = True
-        stop, self._run.stop, news = self._run.stop, None, ""
+        state, scope, model = self._run, self.scope(), model or self._model
+        state.news.comes_with_requests = True
+        stop, state.stop = state.stop, None
+        if earlier := scope.announced():
+            earlier.release()
         try:
             if stop:
                 raise stop
-            if isinstance(self.agent, ItemClaimant) and self.agent.item.stopped:
-                raise Stopped(self.agent.item.stopped, code="ended")
-            yield from self.budget.require_some_left(self._run.metering.log.session_id)
-            with self._if_reachable():
-                yield from self._go_ahead()
-                self.check_price(model or self._model)
-                news = self.news.take()
+            if state.agent.item and state.agent.item.stopped:
+                raise Stopped(state.agent.item.stopped, code="ended")
+            state.turn = yield from self._despite_lost_task(
+                lambda: scope.take_turn(model, lambda: _is_priced(model), blocking=blocking)
+            )
         except Stopped as stopped:
-            self._run.task_lost = None
-            self.agent.let_go(str(stopped))
+            state.task_lost = None
+            state.agent.let_go(str(stopped))
             raise
-        lost, self._run.task_lost = self._run.task_lost, None
-        self._run.metering.request(self._task_id())
-        return "\n".join(filter(None, (news, lost))) or None
+        scope.announce(state.turn)
+        state.turn.log.write("request")
+        lost, state.task_lost = state.task_lost, None
+        return "\n".join(filter(None, (state.news.take(), lost))) or None
 
     def record_reply(
         self,
@@ -290,24 +167,24 @@ class Supervisor:
         hint: str,
         text: object = None,
     ) -> None:
-        """`hint` says how to turn on usage, for a reply that came with none."""
+        """Count it unless the meter has. `hint` says how to turn on usage, if it came with none."""
         self.begin()
-        self._model = model
-        metering = self._run.metering
-        before = metering.cost
-        cost = metering.reply(self._task_id(), model, tokens, reply_id, text)
-        self.budget.spent += metering.cost - before
-        if tokens is None:
-            self._warn(
-                f"A reply of {model!r} came with no usage, so its tokens and cost are missing and "
-                f"no budget counts them. {hint}".rstrip()
+        state, scope, self._model = self._run, self.scope(), model
+        turn = scope.announced() or (state.turn if state.turn and state.turn.is_open else None)
+        if turn is None and reply_id and reply_id == state.last_reply:
+            return  # Reported twice. After a new request it is a server that reuses ids.
+        state.last_reply = reply_id
+        bill = Bill(model, tokens, price(model, tokens) if tokens else None, hint)
+        if turn := scope.report(turn, bill):
+            said = excerpt(text, LONGEST_TEXT) if isinstance(text, str) and text else None
+            turn.log.write(
+                "reply", id=reply_id, model=model, usage=tokens and tokens._asdict(), text=said
             )
-        elif cost is None:
-            with (
-                self._if_reachable(),
-                suppress(Stopped),
-            ):  # It warns now, and stops the next request.
-                self.check_price(model)
+            if tokens is None and not turn.has_budget:
+                self._warn(
+                    f"A reply of {model!r} came with no usage, so its tokens and cost are missing. "
+                    f"{hint}".rstrip()
+                )
 
     def call(
         self,
@@ -345,14 +222,8 @@ class Supervisor:
     def ask(self, question: object, options: object) -> Steps[str]:
         """The reply of `ask_person`."""
         try:
-            answer: str = yield waiting.for_answer(
-                self._access,
-                "question",
-                as_name(question),
-                self._held(),
-                options=as_names(options),
-                session_id=self._run.metering.log.session_id,
-                timeout=self.timeout,
+            return (
+                yield from self._answer_to("question", as_name(question), options=as_names(options))
             )
         except Stopped as stopped:
             if stopped.code == "timeout" and not self.agent.supervised:
@@ -360,32 +231,39 @@ class Supervisor:
             return self._refusal(stopped)
         except NbtasksError as error:
             return f"Error: {error}"
-        return answer
+
+    def _answer_to(self, kind: RequestKind, text: str, **more: Any) -> Steps[str]:
+        scope = self.scope()
+        access = scope.claim.access if scope.claim else self._access
+        session_id = self.agent.run.log.session_id
+        return waiting.for_answer(
+            access, kind, text, scope.claim, scope.new_wait(), session_id=session_id, **more
+        )
 
     def block(self, steps: Steps[T]) -> T:
-        return block(steps, self._waiting, self._loop)
+        with self._letting_go_if_interrupted():
+            return self.scope().block(steps)
 
     async def wait(self, steps: Steps[T]) -> T:
-        return await awaited(steps, self._waiting)
+        with self._letting_go_if_interrupted():
+            return await self.scope().wait(steps)
 
     @contextmanager
-    def _waiting(self) -> Iterator[None]:
-        started = time.time()
+    def _letting_go_if_interrupted(self) -> Iterator[None]:
         try:
             yield
         except BaseException as error:
             if is_stop_button(error):  # Some frameworks swallow it, and the cell ends well.
                 self.agent.let_go("its wait for a person was cut short")
             raise
-        finally:
-            if self.agent.supervised and time.time() - started >= _SHORTEST_WAIT:
-                self._run.metering.log.write("wait", since=started)
 
     def _admit(self, tool: str, given: Mapping[str, Any]) -> Steps[tuple[OpenCall, str | None]]:
         """Start a call. If the tool is not to run, it ends here, with text for the model."""
         self.begin()
-        arguments = as_json(given)
-        call = self._run.metering.start_call(self._task_id(), tool, arguments)
+        arguments, scope = as_json(given), self.scope()
+        if turn := scope.announced():  # Its reply has come, reported or not.
+            turn.unreserve()
+        call = OpenCall(scope.place(), tool, arguments)
         try:
             text = yield from self._objection(tool, arguments)
             outcome = "refused"
@@ -393,125 +271,101 @@ class Supervisor:
                 # Here and not in the tool, which a framework would run on a thread.
                 text = yield from self.ask(arguments.get("question"), arguments.get("options"))
                 outcome = "failed" if _is_error_text(text) else "ok"
-        except BaseException as error:
-            self._run.metering.end_call(call, "cancelled", describe_error(error))
+        except BaseException:
+            call.end("cancelled", "Its wait for a person was cut short.")
             raise
         if text is not None:
-            self._run.metering.end_call(call, outcome, text)
+            call.end(outcome, text)
         return call, text
 
     def _objection(self, tool: str, arguments: Mapping[str, Any]) -> Steps[str | None]:
+        state = self._run
         try:
-            with self._if_reachable():
-                yield from self._go_ahead()
+            yield from self._despite_lost_task(self.scope().go_ahead)
             if (
-                self._run.task_lost
-                and not self.agent.holding
-                and (self._run.stop or tool not in _OUR_TOOLS)
+                state.task_lost
+                and not state.agent.run.claim
+                and (state.stop or tool not in _OUR_TOOLS)
             ):
-                return f"Error: {tool} was not run. {self._run.task_lost}"
+                return f"Error: {tool} was not run. {state.task_lost}"
             if tool not in self.approve:
                 return None
-            answer = yield waiting.for_answer(
-                self._access,
-                "approval",
-                call_text(tool, arguments),
-                self._held(),
-                key=json.dumps([tool, arguments], sort_keys=True),
-                session_id=self._run.metering.log.session_id,
-                timeout=self.timeout,
-            )
+            key = json.dumps([tool, arguments], sort_keys=True)
+            answer = yield from self._answer_to("approval", call_text(tool, arguments), key=key)
         except Stopped as stopped:
             return self._refusal(stopped)
         except NbtasksError as error:
             return f"Error: {tool} was not run, as its approval could not be asked for. {error}"
-        if answer == YES:
+        if answer in (YES, ALWAYS):
             return None
         return f"Error: A person refused this call of {tool}, and said: {quote(answer, 4_000)}"
 
-    def _can_go_on(self, stopped: Stopped) -> bool:
-        """An agent that loses its task takes the next. In an item there is no next."""
-        return stopped.code == "ended" and not isinstance(self.agent, ItemClaimant)
+    def _has_lost_own_task(self, stopped: Stopped) -> bool:
+        """Then it takes the next. In an item there is no next, nor if an enclosing task ended."""
+        claim = self.agent.run.claim
+        if stopped.code != "ended" or claim is None or self.agent.item:
+            return False
+        try:
+            self._access.read(claim.record)
+        except Stopped:
+            return True
+        return False
 
     def _refusal(self, stopped: Stopped) -> str:
-        if self._can_go_on(stopped):
+        if self._has_lost_own_task(stopped):
             self.agent.leave()
             self._run.task_lost = f"{stopped} It is no longer yours. Go on to the next task."
             return f"Error: {self._run.task_lost}"
-        if self.agent.holding:
+        if self.agent.run.claim:
             self._run.task_lost = str(stopped)
         self._run.stop = stopped
         self.agent.let_go(str(stopped))
         return f"Error: {stopped}"
 
+    def _despite_lost_task(self, steps: Callable[[], Steps[T]]) -> Steps[T]:
+        while True:
+            try:
+                value = yield from steps()
+            except Stopped as stopped:
+                if not self._has_lost_own_task(stopped):
+                    raise
+                if not self.agent.leave():
+                    self._run.task_lost = (
+                        f"{stopped} It is no longer yours. Go on to the next task."
+                    )
+            else:
+                if self.agent.run.claim:
+                    self._run.task_lost = None
+                return value
+
     @contextmanager
     def _running(self, call: OpenCall, read: Reader) -> Iterator[_ToolResult]:
-        held, result = self.agent.holding, _ToolResult()
-        author = Author(Role.AGENT, self._access.actor, "tools", held.token if held else None)
+        claim, result, scope = self.agent.run.claim, _ToolResult(), self.scope()
+        author = Author(Role.AGENT, self._access.actor, "tools", claim.token if claim else None)
         reset = calling_agent.set(author)
         try:
-            yield result
+            with nullcontext() if scope.is_open else scope:
+                yield result
         except BaseException as error:
-            outcome = "cancelled" if is_stop_button(error) else "failed"
-            self._run.metering.end_call(call, outcome, describe_error(error))
+            call.end("cancelled" if is_stop_button(error) else "failed", describe_error(error))
             raise
         finally:
             calling_agent.reset(reset)
         output, has_failed = read(result.value)
-        self._run.metering.end_call(
-            call, "failed" if has_failed or _is_error_text(output) else "ok", output
-        )
-
-    def _go_ahead(self) -> Steps[None]:
-        if held := self._held():
-            try:
-                yield waiting.for_go_ahead(self._access, held, self.timeout)
-            except Stopped as stopped:
-                if not self._can_go_on(stopped):
-                    raise
-                if not self.agent.leave():
-                    self._refusal(stopped)
-            else:
-                self._run.task_lost = None
+        call.end("failed" if has_failed or _is_error_text(output) else "ok", output)
 
     def check_price(self, model: str | None) -> None:
-        """A budget that cannot count would allow any spending."""
-
-        def has_budget(store: Store) -> bool:
-            record = store.get(self._task_id() or "")
-            return bool(record and spending.covering(store, record.task))
-
-        if not model or price(model, Tokens(1, 1)) is not None:
-            return
-        has_own = self.budget.dollars is not None
-        if has_own or (self.agent.holding and self._access.read(has_budget)):
-            example = json.dumps({model: {"input": 3, "output": 15, "cache_read": 0.3}})
-            message = (
-                f"A budget is set, but model {model!r} has no price. Set NBTASKS_PRICES to a JSON "
-                f"file of dollars per million tokens, such as {example}."
-            )
-            self._warn(message)
-            raise Stopped(message, code="no_price")
-
-    @contextmanager
-    def _if_reachable(self) -> Iterator[None]:
-        try:
-            yield
-        except StoreError as error:
-            self._warn(f"The agent goes on, but cannot be paused until the board is back: {error}")
-
-    def _held(self) -> waiting.Held | None:
-        held = self.agent.holding
-        return held and waiting.Held(*held, retakes=isinstance(self.agent, ItemClaimant))
-
-    def _task_id(self) -> str | None:
-        held = self.agent.holding
-        return held.task_id if held else None
+        self._model = model
 
     def _warn(self, message: str) -> None:
         if message not in self._warned:
             self._warned.add(message)
             warnings.warn(message, NbtasksWarning, stacklevel=2)
+
+
+def _is_priced(model: str | None) -> bool:
+    """A model that is not named yet is judged by its reply."""
+    return not model or price(model, Tokens(1, 1)) is not None
 
 
 def announce(stopped: Stopped) -> None:

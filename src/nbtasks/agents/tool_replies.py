@@ -6,8 +6,9 @@ from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from typing import Annotated, Any
 
+from nbtasks.agents.worker import Worker
 from nbtasks.board.bulk_add import Listed, add_listed
-from nbtasks.board.claims import AgentClaimant, ItemClaimant
+from nbtasks.board.claims import Item
 from nbtasks.board.limits import fitted
 from nbtasks.core.errors import InvalidInput, NbtasksError, TaskNotFound
 from nbtasks.core.task import Status, Task
@@ -72,8 +73,8 @@ def as_process_id(given: object) -> int | None:
     return int(text)
 
 
-def add(agent: AgentClaimant, task_names: object, parent: object = None) -> str:
-    if isinstance(agent, ItemClaimant):  # Nobody would do them.
+def add(agent: Worker, task_names: object, parent: object = None) -> str:
+    if agent.item:  # Nobody would do them.
         return f"Added 0 new tasks: '{agent.item.task.subject}' is your only task. Do it now."
     try:
         name = as_name(parent).strip()
@@ -82,11 +83,11 @@ def add(agent: AgentClaimant, task_names: object, parent: object = None) -> str:
     except NbtasksError as error:
         return f"Error: {explain(error, parent)}"
     for task in added:
-        agent.report(task, False)
+        agent.report(task)
     return f"Added {len(added)} new tasks."
 
 
-def finish(agent: AgentClaimant, task_name: object, status: object, result: object) -> str:
+def finish(agent: Worker, task_name: object, status: object, result: object) -> str:
     # Cut rather than refused: a task that cannot be finished would be handed out forever.
     text = None if result is None else fitted(str(result))
     try:
@@ -94,8 +95,8 @@ def finish(agent: AgentClaimant, task_name: object, status: object, result: obje
         if wanted is None:
             given = one_line(str(status), 80)
             return f"Error: Invalid status '{given}'. Use 'completed' or 'failed'."
-        if isinstance(agent, ItemClaimant):
-            return _report_item(agent, name, wanted, text)
+        if agent.item:
+            return _report_item(agent, agent.item, name, wanted, text)
         outcome = agent.finish(lambda tx: agent.find(tx.store, name), wanted, text)
     except NbtasksError as error:
         return f"Error: {explain(error, task_name)}"
@@ -111,9 +112,8 @@ def finish(agent: AgentClaimant, task_name: object, status: object, result: obje
     return f"Error: Task '{name}' {what}, so your result is kept as a note. Go on to the next task."
 
 
-def _report_item(agent: ItemClaimant, name: str, status: Status, result: str | None) -> str:
+def _report_item(agent: Worker, item: Item, name: str, status: Status, result: str | None) -> str:
     """The item ends when its function does, which may have more to return."""
-    item = agent.item
     if agent.access.read(lambda store: agent.find(store, name)).task.id != item.task.id:
         return f"Error: Task '{name}' is not yours. Your only task is '{item.task.subject}'."
     item.reported = (status, result)

@@ -47,7 +47,7 @@ class Access(NamedTuple):
     def read(self, query: Callable[[Store], T]) -> T:
         return self.engine.read(query, quiet=self.quiet)
 
-    def write(self, change: Callable[[Transaction], T]) -> T:
+    def write(self, change: Callable[[Transaction], T], author: Author | None = None) -> T:
         def as_author(tx: Transaction) -> T:
             if self.seen:
                 task = find(tx.store, self.plan, Task(self.seen[0], ""), deleted=True).task
@@ -55,8 +55,7 @@ class Access(NamedTuple):
                     now = task.status.replace("_", " ")
                     message = f"Task {quoted(task)} has changed: it is {now} now. Look again."
                     raise Conflict(message, code="changed")
-            tx.author = self.author
-            return change(tx)
+            return change(tx.by(author or self.author))
 
         return self.engine.write(as_author, self.language, quiet=self.quiet)
 

@@ -133,12 +133,10 @@ def finish(
         is_judged = author.role == Role.AGENT and status == Status.COMPLETED
         if is_judged and (task.check or has_own_check) and not (verdict or why_unchecked):
             return Outcome(record, needs_check=True)
-        tx.author = claimant
         if is_judged and (verdict or task.check or task.review):
-            record, refusal = _judge(tx, record, result, verdict, why_unchecked)
+            record, refusal = _judge(tx.by(claimant), record, result, verdict, why_unchecked)
         else:
-            record = tx.set_status(record, status, result, holder=None)
-        tx.author = author
+            record = tx.by(claimant).set_status(record, status, result, holder=None)
         if not refusal:
             loss = result.loss() if isinstance(result, Result) else None
             return Outcome(tx.note(record, loss) if loss else record)
@@ -151,9 +149,7 @@ def finish(
         record = tx.note(record, fitted(f"Late result ({status}){said}"))
     keeps_task = stays and refusal and (refusal.code == CHECK_FAILED or record.supervised)
     if is_ours and not is_late and not keeps_task:  # Nobody is working on it any more.
-        tx.author = claimant
-        record = let_go(tx, record)
-        tx.author = author
+        record = let_go(tx.by(claimant), record)
     if refusal and result:
         first, newline, output = str(refusal).partition("\n")
         message = f"{first} Your result is kept as a note.{newline}{output}"
@@ -208,14 +204,12 @@ def settle(
 
     Its supervisor has run the task's check by now, unless it could not.
     """
-    author, task, verdict = tx.author, record.task, None
+    task, verdict = record.task, None
     if history.who_started(tx.store, task) == Role.AGENT:
-        tx.author = author._replace(role=Role.AGENT)
+        tx = tx.by(tx.author._replace(role=Role.AGENT))
         verdict = history.latest_verdict(tx.store, task)
     why = "The job ended without running it."
-    record = finish(tx, record, token, status, result, verdict, why_unchecked=why).record
-    tx.author = author
-    return record
+    return finish(tx, record, token, status, result, verdict, why_unchecked=why).record
 
 
 def interrupt(tx: Transaction, record: Record, reason: str, *, crashed: bool) -> Record:

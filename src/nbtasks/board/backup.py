@@ -18,7 +18,16 @@ from nbtasks.board.board import Board, access_of
 from nbtasks.board.record import Process, Record, record_from_json, record_to_json
 from nbtasks.board.store.migrations import version_1_annotation, version_1_role
 from nbtasks.board.store.queries import Head, OutsideVersion, Plan, Store
-from nbtasks.board.store.usage import LogRow, RequestRow, Row, UsageRow, add_row, all_rows
+from nbtasks.board.store.usage import (
+    Account,
+    LogRow,
+    RequestRow,
+    Row,
+    UsageRow,
+    add_row,
+    all_rows,
+    open_accounts,
+)
 from nbtasks.board.transaction import Transaction
 from nbtasks.core.errors import Conflict, InvalidInput, NbtasksError
 from nbtasks.core.events import Event, Role, event_from_json, event_to_json
@@ -26,11 +35,16 @@ from nbtasks.core.files import atomic_write
 from nbtasks.core.task import Job, Status, Task
 from nbtasks.core.text import decode_text, one_line
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 START_BYTES = 400
 
 _HEADER_KEY = "nbtasks_backup"
-_ROW_KEYS: dict[type[Row], str] = {RequestRow: "request", UsageRow: "usage", LogRow: "log"}
+_ROW_KEYS: dict[type[Row], str] = {
+    RequestRow: "request",
+    UsageRow: "usage",
+    LogRow: "log",
+    Account: "account",
+}
 
 
 @dataclass
@@ -249,7 +263,7 @@ def _contents_of(store: Store) -> BoardBackup:
         store.plans(),
         store.all_outside_versions(),
         store.portable_values(),
-        [*all_rows(store, RequestRow), *all_rows(store, UsageRow), *all_rows(store, LogRow)],
+        [row for kind in _ROW_KEYS for row in all_rows(store, kind)],
     )
 
 
@@ -313,6 +327,8 @@ def _load(store: Store, contents: BoardBackup) -> None:
         store.add_outside_version(version.site, version.at, version.mark, version.text)
     for row in contents.rows:
         add_row(store, row)
+    if not any(isinstance(row, Account) for row in contents.rows):
+        open_accounts(store)
 
 
 def _release_claims(store: Store) -> None:

@@ -137,6 +137,18 @@ class Board:
         """Keep a task from being handed out until it is reopened or started."""
         return self._access.change(task, lambda tx, found: tx.set_status(found, Status.PAUSED))
 
+    def pause_all(self) -> None:
+        """Hold every agent of the board before its next request or tool call. No status changes."""
+        from nbtasks.board.waiting import set_all_paused
+
+        self._access.write(lambda tx: set_all_paused(tx, True))
+
+    def resume_all(self) -> None:
+        """Undo `pause_all`. A task that was paused by itself stays paused."""
+        from nbtasks.board.waiting import set_all_paused
+
+        self._access.write(lambda tx: set_all_paused(tx, False))
+
     def reopen(self, task: TaskRef) -> Task:
         """Make any task pending again, a deleted one too. Its result stays in the history."""
         return self._access.change(task, invariants.reopen, deleted=True)
@@ -242,12 +254,12 @@ class Board:
         """
         owner = None if owner is None else limits.checked_name(owner, "owner")
         if wait:
-            from nbtasks.board.waiting import claim_when_ready
+            from nbtasks.board.following import claim_when_ready
 
-            record = claim_when_ready(self._claimant, owner)
+            claim = claim_when_ready(self._claimant, owner)
         else:
-            record = self._claimant.take_next(owner)
-        return record.task if record else None
+            claim = self._claimant.take_next(owner)
+        return claim.task if claim else None
 
     @overload
     def wait(self, task: None = None, *, timeout: float | None = None) -> None: ...
@@ -258,11 +270,11 @@ class Board:
 
         Raises `TimeoutError` after `timeout` seconds, and `Conflict` if the task is stranded.
         """
-        from nbtasks.board import waiting
+        from nbtasks.board import following
 
         if task is not None:
-            return waiting.wait_for_task(self._access, task, timeout)
-        waiting.wait_for_plan(self._access, timeout)
+            return following.wait_for_task(self._access, task, timeout)
+        following.wait_for_plan(self._access, timeout)
         return None
 
     def subscribe(self, function: Callable[[Task], object]) -> Callable[[], None]:
@@ -270,7 +282,7 @@ class Board:
 
         Returns a function that stops this, once the changes so far are delivered.
         """
-        from nbtasks.board.waiting import subscribe
+        from nbtasks.board.following import subscribe
 
         return subscribe(self._access, function)
 
@@ -313,20 +325,40 @@ class Board:
         return results_frame(tasks)
 
     def reset(self) -> list[Task]:
-        """Make every task of the plan pending again. History stays."""
+        """Make every task of the plan pending again, with its budget unspent. History stays."""
+        from nbtasks.board.ledger import ledger_of
+        from nbtasks.board.store.usage import start_afresh
+
+        def reset(tx: Transaction, record: Record) -> Task:
+            start_afresh(tx.store, record.task.id)
+            return invariants.reopen(tx, record).task
+
         gate.check_may_rewrite(self._access.author, "reset")
+        ledger_of(self._access.engine).flush()
         return self._access.write(
-            lambda tx: [invariants.reopen(tx, found).task for found in tx.store.in_plan(self.plan)]
+            lambda tx: [reset(tx, one) for one in tx.store.in_plan(self.plan)]
         )
 
     @overload
-    def track(self, subject: str | Task) -> Work: ...
+    def track(
+        self, subject: str | Task, *, budget: float | None = None, timeout: float | None = None
+    ) -> Work: ...
     @overload
-    def track(self, subject: Function) -> Function: ...
-    def track(self, subject: str | Task | Callable[..., Any]) -> Work | Callable[..., Any]:
+    def track(
+        self, subject: Function, *, budget: float | None = None, timeout: float | None = None
+    ) -> Function: ...
+    def track(
+        self,
+        subject: str | Task | Callable[..., Any],
+        *,
+        budget: float | None = None,
+        timeout: float | None = None,
+    ) -> Work | Callable[..., Any]:
         """Hold a task, added if need be, for a `with` or `async with` block, or as a decorator.
 
-        It completes on exit, fails with an exception, and pauses on KeyboardInterrupt.
+        It completes on exit, fails with an exception, and pauses on KeyboardInterrupt. Model
+        requests inside it are metered and recorded. They wait while the task is paused, or once its
+        `budget` in dollars is spent. After `timeout` seconds of that, it raises `Stopped`.
 
         >>> board = Board(":memory:")
         >>> with board.track("Fit model") as work:
@@ -336,9 +368,9 @@ class Board:
         """
         from nbtasks.board.track import Work
 
-        if callable(subject):
-            return Work(self._access, _subject_or_task(getattr(subject, "__name__", "")))(subject)
-        return Work(self._access, _subject_or_task(subject))
+        name = getattr(subject, "__name__", "") if callable(subject) else subject
+        work = Work(self._access, _subject_or_task(name), budget, timeout)
+        return work(subject) if callable(subject) else work
 
     def launch(self, subject: str | Task, command: str | Sequence[str | os.PathLike[str]]) -> Task:
         """Start a job that outlives this process and finishes its task by its exit code.

@@ -13,23 +13,25 @@ import weakref
 from collections.abc import Callable
 from contextlib import suppress
 from contextvars import ContextVar
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, TypeVar
 
-from nbtasks.board import attempts, gate, history
+from nbtasks.board import attempts
 from nbtasks.board.access import Access
 from nbtasks.board.engine import Engine
 from nbtasks.board.history import Verdict
-from nbtasks.board.lookup import TaskRef, named, not_found
+from nbtasks.board.lookup import TaskRef, quoted
 from nbtasks.board.record import Record
 from nbtasks.board.store.queries import Store, lease_seconds
 from nbtasks.board.transaction import Transaction
-from nbtasks.core.errors import NbtasksError, describe_error, is_stop_button
+from nbtasks.core.errors import NbtasksError, Stopped, describe_error, is_stop_button
 from nbtasks.core.events import Role
-from nbtasks.core.task import Status, Task
-from nbtasks.core.text import one_line, storable
+from nbtasks.core.task import UNFINISHED, Status, Task
+from nbtasks.core.text import one_line
 
 if TYPE_CHECKING:
     from nbtasks.board.checks import CheckFunction
+
+T = TypeVar("T")
 
 _IDLE_POOL_FRAMES = {("_worker", "concurrent.futures.thread"), ("run", "anyio._backends._asyncio")}
 
@@ -38,7 +40,7 @@ class Caller:
     """The thread, and the asyncio task if any, that made a claim."""
 
     def __init__(self) -> None:
-        self._thread = threading.current_thread()
+        self.thread = threading.current_thread()
         # Whether the claim lasts for a `track` block, and so cannot end while its caller waits.
         self.is_in_block = False
         task = _current_task()
@@ -46,18 +48,23 @@ class Caller:
 
     def is_current(self) -> bool:
         task = self._task()
-        return self._thread is threading.current_thread() and task is _current_task()
+        return self.thread is threading.current_thread() and task is _current_task()
+
+    def waits_for_a_thread(self) -> bool:
+        """As in `join` or `Future.result`, perhaps for the very thread that asks."""
+        frame = sys._current_frames().get(self.thread.ident or 0)
+        return frame is not None and frame.f_globals.get("__name__") == "threading"
 
     def works_elsewhere(self) -> bool:
         """Whether it is still busy, beside the code that asks."""
-        if self._thread is threading.current_thread():
+        if self.thread is threading.current_thread():
             task = self._task()
             return task is not None and not task.done() and task is not _current_task()
         # Agent frameworks call tools on pool threads, which then sit waiting for more.
-        frame = sys._current_frames().get(self._thread.ident or 0)
+        frame = sys._current_frames().get(self.thread.ident or 0)
         while frame and frame.f_back and frame.f_globals.get("__name__") in ("threading", "queue"):
             frame = frame.f_back
-        if frame is None or not self._thread.is_alive():
+        if frame is None or not self.thread.is_alive():
             return False
         return (frame.f_code.co_name, frame.f_globals.get("__name__")) not in _IDLE_POOL_FRAMES
 
@@ -122,10 +129,62 @@ def _after_cell(result: Any) -> None:
 caller_of: weakref.WeakValueDictionary[str, Caller] = weakref.WeakValueDictionary()
 
 
-class Claim(NamedTuple):
-    token: str
-    attempt: int
-    caller: Caller
+class Claim:
+    """The right to work on one attempt at a task, of a person's code, an agent or an item.
+
+    One that `retakes` cannot go on to another task, so it starts its own again if that was paused
+    and then reopened.
+    """
+
+    def __init__(
+        self,
+        access: Access,
+        task: Task,
+        token: str,
+        *,
+        holder: str | None = None,
+        retakes: bool = False,
+    ) -> None:
+        self.access, self.task, self.token, self.retakes = access, task, token, retakes
+        self.author = access.author.at_work()._replace(token=token)
+        self.holder = holder or attempts.this_process()
+        self.caller = Caller()
+        # Called with the task once the attempt has ended, by whoever wants to hear of it.
+        self.on_end: dict[object, Callable[[Task], None]] = {}
+
+    def write(self, change: Callable[[Transaction], T]) -> T:
+        return self.access.write(change, self.author)
+
+    def is_held(self, record: Record) -> bool:
+        return bool(record.holder) and record.token == self.token
+
+    def record(self, store: Store, *, even_pending: bool = False) -> Record:
+        """Its task as it is now. Raises `Stopped` if that is no longer this claim's."""
+        record = store.get(self.task.id)
+        if record is None:
+            raise Stopped(f"Task {self.task.id} is no longer on the board.", code="ended")
+        task = record.task
+        if task.status not in UNFINISHED:
+            raise Stopped(f"Task {quoted(task)} was {task.status}.", code="ended")
+        if record.token != self.token or task.interrupted:
+            raise Stopped(f"Task {quoted(task)} was handed on.", code="ended")
+        if task.status == Status.PENDING and not even_pending:
+            raise Stopped(f"Task {quoted(task)} was reopened.", code="ended")
+        return record
+
+    def release(self, reason: str, crashed: bool = False) -> None:
+        """Have the task handed out again."""
+        self.release_later(reason, crashed)
+        with suppress(NbtasksError):  # It stays queued for the next call.
+            self.access.engine.write(lambda tx: None, quiet=True)
+
+    def release_later(self, reason: str, crashed: bool = False) -> None:
+        """With the next call on the board. It is safe in the middle of a write."""
+        self.access.engine.releases.append(attempts.Release(self.token, reason, crashed))
+
+    def ended(self, task: Task) -> None:
+        while self.on_end:
+            self.on_end.popitem()[1](task)
 
 
 class Claimant:
@@ -142,47 +201,38 @@ class Claimant:
         self.supervised = False
         self.check: CheckFunction | None = None
 
-    def take(self, choose: Callable[[Transaction, str], Record | None]) -> Record | None:
+    def take(self, choose: Callable[[Transaction, str], Record | None]) -> Claim | None:
         """Run `choose`, which may start an attempt with the token that it is given."""
-        token, caller = os.urandom(8).hex(), Caller()
-        self.access.engine.callers.add(caller)
+        token, caller, engine = os.urandom(8).hex(), Caller(), self.access.engine
+        engine.callers.add(caller)
         try:
-            record = self.access.write(lambda tx: choose(tx, token))
-            if record is not None:
-                self._remember(record, caller)
+            record = self.access.write(lambda tx: choose(tx, token), self.access.author.at_work())
+            return record and self._remember(record, caller)
         except BaseException:  # It may have committed, which would leave the task held.
-            release = attempts.Release(token, "it was interrupted as it was taken")
-            self.access.engine.releases.append(release)
+            engine.releases.append(attempts.Release(token, "it was interrupted as it was taken"))
             raise
-        return record
 
-    def take_next(self, owner: str | None = None) -> Record | None:
-        return self.take(lambda tx, token: self._start_next(tx, token, owner))
+    def take_next(self, owner: str | None = None) -> Claim | None:
+        return self.take(lambda tx, token: self.start_next(tx, token, owner))
 
-    def _start_next(self, tx: Transaction, token: str, owner: str | None) -> Record | None:
-        tx.author = tx.author.at_work()
+    def start_next(self, tx: Transaction, token: str, owner: str | None) -> Record | None:
         record = tx.store.first_ready(self.access.plan, owner or self.owner)
         return record and attempts.start(tx, record, token, supervised=self.supervised)
 
-    def _remember(self, record: Record, caller: Caller) -> None:
-        token, engine = record.token, self.access.engine
+    def _remember(self, record: Record, caller: Caller) -> Claim:
+        token, known = record.token, self.claims.get(record.task.id, [])
         assert token is not None
-        others = [claim for claim in self.claims.get(record.task.id, []) if claim.token != token]
-        self.claims[record.task.id] = [*others, Claim(token, record.task.attempts, caller)]
+        claim = next((c for c in known if c.token == token), Claim(self.access, record.task, token))
+        claim.task, claim.caller = record.task, caller
+        self.claims[record.task.id] = [*(other for other in known if other is not claim), claim]
         caller_of[token] = caller
-
-        def release(reason: str, crashed: bool) -> None:
-            engine.releases.append(attempts.Release(token, reason, crashed))
-            with suppress(NbtasksError):  # It stays queued for the next call.
-                engine.write(lambda tx: None, quiet=True)
-
-        watch(token, caller, release)
-        keep_lease_renewed(engine)
+        watch(token, caller, claim.release)
+        keep_lease_renewed(self.access.engine)
+        return claim
 
     def note(self, task: TaskRef, text: str) -> Task:
         def add(tx: Transaction, record: Record) -> Record:
-            self._report_as_work(tx, record)
-            return tx.note(record, text)
+            return self._as_work(tx, record).note(record, text)
 
         return self.access.change(task, add, deleted=True)
 
@@ -204,9 +254,8 @@ class Claimant:
             # If the task is free again, finish it without our stale token.
             if claim and (record.token == claim.token or not record.is_takeable):
                 token = claim.token
-            self._report_as_work(tx, record)
             return attempts.finish(
-                tx,
+                self._as_work(tx, record),
                 record,
                 token,
                 status,
@@ -219,29 +268,26 @@ class Claimant:
         outcome = write_checked(self.access, end, result, self.check)
         # An agent keeps a claim that came too late, so that its next try is known to be late too.
         is_late = outcome.is_late and self.access.author.role == Role.AGENT
-        if claim and not is_late:
-            record = outcome.record
-            if not (record.holder and record.token == claim.token):
-                self.drop(record.task.id, claim.token)
+        if claim and not is_late and not claim.is_held(outcome.record):
+            self.drop(claim)
         return outcome
 
-    def _report_as_work(self, tx: Transaction, record: Record) -> None:
-        """Mark changes by the code that holds the task as a program's, so agents aren't told."""
-        claims = self.claims.get(record.task.id, ())
-        if record.holder and any(claim.token == record.token for claim in claims):
-            tx.author = tx.author.at_work()
+    def _as_work(self, tx: Transaction, record: Record) -> Transaction:
+        """Changes by the code that holds the task are a program's, so agents are not told."""
+        is_ours = any(claim.is_held(record) for claim in self.claims.get(record.task.id, ()))
+        return tx.by(tx.author.at_work()) if is_ours else tx
 
     def _claim_on(self, task_id: str, attempt: int | None) -> Claim | None:
         return min(
             self.claims.get(task_id, [])[::-1],
-            key=lambda claim: (claim.attempt != attempt, not claim.caller.is_current()),
+            key=lambda claim: (claim.task.attempts != attempt, not claim.caller.is_current()),
             default=None,
         )
 
-    def drop(self, task_id: str, token: str) -> None:
-        forget(token)
-        if left := [claim for claim in self.claims.pop(task_id, []) if claim.token != token]:
-            self.claims[task_id] = left
+    def drop(self, claim: Claim) -> None:
+        forget(claim.token)
+        if left := [other for other in self.claims.pop(claim.task.id, []) if other is not claim]:
+            self.claims[claim.task.id] = left
 
 
 def write_checked(
@@ -329,137 +375,3 @@ class Item:
 
 
 current_item: ContextVar[Item | None] = ContextVar("current_item", default=None)
-
-
-class Holding(NamedTuple):
-    task_id: str
-    token: str
-
-
-class AgentClaimant(Claimant):
-    """Its claims end with it, so that a cell which replaces the object frees the old one's task."""
-
-    def __init__(self, access: Access) -> None:
-        super().__init__(access)
-        self._taking = threading.Lock()
-        # The task that it took last and has not left. A person may since have ended it.
-        self.holding: Holding | None = None
-        # Told of each task that it adds, takes or leaves, and whether it then holds that task.
-        self.report: Callable[[Task, bool], None] = lambda task, is_held: None
-        weakref.finalize(self, _release_all, access.engine, self.claims).atexit = False
-
-    def take_next(self, owner: str | None = None) -> Record | None:
-        """The task that it holds, or else the next one, which it then holds."""
-
-        def choose(tx: Transaction, token: str) -> Record | None:
-            for held in self._held(tx.store):
-                if held.task.status == Status.PAUSED and not self.supervised:
-                    tx.set_state(held, holder=None)  # It kept the task only to wait for an answer.
-                    continue
-                if not gate.must_let_go(tx.store, held, held.task.blocked_by):
-                    return held
-                tx.set_status(held, Status.PENDING)  # One of its blockers has been reopened.
-            return self._start_next(tx, token, owner)
-
-        with self._taking:
-            record = self.take(choose)
-            taken = record and Holding(record.task.id, record.token or "")
-            if taken != self.holding:
-                self.leave()
-                self.holding = taken
-                if record:
-                    self.report(record.task, True)
-            return record
-
-    def supervise(self, report: Callable[[Task, bool], None]) -> None:
-        """From now on, keep a task that is paused, and report each change."""
-        self.supervised, self.report = True, report
-        if record := self._record_of(self.holding):
-            report(record.task, True)
-
-    def report_end(self, record: Record) -> None:
-        """Call it with what came of finishing a task."""
-        held = self.holding
-        if held is None or held.task_id != record.task.id:
-            self.report(record.task, False)
-        elif not (record.holder and record.token == held.token):
-            self.holding = None
-            self.report(record.task, False)
-
-    def leave(self) -> bool:
-        """Forget a task that it no longer holds. Returns whether the agent itself ended it."""
-        held, self.holding = self.holding, None
-        record = self._record_of(held)
-        if held is None or record is None:
-            return False
-        self.report(record.task, False)
-        change = self.access.read(lambda store: history.last_status_change(store, record.task))
-        return record.token == held.token and change is not None and change.role == Role.AGENT
-
-    def let_go(self, reason: str) -> None:
-        """Have its task handed out again, with no crash counted."""
-        if held := self.holding:
-            self.access.engine.releases.append(attempts.Release(held.token, reason))
-            self.drop(held.task_id, held.token)
-            with suppress(NbtasksError):  # It stays queued for the next call.
-                self.access.write(lambda tx: None)
-                self.leave()
-            self.holding = None
-
-    def _record_of(self, held: Holding | None) -> Record | None:
-        return held and self.access.read(lambda store: store.get(held.task_id))
-
-    def _held(self, store: Store) -> list[Record]:
-        tokens = {claim.token for claims in list(self.claims.values()) for claim in claims}
-        held = store.held_by(attempts.this_process()) if tokens else []
-        return [record for record in held if record.token in tokens]
-
-    def find(self, store: Store, subject: str) -> Record:
-        """By exact subject, also one that a person has since renamed or deleted."""
-        plan, subject = self.access.plan, storable(subject).strip()
-        known = store.ever_named(plan, subject)
-        if not known:
-            raise not_found(store, plan, subject)
-        # Of several, the one claimed last: an earlier claim may be kept only because it was late.
-        by_id = {record.task.id: record for record in known}
-        ours = [by_id[task_id] for task_id in list(self.claims) if task_id in by_id]
-        return ours[-1] if ours else named(store, plan, subject) or known[-1]
-
-    def tasks(self) -> list[tuple[Task, bool]]:
-        """The plan in order, each task with whether this agent holds it."""
-
-        def query(store: Store) -> list[tuple[Task, bool]]:
-            held = {record.task.id for record in self._held(store)}
-            return [(r.task, r.task.id in held) for r in store.in_plan(self.access.plan)]
-
-        return self.access.read(query)
-
-
-class ItemClaimant(AgentClaimant):
-    """An agent's one task while it runs inside an item. The claim is the map's, which ends it."""
-
-    def __init__(self, agent: AgentClaimant, item: Item) -> None:
-        super().__init__(agent.access)
-        self.item, self.owner, self.check = item, agent.owner, agent.check
-        item.agent, item.check = agent.access.actor, agent.check or item.check
-        self.holding = Holding(item.task.id, item.token)
-
-    def supervise(self, report: Callable[[Task, bool], None]) -> None:
-        super().supervise(report)
-        self.item.on_end.append(lambda task: report(task, False))
-
-    def take_next(self, owner: str | None = None) -> Record | None:
-        return None if self.item.reported else self._record_of(self.holding)
-
-    def let_go(self, reason: str) -> None:
-        self.item.stopped, self.holding = reason, None
-
-    def _held(self, store: Store) -> list[Record]:
-        return [] if self.item.reported else list(filter(None, [store.get(self.item.task.id)]))
-
-
-def _release_all(engine: Engine, by_task: dict[str, list[Claim]]) -> None:
-    # The garbage collector can call this in the middle of a write, so it only queues the release.
-    for claims in list(by_task.values()):
-        for claim in claims:
-            engine.releases.append(attempts.Release(claim.token, "its plan tools were discarded"))

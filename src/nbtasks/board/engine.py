@@ -188,7 +188,7 @@ class Engine:
         def run() -> T:
             tx = Transaction(trial, ENGINE)
             result = change(tx)
-            if tx.saves or tx.needs_store:
+            if tx.saves or tx.done.needs_store:
                 raise _WouldChange
             return result
 
@@ -201,7 +201,7 @@ class Engine:
             tx = self._catch_up(store, releases)
             result = change(tx)
             tx.flush()
-            if tx.has_news and self.file:
+            if tx.done.has_news and self.file:
                 self.location.end_quiet()
             return result
 
@@ -223,10 +223,9 @@ class Engine:
         return any(map(store.has_holds, gone)) or jobs.have_news(store, self.jobs_folder)
 
     def _catch_up(self, store: Store, releases: list[attempts.Release]) -> Transaction:
-        tx = Transaction(store, TASK_FILE)
+        tx = Transaction(store, ENGINE)
         if self.file:
-            self.file.absorb(tx, self._warnings.add)
-        tx.author = ENGINE
+            self.file.absorb(tx.by(TASK_FILE), self._warnings.add)
         attempts.interrupt_abandoned(tx, releases)
         jobs.sweep(tx, self.jobs_folder)
         return tx

@@ -44,7 +44,7 @@ def refusal(
 
 
 def check_may_rewrite(author: Author, verb: str) -> None:
-    """For `reset` and `restore`, which replace what everyone has done."""
+    """For `reset`, `restore` and a pause of all agents, which affect everyone."""
     if author.role == Role.AGENT:
         raise Refused(
             f"Only a person may {verb} a board, and NBTASKS_ROLE or CLAUDECODE says that an agent "

@@ -43,6 +43,8 @@ class Record(NamedTuple):
     delivery: str | None = None
     # Whether the holder waits while the task is paused, and so keeps it.
     supervised: bool = False
+    # Whether a person refused it a larger budget. It is then not handed out until they act.
+    is_budget_refused: bool = False
 
     @property
     def is_held(self) -> bool:

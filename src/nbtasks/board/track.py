@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import inspect
 import math
+import sys
 import threading
 import time
 import warnings
@@ -14,13 +15,16 @@ from numbers import Real
 from types import TracebackType
 from typing import Any, ParamSpec, TypeVar, cast
 
-from nbtasks.board import attempts, invariants, results, waiting
+from nbtasks.board import attempts, invariants, limits, results, spending, waiting
 from nbtasks.board.access import Access
-from nbtasks.board.claims import Claimant, caller_of, write_checked
+from nbtasks.board.claims import Claim, Claimant, caller_of, write_checked
 from nbtasks.board.history import Verdict
+from nbtasks.board.ledger import ledger_of
 from nbtasks.board.limits import fitted, required_text
 from nbtasks.board.lookup import TaskRef, find, quoted
 from nbtasks.board.record import Record
+from nbtasks.board.scope import UNMETERED, Run, Scope
+from nbtasks.board.store import usage
 from nbtasks.board.store.queries import Store
 from nbtasks.board.transaction import Transaction
 from nbtasks.core.errors import (
@@ -33,11 +37,16 @@ from nbtasks.core.errors import (
     is_stop_button,
 )
 from nbtasks.core.task import Status, Task
+from nbtasks.meter.scope import recording
 
 P = ParamSpec("P")
 T = TypeVar("T")
 
 _PROGRESS_INTERVAL = 0.25
+_NO_REQUESTS = (
+    "No model request was seen, so its budget counted nothing. It cannot see those of another "
+    "process, of a local model or of boto3: report them with PlanTools.record_reply."
+)
 
 
 def task_to_work_on(tx: Transaction, plan: str, subject: TaskRef) -> Record:
@@ -68,18 +77,24 @@ def check_not_busy(record: Record) -> None:
 class Work:
     """One attempt at a task. Set `result` to say how it came out."""
 
-    def __init__(self, access: Access, subject: TaskRef) -> None:
+    def __init__(
+        self,
+        access: Access,
+        subject: TaskRef,
+        budget: float | None = None,
+        timeout: float | None = None,
+    ) -> None:
         self.result: object = None
-        self._access = access
-        self._subject = subject
+        self._access, self._subject = access, subject
+        self._budget, self._timeout = limits.checked_budget(budget), limits.checked_timeout(timeout)
         self._claimant = Claimant(access)
-        self._taken: Record | None = None
+        self._entered: Scope | None = None
         self._latest: tuple[float, float | None] | None = None
         self._saved_at = -math.inf
         self._timer: threading.Timer | None = None
 
     def __repr__(self) -> str:
-        return f"<Work on {quoted(self._taken.task) if self._taken else repr(self._subject)}>"
+        return f"<Work on {quoted(self._claim.task) if self._entered else repr(self._subject)}>"
 
     @property
     def task(self) -> Task:
@@ -87,22 +102,44 @@ class Work:
         return self._access.read(self._find).task
 
     def _find(self, store: Store) -> Record:
-        return find(store, self._access.plan, self._task_taken(), deleted=True)
+        return find(store, self._access.plan, self._claim.task, deleted=True)
 
-    def _task_taken(self) -> Task:
-        if self._taken is None:
+    @property
+    def _scope(self) -> Scope:
+        if self._entered is None:
             raise InvalidInput("Use track in a with statement: with board.track(...) as work:")
-        return self._taken.task
+        return self._entered
+
+    @property
+    def _claim(self) -> Claim:
+        assert self._scope.run.claim is not None
+        return self._scope.run.claim
 
     def __enter__(self) -> Work:
-        def claim(tx: Transaction, token: str) -> Record:
+        def start(tx: Transaction, token: str) -> Record:
             record = task_to_work_on(tx, self._access.plan, self._subject)
             check_not_busy(record)
+            if record.task.status == Status.COMPLETED:
+                usage.start_afresh(tx.store, record.task.id)
+            if self._budget is not None:
+                record = spending.declare(tx, record, self._budget)
+            if recording() == "off" and (is_in_budget or spending.covering(tx.store, record.task)):
+                raise InvalidInput(UNMETERED)
             # A task that the caller has just claimed goes on as the same attempt.
             return record if record.holder else attempts.start(tx, record, token)
 
-        self._taken = self._claimant.take(claim)
-        caller_of[self._held().token].is_in_block = True
+        scope = Scope(Run(self._access, timeout=self._timeout))
+        is_in_budget = recording() == "off" and scope.has_budget()
+        ledger_of(self._access.engine).flush()  # An earlier run's last charges are that run's.
+        scope.__enter__()
+        try:
+            claim = scope.run.claim = self._claimant.take(start)
+        except BaseException:
+            scope.close(None)
+            raise
+        assert claim is not None
+        claim.retakes = claim.caller.is_in_block = True
+        self._entered = scope
         return self
 
     async def __aenter__(self) -> Work:
@@ -123,13 +160,13 @@ class Work:
 
         @functools.wraps(function)
         def tracked(*args: P.args, **kwargs: P.kwargs) -> T:
-            with Work(self._access, self._subject) as work:
+            with Work(self._access, self._subject, self._budget, self._timeout) as work:
                 work.result = value = function(*args, **kwargs)
             return value
 
         @functools.wraps(function)
         async def tracked_async(*args: P.args, **kwargs: P.kwargs) -> Any:
-            async with Work(self._access, self._subject) as work:
+            async with Work(self._access, self._subject, self._budget, self._timeout) as work:
                 work.result = await cast(Any, function)(*args, **kwargs)
             return work.result
 
@@ -141,9 +178,9 @@ class Work:
         error: BaseException | None,
         traceback: TracebackType | None,
     ) -> None:
-        assert self._taken is not None
-        assert self._taken.token is not None
-        token = self._taken.token
+        claim, raised = self._claim, error
+        stopped = self._scope.close(error)
+        error = stopped or error
         if self._timer:
             self._timer.cancel()
         result = results.result_of(self.result)
@@ -156,34 +193,51 @@ class Work:
 
         def end(tx: Transaction, verdict: Verdict | None) -> attempts.Outcome:
             if status != Status.PAUSED:  # A pause by the stop button is the person's.
-                tx.author = tx.author.at_work()
+                tx = tx.by(claim.author)
             record, text = self._with_progress(tx), result
             if isinstance(error, Stopped):  # Not a failure, so the status is left to the person.
                 record = tx.note(record, fitted(f"Before stopping: {result}")) if result else record
-                if record.holder and record.token == token:
+                if claim.is_held(record):
                     record = attempts.interrupt(tx, record, str(error), crashed=False)
                 return attempts.Outcome(record)
             if error and status == Status.FAILED:
                 record = tx.note(record, fitted(f"Before failing: {result}")) if result else record
                 text = fitted(describe_error(error))
-            return attempts.finish(tx, record, token, status, text, verdict)
+            if status == Status.COMPLETED and self._is_budget_idle(tx.store, record.task):
+                record = tx.note(record, _NO_REQUESTS)
+            return attempts.finish(tx, record, claim.token, status, text, verdict)
 
         try:
+            with suppress(NbtasksError):  # The write that follows reports it.
+                ledger_of(self._access.engine).flush()
             outcome = write_checked(self._access, end, result)
         except BaseException:
-            self._access.engine.releases.append(
-                attempts.Release(token, "its end could not be saved")
-            )
+            claim.release_later("its end could not be saved")
             raise
-        self._claimant.drop(self._taken.task.id, token)
+        task = outcome.record.task
+        self._claimant.drop(claim)
+        claim.ended(task)
+        if stopped and stopped is not raised:
+            raise stopped from None
         if outcome.refusal:
             warnings.warn(str(outcome.refusal), NbtasksWarning, stacklevel=2)
-        results.warn_of_loss(outcome.record.task, result, 2)
+        if (
+            task.notes[-1:] == (_NO_REQUESTS,)
+            and not self._scope.run.has_made_requests
+            and not error
+        ):
+            print(f"Task {quoted(task)}: {_NO_REQUESTS}", file=sys.stderr)
+        results.warn_of_loss(task, result, 2)
+
+    def _is_budget_idle(self, store: Store, task: Task) -> bool:
+        if task.budget is None or self._scope.run.has_made_requests:
+            return False
+        return not spending.cost_with_subtasks(store, task)  # Workers elsewhere may have spent.
 
     def note(self, text: str) -> Task:
         """Add a note to the task."""
         text = required_text(text, "note")
-        return self._claimant.note(self._task_taken(), text)
+        return self._claimant.note(self._claim.task, text)
 
     def ask(
         self, text: str, *, options: Iterable[str] | None = None, timeout: float | None = None
@@ -192,18 +246,15 @@ class Work:
 
         Raises `Stopped` if a person ends the task, or after `timeout` seconds.
         """
-        return waiting.for_answer(
-            self._access, "question", text, self._held(), options=options, timeout=timeout
-        ).block()
+        scope = self._scope
+        wait = scope.new_wait() if timeout is None else waiting.Wait(timeout)
+        return scope.block(
+            waiting.for_answer(self._access, "question", text, self._claim, wait, options=options)
+        )
 
     def checkpoint(self) -> None:
         """Wait here while the task is paused. Raises `Stopped` if a person has ended it."""
-        waiting.for_go_ahead(self._access, self._held()).block()
-
-    def _held(self) -> waiting.Held:
-        task = self._task_taken()
-        assert self._taken is not None
-        return waiting.Held(task.id, self._taken.token or "", retakes=True)
+        self._scope.block(self._scope.go_ahead())
 
     def progress(self, done: float, total: float | None = None) -> None:
         """Say how far along it is. Cheap enough for a tight loop: the latest value counts."""
@@ -227,8 +278,7 @@ class Work:
 
     def _with_progress(self, tx: Transaction) -> Record:
         record, latest = self._find(tx.store), self._latest
-        is_ours = self._taken and record.token == self._taken.token and record.holder
-        return tx.set_progress(record, latest) if is_ours and latest else record
+        return tx.set_progress(record, latest) if latest and self._claim.is_held(record) else record
 
 
 def _number(value: object, name: str) -> float:

@@ -29,6 +29,7 @@ class CurrentState(TypedDict, total=False):
     day: str | None
     position: float
     supervised: bool
+    is_budget_refused: bool
 
 
 class Annotations(TypedDict, total=False):
@@ -58,6 +59,14 @@ def _result_fields(result: str | None) -> dict[str, Any]:
     return {"result": result}
 
 
+class _Work:
+    """What all the authors of one transaction have done."""
+
+    saves = 0
+    needs_store = False
+    has_news = False
+
+
 class Transaction:
     """Changes by `author`, who may be refused. No-ops are skipped. Pass current `Record`s."""
 
@@ -66,11 +75,23 @@ class Transaction:
         self.author = author
         self.now = store.now()
         self.head = store.head()
-        self.saves = 0
-        self.needs_store = False
-        self.has_news = False
+        self.done = _Work()
         self.reserved_ids: set[str] = set()
         self._plans: dict[str, Plan] = {}
+
+    def by(self, author: Author) -> "Transaction":
+        """The same transaction, for the changes of another author."""
+        other = object.__new__(Transaction)
+        vars(other).update(vars(self), author=author)
+        return other
+
+    @property
+    def saves(self) -> int:
+        return self.done.saves
+
+    @saves.setter
+    def saves(self, count: int) -> None:
+        self.done.saves = count
 
     def create(
         self,
@@ -109,7 +130,11 @@ class Transaction:
         **state: Unpack[CurrentState],
     ) -> Record:
         """Append an event, and set current state along with it."""
+        if "budget" in data or ("status" in data and self.author.role in (Role.PERSON, Role.FILE)):
+            state["is_budget_refused"] = False
         after = self._put(self._append(record, kind, data, at)._replace(**state), record)
+        if "parent" in data:
+            self._move_spend(record.task, after.task)
         if after.task.parent and ("parent" in data or "status" in data):
             self._let_parent_go(after)
         if "status" in data and after.is_takeable and self.author.role == Role.PERSON:
@@ -118,6 +143,14 @@ class Transaction:
         if kind in ("status", "edited", "note") and self.author.role != Role.FILE:
             supervision.withdraw_edit(self.store, after.task.id, self.now)
         return self._withdraw_outdated(after, data) if after.task.waiting else after
+
+    def _move_spend(self, before: Task, after: Task) -> None:
+        """What a task has cost counts towards the budgets above its new place."""
+        from nbtasks.board.store import usage
+
+        spent = usage.account(self.store, usage.account_of_task(after.id)).spent
+        usage.charge_task(self.store, before.parent or "", -spent)
+        usage.charge_task(self.store, after.parent or "", spent)
 
     def _let_parent_go(self, record: Record) -> None:
         parent = self.store.get(record.task.parent) if record.task.parent else None
@@ -167,6 +200,12 @@ class Transaction:
             )
         supervision.close_request(self.store, request, self.now)
         self._tell_task(request, "answered", answer=answer)
+        if (
+            request.kind == "budget"
+            and answer
+            and (record := self.store.get(request.task_id or ""))
+        ):
+            self.set_state(record, is_budget_refused=True)  # Until a new budget follows.
         return request
 
     def _tell_task(self, request: Request, kind: Kind, **more: object) -> None:
@@ -206,7 +245,7 @@ class Transaction:
         )
         self.store.append(event)
         if history.is_news(event):
-            self.has_news = True
+            self.done.has_news = True
             if self.plan(plan).mirrored or record.has_listener:
                 record = record._replace(delivery="queued")
         return history.apply(record, event)
@@ -342,7 +381,7 @@ class Transaction:
     def remember(self, name: str, value: object) -> None:
         """Keep a JSON value that belongs to no task. `store.value` reads it."""
         self.store.set_value(name, value)
-        self.needs_store = True
+        self.done.needs_store = True
 
     def plan(self, name: str) -> Plan:
         if name not in self._plans:

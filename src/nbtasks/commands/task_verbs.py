@@ -149,6 +149,17 @@ def reset(call: Invocation) -> VerbOutput:
     )
 
 
+def pause_all(call: Invocation) -> VerbOutput:
+    call.board.pause_all()
+    said = f"Every agent of the board now waits. To let them go on: {call.program} resume-all"
+    return VerbOutput(lambda: said, lambda: {"paused": True})
+
+
+def resume_all(call: Invocation) -> VerbOutput:
+    call.board.resume_all()
+    return VerbOutput(lambda: "The board's agents may go on.", lambda: {"paused": False})
+
+
 def next_(call: Invocation) -> VerbOutput:
     return _handed_out(call, call.board.next())
 
@@ -282,6 +293,8 @@ VERBS = (
     Verb("complete", "TASK [RESULT]", "Finish a task", '2 "R² 0.93"', complete, alias="done"),
     Verb("fail", "TASK [RESULT]", "Finish a task as failed", '2 "Out of memory"', fail),
     Verb("pause", "TASK", "Keep a task from being handed out", "2", pause),
+    Verb("pause-all", "", "Hold every agent of the board; no status changes", "", pause_all),
+    Verb("resume-all", "", "Let the agents go on after pause-all", "", resume_all),
     Verb("reopen", "TASK", "Make a task pending again, a deleted one too", "2", reopen),
     Verb("delete", "TASK", "Take a task off every list", "2", delete, alias="rm"),
     Verb(

@@ -13,7 +13,7 @@ from IPython.core.magic import Magics, magics_class, no_var_expand
 from nbtasks.board import claims
 from nbtasks.board.board import Board, access_of, board_for
 from nbtasks.board.bulk_add import add_listed
-from nbtasks.board.limits import checked_name
+from nbtasks.board.limits import checked_name, typed_budget
 from nbtasks.board.track import Work
 from nbtasks.commands.arguments import BOARD, COMMON, PLAN, Misuse, Option, unknown
 from nbtasks.commands.task_text import unfinished
@@ -36,6 +36,7 @@ line_magic: Callable[[str], Callable[[_Method], _Method]] = cast(Any, magic.line
 cell_magic: Callable[[str], Callable[[_Method], _Method]] = cast(Any, magic.cell_magic)
 
 # The key of our undo stack, kept on the shell so that it outlasts a reload of this module.
+_BUDGET = Option("--budget", "DOLLARS", "What model requests in the cell may cost")
 _UNDO = "nbtasks_undo"
 FOLLOW = Option("--follow", None, "Keep reading logs as they grow")
 LOG_FILTERS = (
@@ -74,11 +75,13 @@ class TaskMagics(Magics):
         return expanded
 
     def track(self, line: str) -> Work:
-        typed = read(line, (BOARD, PLAN))
+        typed = read(line, (BOARD, PLAN, _BUDGET))
         if not typed.text.strip():
-            raise Misuse("The subject is empty. Usage: %%task SUBJECT")
+            raise Misuse("The subject is empty. Usage: %%task SUBJECT [--budget DOLLARS]")
         access = access_of(self._board(typed.options)).through("magic")
-        return board_for(access).track(typed.text)
+        return board_for(access).track(
+            typed.text, budget=typed_budget(typed.options.get("budget", ""))
+        )
 
     @line_magic("task")
     @no_var_expand
@@ -135,6 +138,9 @@ class TaskMagics(Magics):
         It completes when the cell ends, fails with the cell's error, and pauses if you interrupt.
         A last value that is a number, a string or a dict becomes the result. Running the cell
         again is a new attempt at the same task. It takes `--plan` and `--board`.
+
+        Model requests in the cell are metered and recorded. They wait while the task is paused, or
+        once `--budget DOLLARS` is spent.
 
         Example::
 

@@ -12,9 +12,10 @@ import sys
 import threading
 import traceback
 from collections.abc import Callable, Mapping
+from functools import partial
 from numbers import Number
 from types import FrameType
-from typing import TYPE_CHECKING, Any, NamedTuple, cast
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from IPython.core.error import UsageError
 
@@ -91,6 +92,24 @@ class _OpenCell(NamedTuple):
     held: Work | _Refusal
     earlier_error: BaseException | None
     interrupts: _InterruptWatch
+    # The shell's own `showtraceback`, which the cell's replaces.
+    show_error: Callable[..., None]
+
+
+def _stop_in(error: BaseException | None) -> BaseException | None:
+    from nbtasks.board.scope import stop_in
+
+    return stop_in(error)
+
+
+def _show_stop_plainly(
+    show: Callable[..., None], given: Any = None, *args: Any, **kwargs: Any
+) -> None:
+    """A stop that passed through a model's client leaves the cell as `Stopped`."""
+    _, error, frames = given or sys.exc_info()
+    if stopped := _stop_in(error):
+        given = (type(stopped), stopped.with_traceback(frames), frames)
+    show(given, *args, **kwargs)
 
 
 class Tracker:
@@ -110,9 +129,9 @@ class Tracker:
         except (UsageError, KeyboardInterrupt) as error:
             held = _Refusal(f"The cell was not run. {str(error) or 'Interrupted.'}")
             self._shell.ast_transformers.append(held)
-        self._open.append(
-            _OpenCell(info, held, getattr(sys, "last_value", None), _InterruptWatch())
-        )
+        earlier_error, show_error = getattr(sys, "last_value", None), self._shell.showtraceback
+        self._open.append(_OpenCell(info, held, earlier_error, _InterruptWatch(), show_error))
+        self._shell.showtraceback = partial(_show_stop_plainly, show_error)
 
     def after_cell(self, result: ExecutionResult | None) -> None:
         # Match by text, as IPython makes a new `info` when showing the cell's error fails.
@@ -122,6 +141,7 @@ class Tracker:
         cell = self._open.pop()
         held = cell.held
         cell.interrupts.close()
+        self._shell.showtraceback = cell.show_error
         if isinstance(held, _Refusal):
             self._shell.ast_transformers.remove(held)
             return
@@ -129,6 +149,8 @@ class Tracker:
         error: BaseException | None = KeyboardInterrupt()
         if result and not cell.interrupts.stopped_a_command:
             error = result.error_before_exec or result.error_in_exec or self._hidden_error(cell)
+        if result and (stopped := _stop_in(error)):
+            error = result.error_in_exec = stopped
         if result and isinstance(result.result, str | Number):
             held.result = one_line(str(result.result), _LONGEST_RESULT) or None
         elif result and isinstance(result.result, Mapping):
@@ -147,7 +169,7 @@ class Tracker:
         shown: BaseException | None = getattr(sys, "last_value", None)
         # `%%capture`, and an older `%%time`, show their body's error and then report success.
         if "\n%%" in source.lstrip() and shown not in (None, cell.earlier_error):
-            return cast(BaseException, shown)
+            return shown
         code = self._shell.user_ns.get("_exit_code")
         if isinstance(code, int) and code and _ends_with_command(self._shell, source):
             return ShellCommandFailed(f"exit code {code}")

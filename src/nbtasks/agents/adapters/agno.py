@@ -10,10 +10,12 @@ from typing import Any
 from agno.exceptions import RunCancelledException
 from agno.models.message import Message
 
-from nbtasks.agents.metering import Tokens, tokens_from_total
-from nbtasks.agents.supervision import Steps, Supervisor, announce, cancellation
+from nbtasks.agents.metering import tokens_from_total
+from nbtasks.agents.supervision import Supervisor, announce
 from nbtasks.agents.tool_replies import Tool
+from nbtasks.board.waiting import Steps, cancellation
 from nbtasks.core.errors import InvalidInput, Stopped
+from nbtasks.meter.scope import Tokens
 
 # The models whose input count leaves out the cache.
 _CACHE_APART = ("agno.models.anthropic", "agno.models.aws")

@@ -15,8 +15,9 @@ from langchain_core.tracers.context import register_configure_hook
 from langgraph.runtime import get_runtime
 
 from nbtasks.agents.metering import tokens_from_total
-from nbtasks.agents.supervision import Steps, Supervisor, announce
+from nbtasks.agents.supervision import Supervisor, announce
 from nbtasks.agents.tool_replies import Tool
+from nbtasks.board.waiting import Steps
 from nbtasks.core.errors import Stopped
 
 

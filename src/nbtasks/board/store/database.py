@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from datetime import datetime
 from typing import Any, TypeVar
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 TABLES = """
 -- The board's counters, and the state of the task file and of the hooks, as JSON.
@@ -21,7 +21,8 @@ CREATE TABLE nbtasks_events (
 CREATE INDEX nbtasks_events_by_kind ON nbtasks_events (task_id, kind, seq);
 
 -- `record` is the state of a task as JSON. The other columns exist to be searched.
--- `waiting` counts its open blockers. `queued` marks a change that its agent has not been told of.
+-- `waiting` counts its open blockers, and a refused budget.
+-- `queued` marks a change that its agent has not been told of.
 CREATE TABLE nbtasks_tasks (
     id TEXT PRIMARY KEY, plan TEXT NOT NULL, subject TEXT NOT NULL, status TEXT NOT NULL,
     position DOUBLE PRECISION NOT NULL, takeable INTEGER NOT NULL, waiting INTEGER NOT NULL,
@@ -81,6 +82,16 @@ CREATE TABLE nbtasks_usage (
     cost_usd DOUBLE PRECISION, activity TEXT, active_at DOUBLE PRECISION NOT NULL,
     is_partial INTEGER NOT NULL DEFAULT 0, PRIMARY KEY (task_id, session_id));
 CREATE INDEX nbtasks_usage_of_session ON nbtasks_usage (session_id);
+
+-- What each budget counts: see `usage.Account`.
+CREATE TABLE nbtasks_accounts (
+    name TEXT PRIMARY KEY, spent DOUBLE PRECISION NOT NULL, costliest DOUBLE PRECISION,
+    dollars DOUBLE PRECISION);
+
+-- The dollars that a process may yet charge to an account. No backup carries these.
+CREATE TABLE nbtasks_reservations (
+    account TEXT NOT NULL, holder TEXT NOT NULL, dollars DOUBLE PRECISION NOT NULL,
+    PRIMARY KEY (account, holder));
 
 CREATE TABLE nbtasks_logs (
     session_id TEXT NOT NULL, site TEXT NOT NULL, path TEXT NOT NULL, agent TEXT NOT NULL,

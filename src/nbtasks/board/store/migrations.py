@@ -11,6 +11,7 @@ import json
 from collections.abc import Callable, Iterator
 
 from nbtasks.board.record import Record, record_from_json
+from nbtasks.board.store import usage
 from nbtasks.board.store.database import FORMAT_VERSION
 from nbtasks.board.store.queries import Plan, Store
 from nbtasks.board.store.tasks import NOTES_PER_PAGE
@@ -61,6 +62,15 @@ CREATE INDEX nbtasks_live_sessions ON nbtasks_sessions (active_at) WHERE state <
 CREATE TABLE nbtasks_accepted_checks (
     task_id TEXT NOT NULL, folder TEXT NOT NULL, command TEXT NOT NULL,
     PRIMARY KEY (task_id, folder))
+"""
+
+_VERSION_3_CHANGES = """
+CREATE TABLE nbtasks_accounts (
+    name TEXT PRIMARY KEY, spent DOUBLE PRECISION NOT NULL, costliest DOUBLE PRECISION,
+    dollars DOUBLE PRECISION);
+CREATE TABLE nbtasks_reservations (
+    account TEXT NOT NULL, holder TEXT NOT NULL, dollars DOUBLE PRECISION NOT NULL,
+    PRIMARY KEY (account, holder))
 """
 
 _VERSION_1_STATUSES = ("pending", "in_progress", "paused", "completed", "failed", "deleted")
@@ -141,8 +151,13 @@ def _version_1_records(store: Store) -> Iterator[Record]:
         last = rows[-1][0]
 
 
+def _to_version_3(store: Store) -> None:
+    store._run_script(_VERSION_3_CHANGES)
+    usage.open_accounts(store)
+
+
 # Each step by the version that it produces.
-STEPS: dict[int, Callable[[Store], None]] = {2: _to_version_2}
+STEPS: dict[int, Callable[[Store], None]] = {2: _to_version_2, 3: _to_version_3}
 
 
 def migrate(store: Store, version: int) -> None:

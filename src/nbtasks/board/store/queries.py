@@ -23,7 +23,7 @@ _NO_NOTE = f"kind IN {tuple(kind for kind in get_args(Kind) if kind != 'note')}"
 KEPT_RENDERINGS = 256
 _ABOUT_TASKS = (
     "events", "tasks", "note_pages", "subjects", "blockers", "plans", "renderings",
-    "requests", "usage", "logs", "accepted_checks",
+    "requests", "usage", "logs", "accepted_checks", "accounts",
 )  # fmt: skip
 _BATCH = 12
 

@@ -322,7 +322,7 @@ class TaskQueries(Database):
                 task.status.value,
                 record.position,
                 int(record.is_takeable),
-                self._count_open(task.blocked_by),
+                self._count_open(task.blocked_by) + record.is_budget_refused,
                 record.holder,
                 len(record.live_jobs()) or None,
                 finished_at and finished_at.timestamp(),

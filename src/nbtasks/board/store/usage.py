@@ -6,10 +6,11 @@ are functions, not part of `Store`, so that a hook which needs none does not pay
 
 from __future__ import annotations
 
-from collections.abc import Collection
-from typing import Literal, NamedTuple, TypeVar
+from collections.abc import Collection, Mapping
+from typing import Literal, NamedTuple
 
 from nbtasks.board.store.database import Database, placeholders
+from nbtasks.board.store.tasks import TaskQueries
 
 # The task id of work outside any task.
 NO_TASK = ""
@@ -97,13 +98,34 @@ class LogRow(NamedTuple):
     metered_bytes: int
 
 
-Row = RequestRow | UsageRow | LogRow
-R = TypeVar("R", RequestRow, UsageRow, LogRow)
+class Account(NamedTuple):
+    """What a budget counts. A task's has its subtasks' spend too, so no check has to add them up.
 
-_TABLES = {RequestRow: "nbtasks_requests", UsageRow: "nbtasks_usage", LogRow: "nbtasks_logs"}
+    `dollars` is the budget that code last gave a task, or the one that a person gave an agent.
+    """
+
+    name: str
+    spent: float = 0.0
+    # The most that one reply has cost, which each request reserves.
+    costliest: float | None = None
+    dollars: float | None = None
+
+    def plus(self, more: Account) -> Account:
+        known = [cost for cost in (self.costliest, more.costliest) if cost is not None]
+        return self._replace(spent=self.spent + more.spent, costliest=max(known, default=None))
 
 
-def all_rows(store: Database, kind: type[R]) -> list[R]:
+Row = RequestRow | UsageRow | LogRow | Account
+
+_TABLES = {
+    RequestRow: "nbtasks_requests",
+    UsageRow: "nbtasks_usage",
+    LogRow: "nbtasks_logs",
+    Account: "nbtasks_accounts",
+}
+
+
+def all_rows(store: Database, kind: type[Row]) -> list[Row]:
     query = f"SELECT {', '.join(kind._fields)} FROM {_TABLES[kind]} ORDER BY 1, 2, 3"
     return [kind(*row) for row in store._sql(query)]
 
@@ -113,13 +135,75 @@ def add_row(store: Database, row: Row) -> None:
     store._sql(f"INSERT INTO {table} ({columns}) VALUES ({placeholders(row)})", row)
 
 
-def add_usage(store: Database, task_id: str, session_id: str, more: Totals) -> None:
-    """Add to what a session has spent on a task. Call it in a transaction."""
+def account_of_task(task_id: str) -> str:
+    return f"task:{task_id}"
+
+
+def account(store: Database, name: str) -> Account:
+    rows = store._sql(
+        f"SELECT {', '.join(Account._fields)} FROM nbtasks_accounts WHERE name = ?", (name,)
+    )
+    return Account(*rows[0]) if rows else Account(name)
+
+
+def put_account(store: Database, row: Account) -> None:
+    store._sql(
+        "INSERT INTO nbtasks_accounts VALUES (?, ?, ?, ?) ON CONFLICT (name) DO UPDATE SET "
+        "spent = excluded.spent, costliest = excluded.costliest, dollars = excluded.dollars",
+        row,
+    )
+
+
+def charge_task(store: TaskQueries, task_id: str, dollars: float) -> None:
+    """Count this against the budget of the task, and of each task above it."""
+    if dollars and (record := store.get(task_id)):
+        for task in (record.task, *store.ancestors(record.task)):
+            known = account(store, account_of_task(task.id))
+            put_account(store, known._replace(spent=max(0.0, known.spent + dollars)))
+
+
+def start_afresh(store: Database, task_id: str) -> None:
+    """Let the task's budget count from zero. Its totals stay."""
+    query = "UPDATE nbtasks_accounts SET spent = 0, costliest = NULL WHERE name = ?"
+    store._sql(query, (account_of_task(task_id),))
+
+
+def open_accounts(store: TaskQueries) -> None:
+    """For a board from before version 3, which has only totals."""
+    for task_id, total in totals(store).items():
+        charge_task(store, task_id, total.cost_usd or 0.0)
+
+
+def reservations(store: Database, name: str, but: str) -> list[tuple[str, float]]:
+    """Those of every process `but` one."""
+    query = "SELECT holder, dollars FROM nbtasks_reservations WHERE account = ? AND holder <> ?"
+    return store._sql(query, (name, but))
+
+
+def put_reservations(store: Database, holder: str, dollars: Mapping[str, float]) -> None:
+    """Replace a process's reservations, and drop those of processes that are gone."""
+    store._sql(
+        "DELETE FROM nbtasks_reservations "
+        "WHERE holder = ? OR holder NOT IN (SELECT holder FROM nbtasks_leases)",
+        (holder,),
+    )
+    for name, amount in dollars.items():
+        store._sql("INSERT INTO nbtasks_reservations VALUES (?, ?, ?)", (name, holder, amount))
+
+
+def add_totals(store: Database, task_id: str, session_id: str, more: Totals) -> None:
+    """Add to what a session has done on a task. Its cost must also be charged to accounts."""
     before = totals_of_session(store, session_id, task_id).get(task_id, Totals())
-    put_usage(store, task_id, session_id, before.plus(more))
+    _put_totals(store, task_id, session_id, before.plus(more))
 
 
-def put_usage(store: Database, task_id: str, session_id: str, whole: Totals) -> None:
+def put_usage(store: TaskQueries, task_id: str, session_id: str, whole: Totals) -> None:
+    before = totals_of_session(store, session_id, task_id).get(task_id, Totals())
+    charge_task(store, task_id, (whole.cost_usd or 0.0) - (before.cost_usd or 0.0))
+    _put_totals(store, task_id, session_id, whole)
+
+
+def _put_totals(store: Database, task_id: str, session_id: str, whole: Totals) -> None:
     row = UsageRow(task_id, session_id, *whole)
     changes = ", ".join(f"{name} = excluded.{name}" for name in Totals._fields)
     store._sql(

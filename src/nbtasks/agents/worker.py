@@ -1,0 +1,135 @@
+"""An agent as it works through a plan by subject, holding one task at a time."""
+
+import threading
+import weakref
+from contextlib import suppress
+
+from nbtasks.board import attempts, gate, history
+from nbtasks.board.access import Access
+from nbtasks.board.claims import Claim, Claimant, Item
+from nbtasks.board.lookup import named, not_found
+from nbtasks.board.record import Record
+from nbtasks.board.scope import Run
+from nbtasks.board.store.queries import Store
+from nbtasks.board.transaction import Transaction
+from nbtasks.core.errors import NbtasksError
+from nbtasks.core.events import Role
+from nbtasks.core.task import Status, Task
+from nbtasks.core.text import storable
+
+
+class Worker(Claimant):
+    """Its claims end with it, so that a cell which replaces the object frees the old one's task.
+
+    `run.claim` is the task that it took last and has not left, which a person may since have
+    ended. Inside an `item` of a map it has that one task, which the map ends.
+    """
+
+    def __init__(self, access: Access, item: Item | None = None) -> None:
+        super().__init__(access)
+        self.run, self.item = Run(access), item
+        self._taking = threading.Lock()
+        if item:
+            self.run.claim = Claim(access, item.task, item.token, retakes=True)
+            item.on_end.append(self.run.claim.ended)
+        weakref.finalize(self, _release_all, self.claims).atexit = False
+
+    def take_task(self) -> Record | None:
+        """The task that it holds, or else the next one, which it then holds."""
+
+        def choose(tx: Transaction, token: str) -> Record | None:
+            for held in self._held(tx.store):
+                if held.task.status == Status.PAUSED and not self.supervised:
+                    tx.set_state(held, holder=None)  # It kept the task only to wait for an answer.
+                    continue
+                if not gate.must_let_go(tx.store, held, held.task.blocked_by):
+                    return held
+                tx.set_status(held, Status.PENDING)  # One of its blockers has been reopened.
+            return self.start_next(tx, token, None)
+
+        if self.item:
+            return None if self.item.reported else self._record_of(self.run.claim)
+        with self._taking:
+            claim = self.take(choose)
+            if claim is not self.run.claim:
+                self.leave()
+                self.run.claim = claim
+                if self.supervised:
+                    self.run.log.work_on(claim)
+            return Record(claim.task) if claim else None
+
+    def supervise(self) -> None:
+        """From now on, keep a task that is paused, and log each change."""
+        self.supervised = True
+        self.run.log.work_on(self.run.claim)
+
+    def report(self, task: Task) -> None:
+        """Log a task that it has added or ended."""
+        if self.supervised:
+            self.run.log.task(task)
+
+    def report_end(self, record: Record) -> None:
+        """Call it with what came of finishing a task."""
+        claim = self.run.claim
+        if claim is None or claim.task.id != record.task.id:
+            self.report(record.task)
+        elif not claim.is_held(record):
+            self.run.claim = None
+            claim.ended(record.task)
+
+    def leave(self) -> bool:
+        """Forget a task that it no longer holds. Returns whether the agent itself ended it."""
+        claim, self.run.claim = self.run.claim, None
+        record = self._record_of(claim)
+        if claim is None or record is None:
+            return False
+        claim.ended(record.task)
+        change = self.access.read(lambda store: history.last_status_change(store, record.task))
+        return record.token == claim.token and change is not None and change.role == Role.AGENT
+
+    def let_go(self, reason: str) -> None:
+        """Have its task handed out again, with no crash counted."""
+        if self.item:
+            self.item.stopped = reason
+        elif claim := self.run.claim:
+            self.drop(claim)
+            claim.release(reason)
+            with suppress(NbtasksError):
+                self.leave()
+        self.run.claim = None
+
+    def _record_of(self, claim: Claim | None) -> Record | None:
+        return self.access.read(lambda store: store.get(claim.task.id)) if claim else None
+
+    def _held(self, store: Store) -> list[Record]:
+        if self.item:
+            return [] if self.item.reported else list(filter(None, [store.get(self.item.task.id)]))
+        tokens = {claim.token for claims in list(self.claims.values()) for claim in claims}
+        held = store.held_by(attempts.this_process()) if tokens else []
+        return [record for record in held if record.token in tokens]
+
+    def find(self, store: Store, subject: str) -> Record:
+        """By exact subject, also one that a person has since renamed or deleted."""
+        plan, subject = self.access.plan, storable(subject).strip()
+        known = store.ever_named(plan, subject)
+        if not known:
+            raise not_found(store, plan, subject)
+        # Of several, the one claimed last: an earlier claim may be kept only because it was late.
+        by_id = {record.task.id: record for record in known}
+        ours = [by_id[task_id] for task_id in list(self.claims) if task_id in by_id]
+        return ours[-1] if ours else named(store, plan, subject) or known[-1]
+
+    def tasks(self) -> list[tuple[Task, bool]]:
+        """The plan in order, each task with whether this agent holds it."""
+
+        def query(store: Store) -> list[tuple[Task, bool]]:
+            held = {record.task.id for record in self._held(store)}
+            return [(r.task, r.task.id in held) for r in store.in_plan(self.access.plan)]
+
+        return self.access.read(query)
+
+
+def _release_all(by_task: dict[str, list[Claim]]) -> None:
+    for claims in list(by_task.values()):
+        for claim in claims:
+            claim.release_later("its plan tools were discarded")

@@ -1,0 +1,505 @@
+"""Whatever runs inside a task is supervised: its model requests wait, reserve and are charged.
+
+A `Run` is whoever works: a `track` block, an item of a map, or an agent. A `Scope` is a run inside
+those that enclose it. Cost lands on the innermost task, and the guards of all of them apply.
+"""
+
+from __future__ import annotations
+
+import json
+import time
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from types import TracebackType
+from typing import NamedTuple, TypeVar, cast
+
+from nbtasks import meter
+from nbtasks.board import spending, waiting
+from nbtasks.board.access import Access
+from nbtasks.board.agent_log import AgentLog
+from nbtasks.board.claims import Claim, running_loop
+from nbtasks.board.engine import Engine
+from nbtasks.board.ledger import Ledger, Overdrawn, Reservation, ledger_of
+from nbtasks.board.store import usage
+from nbtasks.board.store.usage import NO_TASK, Totals
+from nbtasks.board.waiting import Steps, Wait
+from nbtasks.core.errors import Stopped, StoreError, is_stop_button
+from nbtasks.core.task import UNFINISHED, Task
+from nbtasks.core.text import dollars
+from nbtasks.meter.scope import Bill, Halt, current_scope, latest_scope
+
+T = TypeVar("T")
+
+# How long others wait for a stream that nobody reads, and for a reply that was only announced.
+_UNREAD_SECONDS, _UNREPORTED_SECONDS = 1.0, 600.0
+# Why a scope that has a budget does not start.
+UNMETERED = (
+    "A budget is set, but with NBTASKS_RECORD=off no request can be counted. Set it to 'usage', "
+    "which keeps no text, or remove the budget."
+)
+
+
+class OwnBudget(NamedTuple):
+    """What an agent or a map may spend, whatever its tasks. It may have only an `account`.
+
+    `owner` starts a sentence. If it `asks`, a person can raise it for the next run.
+    """
+
+    account: str
+    dollars: float | None
+    owner: str
+    asks: bool = False
+
+
+class Run:
+    """`claim` changes as an agent takes tasks. `timeout` is how long it waits for a person."""
+
+    def __init__(
+        self,
+        access: Access,
+        claim: Claim | None = None,
+        *,
+        budget: OwnBudget | None = None,
+        timeout: float | None = None,
+    ) -> None:
+        self.access, self.claim, self.budget, self.timeout = access, claim, budget, timeout
+        self.log = AgentLog(access)
+        self.loop = running_loop()
+        self.has_made_requests = False
+        # Set by a reply that no budget could count, and raised at the next request under one.
+        self.uncounted: Stopped | None = None
+
+
+class _Limit(NamedTuple):
+    """One account that a request is charged to. It is that of `task`, or else the run's own."""
+
+    run: Run
+    task: Task | None
+    dollars: float | None
+
+
+_Limits = dict[Engine, dict[str, _Limit]]
+
+
+class Scope:
+    """Made inside the current scope. Only while it is entered are requests within it metered."""
+
+    def __init__(self, run: Run) -> None:
+        self.run, self.parent = run, innermost_scope()
+        self.is_open = False
+        # The stop that a request met. Every later one meets it too, and it leaves with the scope.
+        self.stopped: Stopped | None = None
+        self._reservations: set[ModelTurn] = set()
+        # The output tokens of metered replies, by which a later report of one is recognised.
+        self._metered: Counter[int | None] = Counter()
+
+    def __enter__(self) -> Scope:
+        meter.install()
+        self.is_open = True
+        latest_scope.set(self)
+        return self
+
+    def __exit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        traceback: TracebackType | None,
+    ) -> None:
+        if (stopped := self.close(error)) and stopped is not error:
+            raise stopped from None
+
+    def close(self, error: BaseException | None) -> Stopped | None:
+        """Returns the stop that ended it, even if the code swallowed that or wrapped it."""
+        self.is_open = False
+        if latest_scope.get() is self:  # No `reset`: a cell's scope closes in another context.
+            latest_scope.set(self.parent)
+        for turn in list(self._reservations):
+            turn.unreserve()
+        if error and is_stop_button(error):
+            return None
+        return self.stopped or stop_in(error)
+
+    def runs(self) -> list[Run]:
+        """Its own and those of the open scopes around it, the innermost first."""
+        runs, scope = [self.run], self.parent
+        while scope:
+            if scope.is_open and scope.run not in runs:
+                runs.append(scope.run)
+            scope = scope.parent
+        return runs
+
+    @property
+    def claim(self) -> Claim | None:
+        """That of the innermost task."""
+        return next((run.claim for run in self.runs() if run.claim), None)
+
+    def new_wait(self) -> Wait:
+        return Wait(next((run.timeout for run in self.runs() if run.timeout is not None), None))
+
+    def place(self) -> WorkPlace:
+        """Where work that begins now is counted and logged."""
+        claim = self.claim
+        access = claim.access if claim else self.run.access
+        board = (access.engine, access.plan)
+        log = next(run.log for run in self.runs() if (run.access.engine, run.access.plan) == board)
+        log.work_on(claim)
+        return WorkPlace(ledger_of(access.engine), claim.task.id if claim else NO_TASK, log)
+
+    def block(self, steps: Steps[T]) -> T:
+        return waiting.block(self._logging_waits(steps), self.run.loop)
+
+    async def wait(self, steps: Steps[T]) -> T:
+        return await waiting.awaited(self._logging_waits(steps))
+
+    def _logging_waits(self, steps: Steps[T]) -> Steps[T]:
+        try:
+            first = next(steps)
+        except StopIteration as end:
+            return cast(T, end.value)
+        started = time.time()
+        try:
+            yield first
+            return (yield from steps)
+        finally:
+            steps.close()
+            if self.run.has_made_requests:
+                self.place().log.write("wait", since=started)
+
+    def admit(self, model: str | None, is_priced: Callable[[], bool]) -> ModelTurn:
+        with self._admitting() as (scope, announced):
+            steps = scope.take_turn(model, is_priced, blocking=True)
+            return scope.block(steps).sent(self, announced)
+
+    async def admit_async(self, model: str | None, is_priced: Callable[[], bool]) -> ModelTurn:
+        with self._admitting() as (scope, announced):
+            steps = scope.take_turn(model, is_priced, blocking=False)
+            return (await scope.wait(steps)).sent(self, announced)
+
+    @contextmanager
+    def _admitting(self) -> Iterator[tuple[Scope, ModelTurn | None]]:
+        """A request that an agent has announced takes the place of that turn, in its scope."""
+        announced = _announced.get()
+        if not (announced and announced.is_open and self in announced.within):
+            announced = None
+        try:
+            if self.stopped:
+                raise self.stopped
+            if announced:
+                announced.unreserve()
+            yield announced.scope if announced else self, announced
+        except Stopped as stopped:
+            self.stopped = stopped
+            raise Halt(stopped) from None
+
+    def go_ahead(self) -> Steps[None]:
+        """Until no task around the code is paused or over its budget."""
+        wait = self.new_wait()
+        while spent := self._spent((yield from self._while_paused(wait))):
+            yield from self._ask_for_more(*spent, wait)
+
+    def take_turn(
+        self, model: str | None, is_priced: Callable[[], bool], *, blocking: bool
+    ) -> Steps[ModelTurn]:
+        """Until one request may be sent. Raises `Stopped` if none may."""
+        wait = self.new_wait()
+        while True:
+            limits = yield from self._while_paused(wait)
+            turn = ModelTurn(self, limits)
+            if turn.has_budget:
+                self._check_countable(model, is_priced)
+            n_ended = [ledger_of(engine).n_ended for engine in limits]
+            try:
+                with _or_stop():
+                    refusal = turn.reserve(blocking=blocking)
+            except BaseException:
+                turn.release()
+                raise
+            if refusal is True:
+                return turn.begin()
+            turn.release()
+            if refusal:
+                yield from self._ask_for_more(*refusal, wait)
+                continue
+            # Only the store says when another process has made room.
+            for _ in range(25):
+                yield 0.01
+                if n_ended != [ledger_of(engine).n_ended for engine in limits]:
+                    break
+
+    def _while_paused(self, wait: Wait) -> Steps[_Limits]:
+        """Then gives every account that work here is charged to."""
+        n_sleeps = None
+        while n_sleeps != wait.n_sleeps:  # An earlier task may be paused while a later one is.
+            n_sleeps, runs = wait.n_sleeps, self.runs()
+            limits: _Limits = {}
+            for run in sorted(runs, key=lambda run: run.claim is None):
+                engine, tasks = run.access.engine, []
+                with _or_stop():
+                    if run.claim or engine not in limits:
+                        tasks = yield from waiting.while_paused(run.access, run.claim, wait)
+                    _add_limits(limits.setdefault(engine, {}), run, tasks)
+        return limits
+
+    def _spent(self, limits: _Limits) -> tuple[_Limit, float] | None:
+        for engine, by_account in limits.items():
+            budgets = {
+                n: one.dollars
+                for n, one in by_account.items()
+                if one.task and one.dollars is not None
+            }
+            with _or_stop():
+                if over := ledger_of(engine).first_overdrawn(budgets):
+                    return by_account[over.account], over.spent
+        return None
+
+    def _ask_for_more(self, limit: _Limit, spent: float, wait: Wait) -> Steps[None]:
+        run = limit.run
+        with _or_stop():
+            ledger_of(run.access.engine).flush()
+            if limit.task is None:
+                yield from _raise_own_budget(run, limit.dollars or 0.0, spent)
+            elif run.claim:
+                yield from waiting.for_larger_budget(
+                    run.claim, spending.Spent(limit.task, spent), wait
+                )
+
+    def _check_countable(self, model: str | None, is_priced: Callable[[], bool]) -> None:
+        """A budget that cannot count would allow any spending."""
+        runs = self.runs()
+        if stopped := next((run.uncounted for run in runs if run.uncounted), None):
+            for run in runs:  # Whoever has mended it can go on with the same agent.
+                run.uncounted = None
+            raise stopped
+        if not is_priced():
+            raise _no_price(model)
+
+    def announce(self, turn: ModelTurn) -> None:
+        """The caller will send this request itself, and then `report` its reply."""
+        _announced.set(turn)
+        turn.expire_in(_UNREPORTED_SECONDS)
+
+    def announced(self) -> ModelTurn | None:
+        """This run's request from this thread or asyncio task, if its reply is still unreported."""
+        turn = _announced.get()
+        return turn if turn and turn.is_open and turn.scope.run is self.run else None
+
+    def report(self, turn: ModelTurn | None, bill: Bill) -> ModelTurn | None:
+        """Charge a reply that an agent reports, unless the meter saw it. Returns its turn if so."""
+        around, key = innermost_scope(), bill.tokens and bill.tokens.output_tokens
+        if turn and turn.was_metered:
+            turn.release()
+            return None
+        if turn is None:
+            if around and around._metered[key]:
+                around._metered[key] -= 1
+                return None
+            turn = ModelTurn(self, self._limits_now()).begin()
+        turn.charge(bill)
+        return turn
+
+    def _limits_now(self) -> _Limits:
+        limits: _Limits = {}
+        for run in self.runs():
+            task = run.claim.task if run.claim else None
+            tasks = run.access.read(lambda store: spending.chain(store, task.id)) if task else []  # noqa: B023
+            _add_limits(limits.setdefault(run.access.engine, {}), run, tasks)
+        return limits
+
+    def has_budget(self) -> bool:
+        return ModelTurn(self, self._limits_now()).has_budget
+
+
+class WorkPlace(NamedTuple):
+    ledger: Ledger
+    task_id: str
+    log: AgentLog
+
+    def add(self, more: Totals) -> None:
+        self.ledger.add(self.task_id, self.log.session_id, more)
+
+
+class ModelTurn:
+    """One admitted request. `meter.scope.Turn` describes it."""
+
+    _place: WorkPlace
+
+    def __init__(self, scope: Scope, limits: _Limits) -> None:
+        self.scope, self._limits, self._runs = scope, limits, scope.runs()
+        self.has_budget = any(
+            one.dollars is not None for by in limits.values() for one in by.values()
+        )
+        self.logs_calls, self.is_open, self.was_metered = True, False, False
+        # The scopes whose requests it stands for, once it is announced.
+        self.within = (scope, None if scope.is_open else scope.parent)
+        self._reserved: list[tuple[Ledger, Reservation]] = []
+        self._floor = 0.0
+        self._sent_in: Scope | None = None
+        self._announced: ModelTurn | None = None
+
+    def reserve(self, *, blocking: bool) -> tuple[_Limit, float] | bool:
+        """Whether there is room now, or else the budget that is spent."""
+        for engine, by_account in self._limits.items():
+            budgets = {n: one.dollars for n, one in by_account.items() if one.dollars is not None}
+            if budgets:
+                ledger = ledger_of(engine)
+                verdict = ledger.reserve(budgets, blocking=blocking)
+                if isinstance(verdict, Overdrawn):
+                    return by_account[verdict.account], verdict.spent
+                if verdict is None:
+                    return False
+                self._reserved.append((ledger, verdict))
+                self._floor = max(self._floor, verdict.dollars)
+        return True
+
+    def begin(self) -> ModelTurn:
+        self.is_open, self._place = True, self.scope.place()
+        self._place.add(Totals(activity="Thinking"))
+        for run in self._runs:
+            run.has_made_requests = True
+        return self
+
+    def sent(self, scope: Scope, announced: ModelTurn | None) -> ModelTurn:
+        self._sent_in, self._announced, self.logs_calls = scope, announced, announced is None
+        scope._reservations.add(self)
+        for _, reservation in self._reserved:
+            reservation.is_sent = reservation.is_reading = True
+        return self
+
+    @property
+    def log(self) -> AgentLog:
+        return self._place.log
+
+    def set_reading(self, is_reading: bool) -> None:
+        self.expire_in(_UNREAD_SECONDS)
+        for _, reservation in self._reserved:
+            reservation.is_reading = is_reading
+
+    def expire_in(self, seconds: float) -> None:
+        for _, reservation in self._reserved:
+            reservation.stalls_at = time.monotonic() + seconds
+
+    def charge(self, bill: Bill, *, dropped: bool = False) -> float | None:
+        if not self.is_open:
+            return None
+        self.is_open, cost = False, bill.cost
+        if dropped and self._floor > (cost or 0.0):
+            cost = self._floor
+        tokens = bill.tokens._asdict() if bill.tokens else {}
+        is_partial = dropped or cost is None
+        self._place.add(Totals(cost_usd=cost, activity="", is_partial=int(is_partial), **tokens))
+        if cost is not None:
+            for engine, by_account in self._limits.items():
+                ledger_of(engine).charge(by_account, cost, is_floor=dropped)
+        elif self.has_budget:
+            for run in self._runs:
+                run.uncounted = _no_price(bill.model) if bill.tokens else _no_usage(bill, dropped)
+        if self._announced:
+            self._announced.was_metered = True
+        elif self._sent_in:
+            self._sent_in._metered[bill.tokens and bill.tokens.output_tokens] += 1
+        self.unreserve()
+        return cost
+
+    def release(self) -> None:
+        if self.is_open:
+            self.is_open = False
+            self._place.add(Totals(activity=""))
+        self.unreserve()
+
+    def unreserve(self) -> None:
+        if self._sent_in:
+            self._sent_in._reservations.discard(self)
+        reserved, self._reserved = self._reserved, []
+        for ledger, reservation in reserved:
+            ledger.end(reservation)
+
+    def count_calls(self, n: int, n_errors: int, activity: str | None) -> None:
+        self._place.add(Totals(n_tool_calls=n, n_tool_errors=n_errors, activity=activity))
+
+
+_announced: ContextVar[ModelTurn | None] = ContextVar("nbtasks_announced", default=None)
+
+
+def innermost_scope() -> Scope | None:
+    return cast(Scope | None, current_scope())
+
+
+def _add_limits(limits: dict[str, _Limit], run: Run, tasks: list[Task]) -> None:
+    for task in tasks:
+        budget = task.budget if task.status in UNFINISHED else None
+        limits.setdefault(usage.account_of_task(task.id), _Limit(run, task, budget))
+    if own := run.budget:
+        raised = (
+            run.access.read(lambda store: usage.account(store, own.account)).dollars
+            if own.asks and own.dollars is not None
+            else None
+        )
+        limits.setdefault(own.account, _Limit(run, None, own.dollars if raised is None else raised))
+
+
+def _raise_own_budget(run: Run, limit: float, spent: float) -> Steps[None]:
+    """Take a person's new budget, or else ask for one and raise `Stopped`."""
+    from nbtasks.board.inbox import dollars_in
+
+    own = run.budget
+    assert own is not None
+    said = f"{own.owner} has spent {dollars(spent)} of its {dollars(limit, exact=True)} budget."
+    if not own.asks:
+        raise Stopped(said, code="budget")
+    text, key = f"{said} What is its new budget, in dollars?", json.dumps([own.account, limit])
+    try:
+        answer = yield from waiting.for_answer(
+            run.access, "budget", text, None, Wait(0), key=key, session_id=run.log.session_id
+        )
+    except Stopped:
+        way_out = "Give it a new one in the inbox, then run it again."
+        raise Stopped(f"{said} {way_out}", code="budget") from None
+    if (raised := dollars_in(answer)) is None:
+        raise Stopped(
+            f"{said} A person said: {json.dumps(answer, ensure_ascii=False)}", code="budget"
+        )
+    run.access.engine.maintain(
+        lambda store: usage.put_account(
+            store, usage.account(store, own.account)._replace(dollars=raised)
+        )
+    )
+
+
+@contextmanager
+def _or_stop() -> Iterator[None]:
+    """A pause or a budget that cannot be looked up must hold."""
+    try:
+        yield
+    except StoreError as error:
+        message = f"Stopped, as no pause or budget can be checked. {error}"
+        raise Stopped(message, code="store") from None
+
+
+def _no_price(model: str | None) -> Stopped:
+    example = json.dumps({model or "MODEL": {"input": 3, "output": 15, "cache_read": 0.3}})
+    return Stopped(
+        f"A budget is set, but model {model!r} has no price. Set NBTASKS_PRICES to a JSON file of "
+        f"dollars per million tokens, such as {example}.",
+        code="no_price",
+    )
+
+
+def _no_usage(bill: Bill, dropped: bool) -> Stopped:
+    why = "was dropped before it gave its usage" if dropped else "came with no usage"
+    hint = (
+        "Read streams to their end"
+        if dropped
+        else bill.hint.rstrip(".") or "Turn usage on in the server"
+    )
+    message = f"A budget is set, but a reply of {bill.model!r} {why}, so it cannot be counted."
+    return Stopped(f"{message} {hint}, or remove the budget.", code="no_usage")
+
+
+def stop_in(error: BaseException | None) -> Stopped | None:
+    if isinstance(error, BaseExceptionGroup):
+        return next(filter(None, map(stop_in, error.exceptions)), None)
+    if isinstance(error, Halt):
+        return error.stopped
+    return error if isinstance(error, Stopped) else None
