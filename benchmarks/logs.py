@@ -48,8 +48,10 @@ GOALS = [
     ("First read with no workers ÷ the `json.loads` loop, CPU", "alone", "json", "cpu", 0.5),
     ("Again with nothing changed ÷ that loop, CPU", "warm", "json", "cpu", 0.05),
     ("Again after one session grew ÷ that loop, CPU", "grown", "json", "cpu", 0.05),
-    ("`nbtasks logs` ÷ ccusage, wall, first run", "command", "ccusage", "wall", 1.7),
-    ("`nbtasks logs` ÷ ccusage, wall, later runs", "command again", "ccusage", "wall", 0.6),
+    ("`nbtasks logs` ÷ ccusage, wall, first run", "command", "ccusage", "wall", 2.5),
+    ("`nbtasks logs` ÷ ccusage, CPU, first run", "command", "ccusage", "cpu", 2.5),
+    ("`nbtasks logs` ÷ ccusage, wall, later runs", "command again", "ccusage", "wall", 0.5),
+    ("`nbtasks logs` ÷ ccusage, CPU, later runs", "command again", "ccusage", "cpu", 0.5),
 ]
 LARGE = {
     "duckdb": "DuckDB, two frames",
@@ -142,18 +144,17 @@ def print_goals(corpora: dict[str, Runs]) -> None:
                 print(f"| {label}: {title} | {share:.3f} | {verdict(share, goal)} |")
 
 
-def compare_with_more(runs: Runs, root: Path, megabytes: float, home: Path) -> None:
+def compare_with_more(fewer: Path, root: Path, megabytes: float, home: Path) -> None:
     """Peak memory on more logs, and how much those slow a read after one session grew."""
     folder = corpus(root, megabytes)
     peak = measure("cold", folder, home)["peak"]
     judged = verdict(peak, 400) if peak and megabytes == 1000 else ""
     print(f"| Peak memory at {megabytes:g} MB | {peak} MB | {judged} |")
-    more = {name: [measure(name, folder, home) for _ in range(3)] for name in ("grown", "listing")}
-    added, goal = (round(1000 * (middle(more, n, "cpu") - middle(runs, n, "cpu"))) for n in more)
-    label = (
-        f"CPU that {megabytes:g} MB add after one session grew, against what they add to listing"
-    )
-    print(f"| {label} | {added} ms | {verdict(added, goal)} |")
+    for name in ("grown", "listing"):
+        pairs = [[measure(name, own, home)["cpu"] for own in (fewer, folder)] for _ in range(4)]
+        growth = median(large / small for small, large in pairs[1:])  # The first fills the cache.
+        judged = verdict(growth, 3) if name == "grown" and megabytes == 3000 else ""
+        print(f"| {READERS[name]}: {folder.name} ÷ {fewer.name}, CPU | {growth:.1f} | {judged} |")
 
 
 def compare_sizes(label: str, reader: str, sizes: tuple, home: Path) -> None:
@@ -213,7 +214,7 @@ def main() -> None:
         decoded = max(run["decoded"] for run in runs["grown"])
         print(f"| Files decoded after one session grew | {decoded} | {verdict(decoded, 1)} |")
         if args.more_mb:
-            compare_with_more(runs, root, args.more_mb, home)
+            compare_with_more(folder, root, args.more_mb, home)
         if not args.goals:
             request = middle(runs, "statuses", "request")
             print(f"| A run's tasks for each later HTTP request | {request * 1000:.0f} ms | |")

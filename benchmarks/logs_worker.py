@@ -72,7 +72,12 @@ def check(found: dict, truth: dict) -> None:
 
 
 def import_nbtasks():
-    for name in ("logs.tables.table_set", "logs.text.search", "logs.text.frames", "frames.build"):
+    for name in (
+        "logs.tables.table_set",
+        "logs.text.search",
+        "logs.text.frames",
+        "frames.dataframes",
+    ):
         import_module(f"nbtasks.{name}")
     import_module("genai_prices.data")
     import_module("nbtasks.logs.formats").all_formats()

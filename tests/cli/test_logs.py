@@ -1,4 +1,6 @@
 import json
+import subprocess
+import sys
 
 import pytest
 
@@ -123,3 +125,16 @@ def test_sessions_without_times_are_not_taken_for_the_latest(nbtasks, samples, p
     (project / "untimed.jsonl").write_text("\n".join(map(json.dumps, untimed)))
     rows = part(nbtasks("logs", samples, "untimed.jsonl"), "Sessions")[2:]
     assert [rows[at].split()[0] for at in (0, -1)] == ["sample-hooks", "untimed"]
+
+
+def test_the_report_and_the_spend_need_no_pandas(samples):
+    code = f"""
+import sys
+from nbtasks.cli.main import main
+for more in ([], [], ["--by", "week,model"], ["--search", "test"]):
+    assert main(["logs", {str(samples)!r}, *more]) == 0
+assert "pandas" not in sys.modules
+assert main(["logs", {str(samples)!r}, "--frame", "tasks"]) == 0
+"""
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, check=False)
+    assert done.returncode == 0, done.stderr.decode()

@@ -165,9 +165,10 @@ def test_an_unknown_price_is_missing_until_given():
 
 def test_one_rate_can_be_overridden_and_gateway_names_are_priced():
     records = orchard(model="us.anthropic.claude-opus-4-7-v1:0").records
-    assert read_logs(records).usage.cost_usd[0] == pytest.approx(REPLY_COST)
+    # Bedrock's regional endpoints charge a tenth more.
+    assert read_logs(records).usage.cost_usd[0] == pytest.approx(1.1 * REPLY_COST)
     free_output = read_logs(records, prices={"us.anthropic": {"output": 0}})
-    assert free_output.usage.cost_usd[0] == pytest.approx(REPLY_COST - 0.0025)
+    assert free_output.usage.cost_usd[0] == pytest.approx(1.1 * (REPLY_COST - 0.0025))
 
 
 def test_a_session_with_no_tasks_says_why_and_has_its_prompts(s):

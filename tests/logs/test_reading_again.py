@@ -330,3 +330,10 @@ def test_a_long_read_shows_progress_and_an_interrupt_leaves_nothing(folder, monk
     assert "Reading logs" in capsys.readouterr().err
     assert gc.isenabled()
     assert_same_frames(read_logs(folder), read_logs(folder, cache=False))
+
+
+def test_one_session_builds_only_the_table_that_is_asked_for(forked, monkeypatch):
+    logs, names, build = read_logs(forked), [], table_set._build
+    monkeypatch.setattr(table_set, "_build", lambda n, batch: names.append(n) or build(n, batch))
+    assert len(logs.session("s3").tool_calls)
+    assert names == ["tool_calls"]

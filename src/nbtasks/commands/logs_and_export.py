@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import io
+import os
 import sys
 import textwrap
 import time
@@ -15,7 +16,7 @@ from typing import TYPE_CHECKING, Any
 from nbtasks.board.board import Board
 from nbtasks.commands.arguments import JSON, Misuse, check_known
 from nbtasks.commands.terminal import json_text
-from nbtasks.core.errors import InvalidInput, NbtasksWarning
+from nbtasks.core.errors import InvalidInput, NbtasksWarning, WithoutPandas
 from nbtasks.core.files import atomic_write
 from nbtasks.core.gc_pause import gc_paused
 from nbtasks.core.text import counted, one_line, short_ids
@@ -99,41 +100,58 @@ def _run_logs(args: argparse.Namespace) -> int:
     if args.top < 1:
         raise Misuse(f"--top is {args.top}. Give 1 or more.")
     keys = [key.strip() for given in args.by or () for key in given.split(",")]
+    keys = list(dict.fromkeys(keys))
     check_known("key", keys, SPEND_BY)
-    logs = _read_source(args)
-    if args.search and not args.json:
-        _print_hits(logs, args.search, args.top)
+    if "numpy" not in sys.modules:  # Its threads would only spin, as we multiply no matrices.
+        os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    if args.compare or args.frame or args.json or args.search == "":
+        _print_frames(_read_source(args), args, keys)
         return 0
+    # Arrow would import pandas, which takes longer than all the rest of a later run.
+    sys.meta_path.insert(0, blocker := WithoutPandas())
+    try:
+        _print_text(_read_source(args), args, keys)
+    finally:
+        sys.meta_path.remove(blocker)
+    return 0
+
+
+@gc_paused()
+def _print_text(logs: Logs, args: argparse.Namespace, keys: list[str]) -> None:
+    from nbtasks.logs.logs import contents_of
+
+    if args.search:
+        _print_hits(logs, args.search, args.top)
+        return
+    from nbtasks.commands.logs_report import report, spend_table
+
+    print(spend_table(contents_of(logs), keys) if keys else report(logs, args.top))
+
+
+def _print_frames(logs: Logs, args: argparse.Namespace, keys: list[str]) -> None:
     with gc_paused():  # Importing pandas makes many objects, and no garbage.
         from nbtasks.commands import logs_report
         from nbtasks.frames.dataframes import json_records
         from nbtasks.logs.logs import contents_of
 
+    contents = contents_of(logs)
     if args.compare:
         frame = logs.compare(*args.compare)
         sides = (logs.session(name) for name in args.compare)
         print(json_text(json_records(frame)) if args.json else logs_report.compared(frame, *sides))
     elif args.search is not None:
         print(json_text(json_records(logs.search(args.search))))
-    elif keys and args.json:
-        print(json_text(json_records(logs_report.spend_by(logs, keys))))
     elif keys:
-        print(logs_report.spend_table(logs, keys))
+        print(json_text(logs_report.spend_by(contents, keys)))
     elif args.frame:
         frame = getattr(logs, args.frame)
         print(json_text(json_records(frame)) if args.json else logs_report.whole_frame(frame))
-    elif args.json:
-        frames = {name: json_records(getattr(logs, name)) for name in _IN_JSON}
-        spend = json_records(logs_report.spend_by_phase(logs))
-        print(
-            json_text({**frames, "spend": spend, "why_no_tasks": contents_of(logs).why_no_tasks()})
-        )
     else:
-        print(logs_report.report(logs, args.top))
-    return 0
+        frames = {name: json_records(getattr(logs, name)) for name in _IN_JSON}
+        spend = logs_report.spend_by_phase(contents)
+        print(json_text({**frames, "spend": spend, "why_no_tasks": contents.why_no_tasks()}))
 
 
-@gc_paused()
 def _print_hits(logs: Logs, text: str, most: int) -> None:
     """The latest sessions first. The search ends when it has enough."""
     from nbtasks.logs.logs import contents_of

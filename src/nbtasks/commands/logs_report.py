@@ -1,38 +1,60 @@
 """The text that `nbtasks logs` prints: its report, overview and tables."""
 
+from __future__ import annotations
+
+import re
 import textwrap
 from collections.abc import Iterable, Iterator, Mapping
 from datetime import datetime, timedelta
+from operator import itemgetter
+from typing import TYPE_CHECKING, Any
 
-import pandas as pd
-from wcwidth import wcswidth
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from nbtasks.core.text import counted, dollars, one_line, short_ids
-from nbtasks.frames.dataframes import plain_values
-from nbtasks.frames.schema import SPEND_PERIODS
-from nbtasks.frames.text_table import columns
-from nbtasks.logs.contents import describe_cost
+from nbtasks.frames.schema import ALL_LOG_FRAMES, COMPARISON, PHASES, SPEND_PERIODS, TOKENS
+from nbtasks.frames.text_table import columns, text_width
+from nbtasks.logs.contents import LogContents, describe_cost
 from nbtasks.logs.logs import Logs, contents_of
 from nbtasks.panel.logs_overview import Breakdown
 from nbtasks.panel.logs_protocol import Overview, Share
 
+if TYPE_CHECKING:
+    import pandas as pd
+
+Row = dict[str, Any]
+
 # The report fits a terminal of this many columns.
 _PAGE_WIDTH = 100
 _NARROWEST = 8
+_NEVER_CUT = ("session", "started_at", "timestamp")
+_TYPES = {
+    column.name: column.type
+    for schema in (COMPARISON, *(schema for _, schema in ALL_LOG_FRAMES.values()))
+    for column in schema
+} | {"cost_without_cache_reads": "float", "n_replies": "int"}
 _BAR = 30
 _LABEL, _TITLE, _ID = 36, 58, 23
 _LATEST_PERIODS = 12
-_KEY = ["list_id", "task_id"]
 _WORK = {"working_time": "Time", "n_tool_calls": "Calls", "n_tool_errors": "Errors"}
-_COSTS = {"cost_usd": "Cost", "fresh_cost": "w/o reads"}
+_COSTS = {"cost_usd": "Cost", "cost_without_cache_reads": "w/o reads"}
 _TOKENS = {
     "input_tokens": "Input",
     "output_tokens": "Output",
     "cache_read_tokens": "Cache reads",
     "cache_write_tokens": "Cache writes",
 }
-_ABANDONED = ("left_in_progress", "never_started", "dropped")
-_REPLANNED = ("reopened", "added_late")
+# The title of each part, its rules, and the column to give under each row.
+_FINDINGS = (
+    (
+        "Called done with a test failing or a job running",
+        ("done_after_failing_test", "done_with_job_running"),
+        "evidence",
+    ),
+    ("Abandoned", ("left_in_progress", "never_started", "dropped"), None),
+    ("Changes of plan", ("reopened", "added_late"), None),
+)
 
 
 def _duration(span: timedelta) -> str:
@@ -59,7 +81,7 @@ def _cell(name: str, value: object, width: int | None, is_floor: bool) -> str:
 
 def _clipped(text: str, room: int) -> str:
     """Inert text that takes at most `room` of a terminal's columns."""
-    while wcswidth(text) > room:
+    while text_width(text) > room:
         text = text[: min(len(text) - 2, room - 1)] + "…"
     return text
 
@@ -67,39 +89,31 @@ def _clipped(text: str, room: int) -> str:
 def _wrapped(text: str, indent: str = "") -> list[str]:
     text = one_line(text)
     # Counted in characters, of which a wide one takes two columns.
-    room = (_PAGE_WIDTH - 2 - len(indent)) // (1 if wcswidth(text) <= len(text) else 2)
+    room = (_PAGE_WIDTH - 2 - len(indent)) // (1 if text_width(text) <= len(text) else 2)
     return [indent + line for line in textwrap.wrap(text, room, break_on_hyphens=False)]
 
 
 def _table(
-    frame: pd.DataFrame,
-    headings: Mapping[str, str],
-    width: int | None = 70,
-    room: int = _PAGE_WIDTH,
+    rows: list[Row], headings: Mapping[str, str], width: int | None = 70, room: int = _PAGE_WIDTH
 ) -> list[str]:
     """These columns under these headings. With a `width`, text is cut to it, and to fit `room`.
 
-    A cost is shown as a floor where the frame's `is_partial`, with the same ending, says so.
+    A cost is shown as a floor where the row's `is_partial`, with the same ending, says so.
     """
 
     def cells_of(name: str) -> list[str]:
         flag = "is_partial" + name.removeprefix("cost_usd") * name.startswith("cost_usd")
-        floors = plain_values(frame[flag]) if flag in frame else [False] * len(frame)
-        pairs = zip(plain_values(frame[name]), floors, strict=True)
-        return [_cell(name, value, width, bool(is_floor)) for value, is_floor in pairs]
+        return [_cell(name, row[name], width, bool(row.get(flag))) for row in rows]
 
-    cells = list(map(cells_of, headings))
-    right = {at for at, name in enumerate(headings) if frame[name].dtype.kind in "ifm"}
+    cells, types = list(map(cells_of, headings)), list(map(_TYPES.get, headings))
+    right = {at for at, kind in enumerate(types) if kind in ("int", "float", "duration")}
     if width:
         widths = [
-            max(map(wcswidth, [heading, *own]))
+            max(map(text_width, [heading, *own]))
             for heading, own in zip(headings.values(), cells, strict=True)
         ]
-        texts = [
-            at
-            for at, name in enumerate(headings)
-            if frame[name].dtype.kind == "O" and name != "session"
-        ]
+        whole = right | {at for at, name in enumerate(headings) if name in _NEVER_CUT}
+        texts = [at for at in range(len(headings)) if at not in whole]
         for _ in range(sum(widths) + 2 * (len(widths) - 1) - room if texts else 0):
             widest = max(texts, key=widths.__getitem__)
             widths[widest] = max(widths[widest] - 1, _NARROWEST)
@@ -110,7 +124,14 @@ def _table(
 
 
 def whole_frame(frame: pd.DataFrame) -> str:
-    return "\n".join(_table(frame, {name: name for name in frame.columns}, None))
+    return "\n".join(_table(_frame_rows(frame), {name: name for name in frame.columns}, None))
+
+
+def _frame_rows(frame: pd.DataFrame) -> list[Row]:
+    from nbtasks.frames.dataframes import plain_values
+
+    values = (plain_values(frame[name]) for name in frame.columns)
+    return [dict(zip(frame.columns, row, strict=True)) for row in zip(*values, strict=True)]
 
 
 def _overview_parts(overview: Overview, short: Mapping[str, str]) -> Iterator[str]:
@@ -175,150 +196,136 @@ def _titled(title: str, lines: Iterable[str]) -> str:
 
 
 def report(logs: Logs, top: int) -> str:
-    if logs.sessions.empty:
+    if not len(contents_of(logs).table("sessions")):
         return "No sessions. Widen the filters, or give the folder that holds your logs."
-    return "\n\n".join(_Report(logs, top).parts())
+    return "\n\n".join(_Report(contents_of(logs), top).parts())
 
 
-def spend_by_phase(logs: Logs) -> pd.DataFrame:
-    usage = logs.usage
-    is_floor = contents_of(logs).table("usage")["is_floor"].to_numpy() | usage["cost_usd"].isna()
-    phases = usage.assign(is_floor=is_floor).groupby("phase", observed=True)
-    costs = phases["cost_usd"].sum(min_count=1)
-    return pd.DataFrame(
-        {"n_replies": phases.size(), "cost_usd": costs, "is_partial": phases["is_floor"].any()}
-    ).reset_index()
+def spend_by_phase(contents: LogContents) -> list[Row]:
+    rows = sorted(contents.sums("phase"), key=lambda row: PHASES.index(row["phase"]))
+    return [{n: row[n] for n in ("phase", "n_replies", "cost_usd", "is_partial")} for row in rows]
 
 
-def spend_by(logs: Logs, keys: list[str]) -> pd.DataFrame:
-    """`logs.spend`, with periods as people write them."""
-    frame = logs.spend(keys)
-    for name in SPEND_PERIODS.keys() & keys:
-        frame[name] = frame[name].dt.strftime("%Y-%m" if name == "month" else "%Y-%m-%d")
-    return frame
+def spend_by(contents: LogContents, keys: list[str]) -> list[Row]:
+    """The rows of `logs.spend`, with periods as people write them."""
+    names = [*keys, *(column.name for column in TOKENS), "cost_usd", "is_partial"]
+    rows = [{name: row[name] for name in names} for row in contents.spend(keys)]
+    for name in set(SPEND_PERIODS).intersection(keys):
+        for row in rows:
+            row[name] = row[name] and row[name].strftime("%Y-%m" if name == "month" else "%Y-%m-%d")
+    return rows
 
 
-def spend_table(logs: Logs, keys: list[str]) -> str:
-    frame = spend_by(logs, keys)
-    if frame.empty:
+def spend_table(contents: LogContents, keys: list[str]) -> str:
+    if not (rows := spend_by(contents, keys)):
         return "These logs record no tokens. Widen the filters, or read the transcripts."
     headings = {key: key.capitalize() for key in keys} | _TOKENS | {"cost_usd": "Cost"}
-    contents = contents_of(logs)
-    total = f"In all: {describe_cost(contents.table('usage'))}. Days are in {contents.zone}."
-    return "\n".join([*_table(frame, headings, 40), "", total, *_floor_note(logs)])
+    total = f"In all: {describe_cost(contents.sums('model'))}. Days are in {contents.zone}."
+    return "\n".join([*_table(rows, headings, 40), "", total, *_floor_note(rows)])
 
 
-def _with_floors(logs: Logs, name: str) -> pd.DataFrame:
-    """A frame whose cost is that of the priced replies, so that none of its rows looks free."""
-    frame = contents_of(logs).frame(name)
-    known = contents_of(logs).table(name)["known_cost"].to_numpy()
-    if "active_time" in frame:  # An archive of version 1 has no working time.
-        time = frame["working_time"].where(frame["is_partial"].notna(), frame["active_time"])
-        frame = frame.assign(working_time=time)
-    is_partial = frame["is_partial"].fillna(frame["cost_usd"].isna())
-    return frame.assign(cost_usd=known, is_partial=is_partial)
-
-
-def _floor_note(logs: Logs) -> list[str]:
+def _floor_note(spend: list[Row]) -> list[str]:
     note = "≥ marks a floor: a log lacks some tokens or a subagent's file, or a model has no price."
-    return [note] if spend_by_phase(logs)["is_partial"].any() else []
+    return [note] if any(row["is_partial"] for row in spend) else []
+
+
+def _with_floor(row: Row) -> Row:
+    """With the cost of the priced replies, so that no row looks free."""
+    if row["is_partial"] is None:  # An archive of version 1 has neither that nor working time.
+        row |= {"is_partial": row["cost_usd"] is None, "working_time": row.get("active_time")}
+    return row | {"cost_usd": row["known_cost"]}
 
 
 class _Report:
-    def __init__(self, logs: Logs, top: int) -> None:
-        self._logs, self._contents = logs, contents_of(logs)
-        self._top, self._zone = top, self._contents.zone
-        fresh = self._contents.table("usage")["cost_without_cache_reads"]
-        self._usage = logs.usage.assign(fresh_cost=fresh.to_numpy())
-        self._statuses = self._contents.table("tasks")["status"].to_pylist()
-        self._short = short_ids(logs.sessions["session_id"])
-        self._is_one = len(logs.sessions) == 1
+    """It works on Arrow's tables, and turns only the rows that are shown into Python's values."""
+
+    def __init__(self, contents: LogContents, top: int) -> None:
+        self._contents, self._table, self._zone = contents, contents.table, contents.zone
+        self._statuses = self._table("tasks")["status"].to_pylist()
+        names, counts = (self._table("sessions")[n].to_pylist() for n in ("session_id", "n_tasks"))
+        self._short, self._is_one = short_ids(names), len(names) == 1
+        self._without_tasks = [name for name, n in zip(names, counts, strict=True) if not n]
         self._session = {} if self._is_one else {"session": "Session"}
+        self._phases = spend_by_phase(contents)
+        self._top = top
+        self._most = None if self._is_one else top  # One session is shown whole.
 
     def parts(self) -> Iterator[str]:
-        logs = self._logs
         yield "\n".join(_wrapped(self._heading()))
         if not self._is_one:
             yield from _overview_parts(Breakdown(self._contents).overview, self._short)
         yield self._sessions()
         if self._statuses:
             yield self._tasks()
-        prompts = _with_floors(logs, "prompts")
-        if self._is_one or not self._statuses:
-            yield from self._prompts(prompts)
-        else:
-            without = logs.sessions.loc[logs.sessions["n_tasks"] == 0, "session_id"]
-            prompts = prompts[prompts["session_id"].isin(without)]
-            yield from self._prompts(prompts, " of sessions without tasks")
+        yield from self._prompts()
         yield from self._why_no_tasks()
-        if len(self._contents.table("all_tasks")) and self._usage["cost_usd"].sum() > 0:
+        if len(self._table("all_tasks")) and any(row["cost_usd"] for row in self._phases):
             yield self._spend()
         yield from self._findings()
-        if self._is_one and len(logs.events):
+        if self._is_one and (events := self._rows(self._table("events"))):
             headings = {"timestamp": "When", "task_id": "Id", "change": "Change", "subject": "Task"}
-            events = logs.events
-            change = (
-                events["kind"]
-                .astype(str)
-                .mask(events["kind"] == "status", events["status"].astype(str))
-            )
-            yield self._part(
-                "How the plan changed", events.assign(change=change), headings, cut=False
-            )
-        if len(logs.problems):
-            # The end of a path tells files apart.
-            paths = logs.problems["path"].str.replace(r"^.{2,}(.{84})$", "…\\1", regex=True)
-            headings = {"line": "Line", "path": "File"}
-            yield self._part("Not used", logs.problems.assign(path=paths), headings, below="reason")
+            for event in events:
+                event["change"] = event["status" if event["kind"] == "status" else "kind"]
+            yield self._part("How the plan changed", events, len(events), headings)
+        if problems := self._rows(self._table("problems"), self._top):
+            for problem in problems:  # The end of a path tells files apart.
+                problem["path"] = re.sub(r"^.{2,}(.{84})$", r"…\1", problem["path"])
+            count, headings = len(self._table("problems")), {"line": "Line", "path": "File"}
+            yield self._part("Not used", problems, count, headings, below="reason")
         notes = [
             f"Times are {self._zone}, and 'Time' leaves out waits for a person.",
             "Costs are estimates at list prices; 'w/o reads' leaves out cache reads.",
-            *_floor_note(logs),
+            *_floor_note(self._phases),
             "More: --by day, --session ID, --compare A B, --frame NAME, --top N, --json",
         ]
         yield "\n".join(notes)
 
+    def _rows(self, table: pa.Table, most: int | None = None, *largest: str) -> list[Row]:
+        """The first rows, or those that are largest in some columns."""
+        if largest:
+            order = [(name, "descending") for name in largest]
+            table = table.take(pc.sort_indices(table, order)[:most])
+        rows: list[Row] = table[:most].to_pylist()
+        for row in rows:
+            for name in row.keys() & {"started_at", "timestamp"}:
+                row[name] = row[name] and row[name].astimezone(self._zone)
+            if session := row.get("session_id"):
+                row["session"] = self._short.get(session, session)
+        return rows
+
     def _part(
         self,
         title: str,
-        frame: pd.DataFrame,
+        rows: list[Row],
+        total: int,
         headings: Mapping[str, str],
-        *,
-        cut: bool = True,
         below: str | None = None,
     ) -> str:
-        """The column `below` is given whole, under each row."""
-        shown = frame.head(self._top) if cut else frame
-        for name in headings.keys() & {"started_at", "timestamp"}:
-            shown = shown.assign(**{name: shown[name].dt.tz_convert(self._zone)})
-        if "session" in headings:
-            shown = shown.assign(session=[self._short.get(s, s) for s in shown["session_id"]])
-        count = f" ({len(shown):,} of {len(frame):,})" if len(shown) < len(frame) else ""
-        heading, *rows = _table(shown, headings, _PAGE_WIDTH, _PAGE_WIDTH - 2)
+        """Some rows of a total. The column `below` is given whole, under each row."""
+        count = f" ({len(rows):,} of {total:,})" if len(rows) < total else ""
+        heading, *lines = _table(rows, headings, _PAGE_WIDTH, _PAGE_WIDTH - 2)
         if below:
-            pairs = zip(rows, shown[below].fillna(""), strict=True)
-            rows = [line for row, more in pairs for line in (row, *_wrapped(more, "    "))]
-        return _titled(title + count, [heading, *rows])
+            pairs = zip(lines, rows, strict=True)
+            lines = [n for line, row in pairs for n in (line, *_wrapped(row[below] or "", "    "))]
+        return _titled(title + count, [heading, *lines])
 
     def _heading(self) -> str:
-        logs = self._logs
         done = self._statuses.count("completed")
         facts = [
-            counted(len(logs.sessions), "session"),
+            counted(len(self._short), "session"),
             f"{counted(len(self._statuses), 'task')} ({done:,} completed)",
-            counted(len(self._contents.table("tool_calls")), "tool call"),
+            counted(len(self._table("tool_calls")), "tool call"),
         ]
-        if len(logs.usage):
-            facts.append(describe_cost(self._contents.table("usage")))
+        if self._phases:
+            facts.append(describe_cost(self._contents.sums("model")))
         if until := self._contents.until:
             facts.append(f"as of {datetime.fromtimestamp(until, self._zone):%Y-%m-%d %H:%M:%S}")
         return ", ".join(facts)
 
     def _sessions(self) -> str:
-        sessions = _with_floors(self._logs, "sessions").sort_values(
-            "started_at", ascending=False, kind="stable"
-        )
-        done = sessions["n_completed"].astype(str) + "/" + sessions["n_tasks"].astype(str)
+        rows = list(map(_with_floor, self._rows(self._table("sessions"), self._top, "started_at")))
+        for row in rows:
+            row["done"] = f"{row['n_completed']}/{row['n_tasks']}" if row["n_tasks"] else None
         headings = {
             "session": "Session",
             "started_at": "Started",
@@ -328,79 +335,66 @@ class _Report:
             "cost_usd": "Cost",
             "title": "Title",
         }
-        frame = sessions.assign(done=done.mask(sessions["n_tasks"] == 0))
-        return self._part("Sessions, latest first", frame, headings)
+        return self._part("Sessions, latest first", rows, len(self._short), headings)
 
-    def _ranked(self, frame: pd.DataFrame, key: list[str]) -> pd.DataFrame:
-        fresh = self._usage.groupby(key)["fresh_cost"].sum(min_count=1)
-        frame = frame.join(fresh, on=key)
-        frame.loc[frame["cost_usd"] == 0, "fresh_cost"] = 0.0
-        if self._is_one:
-            return frame
-        return frame.sort_values(["cost_usd", "n_tool_calls"], ascending=False, kind="stable")
+    def _ranked(self, table: pa.Table, *keys: str) -> list[Row]:
+        """The costliest rows, or all of one session's, with their cost without cache reads."""
+        by = () if self._is_one else ("known_cost", "n_tool_calls")
+        rows, key = list(map(_with_floor, self._rows(table, self._most, *by))), itemgetter(*keys)
+        fresh = {key(row): row["cost_without_cache_reads"] for row in self._contents.sums(*keys)}
+        for row in rows:
+            row["cost_without_cache_reads"] = 0.0 if row["cost_usd"] == 0 else fresh.get(key(row))
+        return rows
 
     def _tasks(self) -> str:
         names = {"task_id": "Id", "status": "Status", "subject": "Task"}
         # With many sessions, leave out the counts to make room for the subject.
         work = _WORK if self._is_one else {"working_time": "Time"}
         headings = {**_COSTS, **work, **self._session, **names}
-        title = "Tasks" if self._is_one else "Costliest tasks"
-        tasks = self._ranked(_with_floors(self._logs, "all_tasks"), _KEY)
-        return self._part(title, tasks, headings, cut=not self._is_one)
+        title, tasks = "Tasks" if self._is_one else "Costliest tasks", self._table("all_tasks")
+        return self._part(title, self._ranked(tasks, "list_id", "task_id"), len(tasks), headings)
 
-    def _prompts(self, prompts: pd.DataFrame, of_which: str = "") -> Iterator[str]:
+    def _prompts(self) -> Iterator[str]:
+        prompts, title = self._table("prompts"), "Prompts" if self._is_one else "Costliest prompts"
+        if self._statuses and not self._is_one:
+            names = pa.array(self._without_tasks, pa.large_string())
+            prompts = prompts.filter(pc.is_in(prompts["session_id"], names))
+            title += " of sessions without tasks"
         if len(prompts):
             headings = {**_COSTS, **_WORK, **self._session, "text": "Prompt"}
-            title = "Prompts" if self._is_one else f"Costliest prompts{of_which}"
-            ranked = self._ranked(prompts, ["session_id", "prompt_id"])
-            yield self._part(title, ranked, headings, cut=not self._is_one)
+            rows = self._ranked(prompts, "session_id", "prompt_id")
+            yield self._part(title, rows, len(prompts), headings)
 
     def _why_no_tasks(self) -> Iterator[str]:
-        logs = self._logs
-        bare = logs.sessions.loc[logs.sessions["n_tasks"] == 0, "session_id"].tolist()
+        bare = self._without_tasks
         if why := bare and self._contents.why_no_tasks(bare[-1] if self._statuses else None):
             which = f"Session {one_line(self._short[bare[-1]])}: " if self._statuses else ""
             yield "\n".join(_wrapped(f"{which}{why}"))
 
     def _spend(self) -> str:
-        spend = spend_by_phase(self._logs)
-        total = spend["cost_usd"].sum()
-        rest = spend[spend["phase"] != "in_task"]
-        outside, is_floor = rest["cost_usd"].sum(), bool(rest["is_partial"].any())
+        rest = [row for row in self._phases if row["phase"] != "in_task"]
+        total, outside = (sum(r["cost_usd"] or 0 for r in rows) for rows in (self._phases, rest))
+        is_floor = any(row["is_partial"] for row in rest)
         title = f"Spend outside any task: {dollars(outside, is_floor)} ({outside / total:.0%})"
         headings = {"phase": "Phase", "n_replies": "Replies", "cost_usd": "Cost"}
-        return self._part(title, spend, headings, cut=False)
+        return self._part(title, self._phases, len(self._phases), headings)
 
     def _findings(self) -> Iterator[str]:
-        findings = self._logs.findings
-        if not self._is_one:
-            findings = findings.sort_values("timestamp", ascending=False, kind="stable")
-        rule = findings["finding"]
+        findings, order = self._table("findings"), () if self._is_one else ("timestamp",)
         headings = {**self._session, "task_id": "Id", "finding": "Finding", "subject": "Work"}
-        for title, found, below in (
-            (
-                "Called done with a test failing or a job running",
-                ~rule.isin(_ABANDONED + _REPLANNED),
-                "evidence",
-            ),
-            ("Abandoned", rule.isin(_ABANDONED), None),
-            ("Changes of plan", rule.isin(_REPLANNED), None),
-        ):
-            if found.any():
-                yield self._part(
-                    title, findings[found], headings, cut=not self._is_one, below=below
-                )
+        for title, rules, below in _FINDINGS:
+            if len(found := findings.filter(pc.is_in(findings["finding"], pa.array(rules)))):
+                rows = self._rows(found, self._most, *order)
+                yield self._part(title, rows, len(found), headings, below)
 
 
 def compared(frame: pd.DataFrame, a: Logs, b: Logs) -> str:
     def side(letter: str, logs: Logs) -> str:
-        session = _with_floors(logs, "sessions").iloc[0].dropna()
-        is_floor = bool(session["is_partial"])
-        cost = dollars(session["cost_usd"], is_floor) if "cost_usd" in session else "cost unknown"
-        facts = f"{counted(session['n_tool_calls'], 'tool call')}, {cost} in all"
-        return one_line(
-            f"{letter}: {session['session_id']} {session.get('title', '')[:60]} ({facts})"
-        )
+        session = _with_floor(contents_of(logs).table("sessions").to_pylist()[0])
+        cost, title = session["cost_usd"], (session["title"] or "")[:60]
+        spent = "cost unknown" if cost is None else dollars(cost, session["is_partial"])
+        facts = f"{counted(session['n_tool_calls'], 'tool call')}, {spent} in all"
+        return one_line(f"{letter}: {session['session_id']} {title} ({facts})")
 
     differs = (frame["subject_a"] != frame["subject_b"]).fillna(False)
     subject = frame["subject_a"].fillna(frame["subject_b"])
@@ -408,7 +402,7 @@ def compared(frame: pd.DataFrame, a: Logs, b: Logs) -> str:
     paired = {"status": "Status", "cost_usd": "Cost", "active_time": "Time"}
     headings = {f"{name}_{s}": f"{word} {s.upper()}" for name, word in paired.items() for s in "ab"}
     rows = _table(
-        frame.assign(subject=subject),
+        _frame_rows(frame.assign(subject=subject)),
         {"match": "Match", **headings, "subject": "Task"},
         120,
         room=200,

@@ -28,7 +28,9 @@ from nbtasks.frames.schema import (
     EVENT_KINDS,
     EVENTS,
     SPEND,
+    SPEND_PERIODS,
     TASKS,
+    TOKENS,
     Column,
     Schema,
 )
@@ -194,6 +196,17 @@ def events_frame(events: Iterable[Event], plan: str) -> pd.DataFrame:
     names = (column.name for column in BOARD_EVENTS)
     columns = dict(zip(names, map(list, zip(*rows, strict=True)), strict=False))
     return build_frame(BOARD_EVENTS, columns)
+
+
+def spend_frame(rows: Sequence[Mapping[str, Any]], keys: Sequence[str]) -> pd.DataFrame:
+    """A period is its first day, with no zone."""
+    figures = (*TOKENS, Column("cost_usd", "float", ""), Column("is_partial", "bool", ""))
+    schema = (*(Column(key, "text", "") for key in keys if key not in SPEND_PERIODS), *figures)
+    frame = build_frame(schema, {c.name: [row[c.name] for row in rows] for c in schema})
+    for place, key in enumerate(keys):
+        if key in SPEND_PERIODS:
+            frame.insert(place, key, pd.Series([row[key] for row in rows], dtype="datetime64[us]"))
+    return frame
 
 
 def comparison_frame(a: pa.Table, b: pa.Table) -> pd.DataFrame:

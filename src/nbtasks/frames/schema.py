@@ -209,8 +209,8 @@ WORK: Schema = (
     Column("findings", "texts", "Names of the findings that apply"),
 )
 
-# What `Logs.spend` groups by. A period has its code in pandas.
-SPEND_PERIODS = {"day": "D", "week": "W-SUN", "month": "M"}
+# What `Logs.spend` groups by.
+SPEND_PERIODS = ("day", "week", "month")
 SPEND_BY = (*SPEND_PERIODS, "model", "project", "branch", "agent")
 
 FINDINGS: Schema = (

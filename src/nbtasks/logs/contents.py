@@ -8,13 +8,13 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from functools import cached_property
-from math import inf
-from typing import TYPE_CHECKING
+from math import fsum, inf
+from typing import TYPE_CHECKING, Any
 
 from nbtasks.core.task import Status, Task
 from nbtasks.core.task_list import TASK_TOOLS, TODO_TOOLS
 from nbtasks.core.text import counted, dollars, one_line
-from nbtasks.frames.schema import ALL_LOG_FRAMES, DETAIL_FRAMES, LOG_FRAMES, SPEND_PERIODS, TOKENS
+from nbtasks.frames.schema import ALL_LOG_FRAMES, DETAIL_FRAMES, LOG_FRAMES, SPEND_PERIODS
 from nbtasks.logs.history.session_groups import Group, History, Selection, in_batches
 from nbtasks.logs.limits import MIB
 from nbtasks.logs.reading.cache import Cache
@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     import pandas as pd
     import pyarrow as pa
 
+    from nbtasks.logs.tables.spend import Sums
     from nbtasks.logs.tables.table_set import TableSet
     from nbtasks.logs.text.reader import TextReader
 
@@ -36,41 +37,15 @@ _TURN_ON = (
 _INSTEAD = "The prompts show the work by what was asked."
 
 
-def _explain_no_tasks(sessions: list[Part], had_lists: bool) -> str:
-    if had_lists:
-        return f"No tasks are left: they were deleted, or were a subagent's own. {_INSTEAD}"
-    calls = [c for s in sessions for c in s.calls if c.tool in TASK_TOOLS or c.tool in TODO_TOOLS]
-    if not calls and all(session.format == "codex" for session in sessions):
-        return f"No tasks: Codex made no plan with update_plan. {_INSTEAD}"
-    has_claude = any(session.agent in (None, "claude-code") for session in sessions)
-    advice = f"{_TURN_ON} {_INSTEAD}" if has_claude else _INSTEAD
-    if not calls:
-        return f"No tasks: no task tool was called. {advice}"
-    if all(call.is_error for call in calls):
-        return f"No tasks: every call to a task tool was refused. {advice}"
-    return f"No tasks: the task tools were called, but no result shows a task. {_INSTEAD}"
-
-
-def describe_cost(usage: pa.Table) -> str:
+def describe_cost(by_model: list[Sums]) -> str:
     """The cost of some replies, such as "about $1.20", or "≥ $1.20, no price for my-model"."""
-    rows = usage.select(["cost_usd", "model", "is_floor"]).to_pandas()
-    is_unpriced = rows["cost_usd"].isna()
-    models = sorted(rows["model"][is_unpriced].fillna("unnamed").unique())
+    costs = [row["cost_usd"] for row in by_model if row["cost_usd"] is not None]
+    models = sorted(row["model"] or "unnamed" for row in by_model if row["is_unpriced"])
     facts = [f"no price for {one_line(', '.join(models), 100)}"] if models else []
-    if not models or not is_unpriced.all():
-        is_floor = bool(models or rows["is_floor"].any())
-        facts.insert(0, ("" if is_floor else "about ") + dollars(rows["cost_usd"].sum(), is_floor))
+    if costs or not models:
+        is_floor = any(row["is_partial"] for row in by_model)
+        facts.insert(0, ("" if is_floor else "about ") + dollars(fsum(costs), is_floor))
     return ", ".join(facts)
-
-
-def _describe_spend(table: pa.Table) -> str:
-    usage, cost = table.select(["cost_usd", "task_id"]).to_pandas(), describe_cost(table)
-    if usage["cost_usd"].isna().all():
-        return f"Cost unknown: {cost}"
-    outside = usage["cost_usd"][usage["task_id"].isna()].sum()
-    amount, _, unpriced = cost.partition(", ")
-    text = f"{amount.capitalize()} at list prices, {dollars(outside)} of it outside any task"
-    return f"{text}; {unpriced}" if unpriced else text
 
 
 class LogContents:
@@ -110,21 +85,18 @@ class LogContents:
 
         return to_frame(ALL_LOG_FRAMES[name][1], self.table(name))
 
-    def spend(self, keys: list[str]) -> pd.DataFrame:
-        """Tokens and cost by some of `SPEND_BY`."""
-        sessions = self.frame("sessions").set_index("session_id")[["project", "agent"]]
-        rows = self.frame("usage").join(sessions, on="session_id")
-        rows["is_floor"] = self.table("usage")["is_floor"].to_numpy() | rows["cost_usd"].isna()
-        local = rows["timestamp"].dt.tz_convert(self.zone).dt.tz_localize(None)
-        for name in SPEND_PERIODS.keys() & keys:
-            starts = local.dt.to_period(SPEND_PERIODS[name]).dt.start_time
-            rows[name] = starts.astype("datetime64[us]")
-        groups = rows.groupby(keys, dropna=False)
-        frame = groups[[*(column.name for column in TOKENS), "cost_usd"]].sum(min_count=1)
-        frame["is_partial"] = groups["is_floor"].any().astype("boolean")
+    def sums(self, *keys: str) -> list[Sums]:
+        """Tokens and cost by columns of `usage`, or by any of `SPEND_BY`."""
+        from nbtasks.logs.tables.spend import sum_usage
+
+        return sum_usage(self.table("usage"), self.table("sessions"), keys, self.zone)
+
+    def spend(self, keys: list[str]) -> list[Sums]:
+        """In order of time if a period comes first, and else the costliest first."""
+        rows = self.sums(*keys)
         if keys[0] not in SPEND_PERIODS:
-            frame = frame.sort_values("cost_usd", ascending=False, kind="stable")
-        return frame.reset_index()
+            rows.sort(key=lambda row: inf if row["cost_usd"] is None else -row["cost_usd"])
+        return rows
 
     def describe(self) -> str:
         table = self.table
@@ -140,7 +112,7 @@ class LogContents:
         elif why := self.why_no_tasks():
             lines.append(why)
         if len(table("usage")):
-            lines.append(_describe_spend(table("usage")))
+            lines.append(self._describe_spend())
         if findings := Counter(table("findings")["finding"].to_pylist()):
             lines.append("Findings: " + ", ".join(f"{n:,} {rule}" for rule, n in findings.items()))
         if problems := len(table("problems")):
@@ -206,12 +178,38 @@ class LogContents:
         return {agent: calls[0].summary or agent for agent, calls in launched if calls}
 
     def why_no_tasks(self, session_id: str | None = None) -> str | None:
-        names = [session_id] if session_id else self.session_ids()
-        if not names or any(map(self.tasks_of, names)):
+        """Of one session, or of all. None if there are tasks."""
+        import pyarrow.compute as pc
+
+        def column(table: str, name: str) -> list[Any]:
+            rows = self.table(table).select(["session_id", name])
+            rows = rows.filter(pc.equal(rows["session_id"], session_id)) if session_id else rows
+            return list(rows[name].to_pylist())
+
+        agents, lists = set(column("sessions", "agent")), set(column("events", "list_id"))
+        if not agents or not lists.isdisjoint(self.table("tasks")["list_id"].unique().to_pylist()):
             return None
-        found = list(map(self._session, names))
-        had_lists = any(history.ledgers(session) for history, session in found)
-        return _explain_no_tasks([session for _, session in found], had_lists)
+        if lists:
+            return f"No tasks are left: they were deleted. {_INSTEAD}"
+        calls = zip(column("tool_calls", "tool"), column("tool_calls", "is_error"), strict=True)
+        errors = [is_error for tool, is_error in calls if tool in TASK_TOOLS or tool in TODO_TOOLS]
+        if not errors and agents == {"codex"}:
+            return f"No tasks: Codex made no plan with update_plan. {_INSTEAD}"
+        advice = f"{_TURN_ON} {_INSTEAD}" if agents & {None, "claude-code"} else _INSTEAD
+        if not errors:
+            return f"No tasks: no task tool was called. {advice}"
+        if all(errors):
+            return f"No tasks: every call to a task tool was refused. {advice}"
+        return f"No tasks: the task tools were called, but no result shows a task. {_INSTEAD}"
+
+    def _describe_spend(self) -> str:
+        by_model = self.sums("model")
+        amount, _, unpriced = describe_cost(by_model).partition(", ")
+        if all(row["cost_usd"] is None for row in by_model):
+            return f"Cost unknown: {describe_cost(by_model)}"
+        outside = fsum(row["cost_usd"] or 0 for row in self.sums("task_id") if not row["task_id"])
+        text = f"{amount.capitalize()} at list prices, {dollars(outside)} of it outside any task"
+        return f"{text}; {unpriced}" if unpriced else text
 
     def _groups(self) -> list[Group]:
         if self._only is None:
@@ -241,7 +239,7 @@ class LogContents:
     @cached_property
     def _tables(self) -> TableSet:
         if not self._is_whole:
-            return assemble(self._snapshot, self._groups(), self._select, [])
+            return assemble(self._snapshot, self._groups(), self._select, [], keeps_rows=True)
         tables = whole_read(self._snapshot, self._store)
         self._snapshot.tables = [tables]
         return tables

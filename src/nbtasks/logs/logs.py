@@ -155,11 +155,14 @@ class Logs:
         A period is given by its first day in the read's `tz`, and weeks begin on Monday. Rows are
         in order of time if a period comes first, and else the costliest first.
         """
+        from nbtasks.frames.dataframes import spend_frame
+
         keys = list(by) if isinstance(by, Iterable) and not isinstance(by, str) else [by]
         if not keys or any(key not in SPEND_BY for key in keys):
             known = ", ".join(SPEND_BY)
             raise InvalidInput(f"by={by!r:.80} is not known. Use one or more of {known}.")
-        return self._contents.spend(list(dict.fromkeys(keys)))
+        keys = list(dict.fromkeys(keys))
+        return spend_frame(self._contents.spend(keys), keys)
 
     def session(self, id_or_prefix: str) -> Logs:
         """One session. A list that it shared is shown whole, with this session's spend."""

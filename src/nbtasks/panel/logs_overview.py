@@ -3,17 +3,21 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from datetime import date, timedelta
 from functools import cached_property
 from itertools import islice
+from math import fsum
+from operator import itemgetter
 from typing import Any
 
-import pandas as pd
+import pyarrow.compute as pc
 from msgspec.structs import replace
 
 from nbtasks.core.gc_pause import gc_paused
 from nbtasks.logs.contents import LogContents
 from nbtasks.logs.logs import Logs, contents_of
+from nbtasks.logs.tables.spend import Sums, period_start
 from nbtasks.logs.text.search import search_sessions
 from nbtasks.panel.logs_protocol import (
     CostlyWork,
@@ -29,17 +33,18 @@ from nbtasks.panel.logs_protocol import (
 )
 from nbtasks.panel.logs_replay import session_row, table_rows
 from nbtasks.panel.logs_text import hit_of, losses_of
-from nbtasks.panel.protocol import line, stamp
+from nbtasks.panel.protocol import line
 
 PAGE_SIZE = 50
 _SHOWN = 5
+_SESSION = itemgetter("session_id")
 _MOST_PERIODS = 62
-# Each with its code in pandas, and how its first day is written.
+# How the first day of each is written, and its most days.
 _PERIODS = {
-    "day": ("D", "%Y-%m-%d"),
-    "week": ("W-SUN", "%Y-%m-%d"),
-    "month": ("M", "%Y-%m"),
-    "year": ("Y", "%Y"),
+    "day": ("%Y-%m-%d", 1),
+    "week": ("%Y-%m-%d", 7),
+    "month": ("%Y-%m", 31),
+    "year": ("%Y", 366),
 }
 _OPENS_INTO = {"week": "day", "month": "day", "year": "month"}
 _WASTE = {
@@ -58,123 +63,132 @@ _ATTENTION = {
 
 
 class Breakdown:
-    """Logs broken down into shares: by period, model, project and kind of problem.
-
-    `sessions` has, by a share's key, the sessions in it and what each adds to it.
-    """
+    """Logs broken down into shares: by period, model, project and kind of problem."""
 
     def __init__(self, contents: LogContents) -> None:
-        self.sessions: dict[str, dict[str, SharePart]] = {}
+        self._rows: dict[str, list[Sums]] = {}  # By the key of their share.
 
-        def columns(name: str, *names: str) -> pd.DataFrame:
-            frame: pd.DataFrame = contents.table(name).select(["session_id", *names]).to_pandas()
-            return frame
+        def rows(table: str, *names: str) -> list[Sums]:
+            return table_rows(contents.table(table).select(["session_id", *names]))
 
-        sessions = columns("sessions", "project", "agent", "n_tool_calls", "working_time")
-        usage = columns("usage", "timestamp", "model", "cost_usd", "is_floor")
-        usage["is_floor"] |= usage["cost_usd"].isna()
-        projects = usage["session_id"].map(sessions.set_index("session_id")["project"])
-        incidents = contents.table("incidents").to_pandas().assign(is_floor=False)
-        findings = columns("findings", "finding", "prompt_id", "call_id", "subject")
-        findings = findings.rename(columns={"finding": "kind", "subject": "detail"})
-        trouble = pd.concat([findings, incidents], ignore_index=True)
-        local = usage["timestamp"].dt.tz_convert(contents.zone).dt.tz_localize(None)
-        period, periods = self._over_time(usage, local)
+        sessions = rows("sessions", "agent", "n_tool_calls", "working_time")
+        usage = contents.sums("session_id", "day", "model", "project")
+        place = ("prompt_id", "call_id")
+        incidents = rows("incidents", *place, "timestamp", "kind", "detail", "cost_usd")
+        findings = rows("findings", *place, "finding", "subject")
+        trouble = [row | {"kind": row["finding"], "detail": row["subject"]} for row in findings]
+        trouble = [row | {"cost_usd": None} for row in trouble + incidents]
+        period, periods = self._over_time([row for row in usage if row["day"]])
         self.overview = Overview(
             total=_share("", "In all", usage, len(sessions)),
-            calls=int(sessions["n_tool_calls"].sum()),
-            agents=sessions["agent"].nunique(),
-            time=sessions["working_time"].sum().total_seconds() * 1000,
+            calls=sum(session["n_tool_calls"] for session in sessions),
+            agents=len({session["agent"] for session in sessions} - {None}),
+            time=fsum(session["working_time"] or 0 for session in sessions),
             period=period,
             zone=str(contents.zone),
             periods=periods,
-            models=self._costliest_first("model", usage, usage["model"]),
-            projects=self._costliest_first("project", usage, projects),
+            models=self._costliest_first("model", usage),
+            projects=self._costliest_first("project", usage),
             waste=self._by_kind(incidents, _WASTE),
-            attention=self._by_kind(
-                trouble.assign(cost_usd=float("nan"), is_floor=False), _ATTENTION
-            ),
+            attention=self._by_kind(trouble, _ATTENTION),
             costliest=_costliest_work(contents),
         )
 
-    def _add(self, key: str, label: str, rows: pd.DataFrame) -> Share:
-        costs = rows.groupby("session_id")["cost_usd"].sum(min_count=1)
-        self.sessions[key] = {str(name): SharePart(_known(cost)) for name, cost in costs.items()}
-        return _share(key, label, rows, len(costs))
-
-    def _over_time(
-        self, usage: pd.DataFrame, local: pd.Series[pd.Timestamp]
-    ) -> tuple[str, list[Share]]:
-        if local.isna().all():
-            return "day", []
-        first, last = local.min(), local.max()
-        counts = {
-            name: (last.to_period(code) - first.to_period(code)).n
-            for name, (code, _) in _PERIODS.items()
+    @cached_property
+    def sessions(self) -> dict[str, dict[str, SharePart]]:
+        """By a share's key, the sessions in it and what each adds to it."""
+        by_session = {key: _grouped(rows, _SESSION) for key, rows in self._rows.items()}
+        return {
+            key: {name: SharePart(_cost(own), _first_hit(own)) for name, own in groups.items()}
+            for key, groups in by_session.items()
         }
-        name = next((name for name in _PERIODS if counts[name] < _MOST_PERIODS), "year")
-        return name, self._periods(name, usage.assign(local=local), first, last)
 
-    def _periods(
-        self, name: str, usage: pd.DataFrame, first: pd.Timestamp, last: pd.Timestamp
-    ) -> list[Share]:
-        code, written = _PERIODS[name]
-        rows = dict(iter(usage.groupby(usage["local"].dt.to_period(code))))
-        shares = []
-        for period in pd.period_range(first, last, freq=code):
-            label = period.asfreq("D", "start").strftime(written)
+    def _add(self, key: str, label: str, rows: list[Sums]) -> Share:
+        self._rows[key] = rows
+        return _share(key, label, rows, len(set(map(_SESSION, rows))))
+
+    def _over_time(self, usage: list[Sums]) -> tuple[str, list[Share]]:
+        if not usage:
+            return "day", []
+        first, last = min(row["day"] for row in usage), max(row["day"] for row in usage)
+        fits = (
+            n for n in _PERIODS if not any(islice(_starts(n, first, last), _MOST_PERIODS, None))
+        )
+        name = next(fits, "year")
+        return name, self._periods(name, usage, first, last)
+
+    def _periods(self, name: str, usage: list[Sums], first: date, last: date) -> list[Share]:
+        rows, shares = _grouped(usage, lambda row: period_start(name, row["day"])), []
+        for start in _starts(name, first, last):
+            label = start.strftime(_PERIODS[name][0])
             share = Share(f"{name}:{label}", label, 0, 0, 0.0)
-            if (own := rows.get(period)) is not None:
+            if own := rows.get(start):
                 share = self._add(share.key, label, own)
                 if finer := _OPENS_INTO.get(name):
-                    share.parts = self._periods(finer, own, period.start_time, period.end_time)
+                    end = _next_start(name, start) - timedelta(1)
+                    share.parts = self._periods(finer, own, start, end)
             shares.append(share)
         return shares
 
-    def _costliest_first(
-        self, topic: str, usage: pd.DataFrame, values: pd.Series[str]
-    ) -> list[Share]:
-        values = values.fillna(f"(no {topic})")
-        costs = usage["cost_usd"].groupby(values).sum()
-        names = list(costs.sort_values(ascending=False, kind="stable").index)
-        rows = dict(iter(usage.groupby(values)))
+    def _costliest_first(self, topic: str, usage: list[Sums]) -> list[Share]:
+        rows = _grouped(usage, lambda row: row[topic] or f"(no {topic})")
+        names = sorted(rows, key=lambda name: (-(_cost(rows[name]) or 0), name))
         shares = [self._add(f"{topic}:{line(name)}", line(name), rows[name]) for name in names]
         if len(shares) <= _SHOWN:
             return shares
         shown, rest = shares[: _SHOWN - 1], shares[_SHOWN - 1 :]
-        others = usage[values.isin(names[_SHOWN - 1 :])]
+        others = [row for name in names[_SHOWN - 1 :] for row in rows[name]]
         summed = self._add(f"{topic}:", f"{len(rest):,} other {topic}s", others)
         return [*shown, replace(summed, parts=rest)]
 
-    def _by_kind(self, rows: pd.DataFrame, labels: Mapping[str, str]) -> list[Share]:
-        shares = []
-        for kind, label in labels.items():
-            if len(own := rows[rows["kind"] == kind]):
-                shares.append(self._add(kind, label, own))
-                places = own[["session_id", "prompt_id", "call_id", "detail"]].fillna("")
-                times = (None if pd.isna(at) else stamp(at) for at in own["timestamp"])
-                for (session, prompt, call, detail), at in zip(places.values, times, strict=True):
-                    part = self.sessions[kind][session]
-                    lane = "" if call else prompt_name(prompt or None)
-                    part.hit = part.hit or Hit(lane, call, at, line(detail))
-                    part.hit.count += 1
-        return shares
+    def _by_kind(self, rows: list[Sums], labels: Mapping[str, str]) -> list[Share]:
+        by_kind = _grouped(rows, itemgetter("kind"))
+        return [self._add(kind, labels[kind], by_kind[kind]) for kind in labels if kind in by_kind]
 
 
-def _share(key: str, label: str, rows: pd.DataFrame, sessions: int) -> Share:
-    cost = _known(rows["cost_usd"].sum(min_count=1))
-    return Share(key, label, len(rows), sessions, cost, bool(rows["is_floor"].any()))
+def _first_hit(rows: list[Sums]) -> Hit | None:
+    """Where the first of a session's incidents or findings is. Sums of replies have no place."""
+    if "kind" not in (first := rows[0]):
+        return None
+    lane = "" if first["call_id"] else prompt_name(first["prompt_id"])
+    call, at = first["call_id"] or "", first.get("timestamp")
+    return Hit(lane, call, at, line(first["detail"]), len(rows))
 
 
-def _known(cost: float) -> float | None:
-    return None if pd.isna(cost) else float(cost)
+def _grouped(rows: list[Sums], key: Callable[[Sums], Any]) -> dict[Any, list[Sums]]:
+    groups: dict[Any, list[Sums]] = {}
+    for row in rows:
+        groups.setdefault(key(row), []).append(row)
+    return groups
+
+
+def _starts(period: str, first: date, last: date) -> Iterator[date]:
+    start = period_start(period, first)
+    while start <= last:
+        yield start
+        start = _next_start(period, start)
+
+
+def _next_start(period: str, start: date) -> date:
+    return period_start(period, start + timedelta(_PERIODS[period][1]))
+
+
+def _share(key: str, label: str, rows: list[Sums], sessions: int) -> Share:
+    """The rows are sums of replies, or single incidents and findings."""
+    count = sum(row.get("n_replies", 1) for row in rows)
+    return Share(key, label, count, sessions, _cost(rows), any(r.get("is_partial") for r in rows))
+
+
+def _cost(rows: list[Sums]) -> float | None:
+    costs = [row["cost_usd"] for row in rows if row["cost_usd"] is not None]
+    return fsum(costs) if costs else None
 
 
 def _costliest_work(contents: LogContents) -> list[CostlyWork]:
     work, tasks = contents.table("work"), contents.table("all_tasks")
     keys = table_rows(tasks.select(["session_id", "list_id", "task_id"]))
     pieces = []
-    for row in table_rows(work.sort_by([("cost_usd", "descending")])[:_SHOWN]):
+    for row in table_rows(work.take(pc.sort_indices(work, [("cost_usd", "descending")])[:_SHOWN])):
         session, lane = row["session_id"], prompt_name(row["prompt_id"])
         if row["kind"] == "task":
             own = ((key["list_id"], key["task_id"]) for key in keys if key["session_id"] == session)

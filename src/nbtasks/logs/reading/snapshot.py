@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable
 from concurrent.futures import Executor
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import chain
 from typing import IO, TYPE_CHECKING
 
 from msgspec import MsgspecError, msgpack
@@ -271,14 +272,20 @@ def assemble(
     groups: list[Group],
     select: Callable[[Group], Selection],
     ready: list[TableSet],
+    *,
+    keeps_rows: bool = False,
 ) -> TableSet:
-    """The tables of these groups. Only those that no ready set covers are built."""
+    """The tables of these groups. Only the groups that no ready set covers are built.
+
+    Where the caller keeps their rows anyway, each table waits until it is asked for.
+    """
     from nbtasks.logs.tables.table_set import TableSet
 
     prices, covered = snapshot.options.prices, {k for t in ready for k in t.contents.groups}
     batches = in_batches((g for g in groups if g.key not in covered), TABULATED_BYTES)
     built = (TableSet.build({g.key: select(g) for g in batch}, prices) for batch in batches)
-    sets = [*ready, *built] or [TableSet.build({}, prices)]
+    sets = [tables if keeps_rows else tables.finished() for tables in chain(ready, built)]
+    sets = sets or [TableSet.build({}, prices)]
     return TableSet.combine(sets, {group.key for group in groups}, snapshot.order)
 
 
@@ -292,16 +299,20 @@ def whole_read(snapshot: SourceSnapshot, store: Cache | None) -> TableSet:
     stored = [TableSet.read(memoryview(data)[_DIGEST_BYTES:]) for data in (main, recent) if data]
     if main.startswith(digest):
         return stored[0]
-    tables = assemble(snapshot, snapshot.groups, snapshot.select, stored + snapshot.tables)
+    base = stored[:1] if main else []
+    in_main = {key for tables in base for key in tables.contents.groups}
+    new = [group for group in snapshot.groups if group.key not in in_main]
+    changes = assemble(snapshot, new, snapshot.select, stored[len(base) :] + snapshot.tables)
+    snapshot.tables = []  # So that each of them is freed once it is copied.
+    keys = {group.key for group in snapshot.groups}
+    tables = TableSet.combine([*base, changes], keys, snapshot.order) if main else changes
     if main and recent.startswith(digest):
         return tables
-    in_main = set(stored[0].contents.groups if main else ())
-    new = {group.key: group.size for group in snapshot.groups if group.key not in in_main}
-    is_small = sum(new.values()) < RECENT_SHARE * sum(group.size for group in snapshot.groups)
+    is_small = sum(g.size for g in new) < RECENT_SHARE * sum(g.size for g in snapshot.groups)
     # What a removed log said does not stay in the cache.
     is_kept = main and all(name in snapshot.order for name, _, _ in stored[0].contents.sessions)
     is_recent = is_small and is_kept
-    saved = TableSet.combine([tables], new, snapshot.order) if is_recent else tables
+    saved = changes if is_recent else tables
 
     def write(file: IO[bytes]) -> None:
         file.write(digest)

@@ -226,7 +226,7 @@ def _build_tables(files: list[LogFile], options: Options) -> TableSet:
 
     groups = find_groups(files, options.shared_lists)
     chosen = {group.key: group.history(options.shared_lists).select(options) for group in groups}
-    return TableSet.build(chosen, options.prices)
+    return TableSet.build(chosen, options.prices).finished()
 
 
 def _results(

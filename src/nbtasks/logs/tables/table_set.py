@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Mapping, Sequence
-from typing import IO
+from functools import partial
+from typing import IO, TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -60,7 +61,10 @@ _LAST_IN_VERSION_1 = {
 _PLACE = Column(SESSION_PLACE, "int", "Orders the rows")
 _MOST_RUNS = 8
 
+_Pending: TypeAlias = pa.Table | Callable[[], pa.Table]
 
+
+@gc_paused()
 def _build(name: str, batch: RowBatch) -> pa.Table:
     columns, schema = BUILDERS[name](batch), ALL_LOG_FRAMES[name][1]
     table = build_table((*schema, *INTERNAL_COLUMNS.get(name, ()), _PLACE), columns)
@@ -82,8 +86,10 @@ class Coverage(Struct, array_like=True):
 
 
 class TableSet:
-    def __init__(self, contents: Coverage, tables: dict[str, pa.Table]) -> None:
-        self.contents, self._tables = contents, tables
+    """Each table is made when it is first asked for. Until then it holds what it is made from."""
+
+    def __init__(self, contents: Coverage, tables: Mapping[str, _Pending]) -> None:
+        self.contents, self._tables = contents, dict(tables)
 
     @classmethod
     @gc_paused()
@@ -93,16 +99,15 @@ class TableSet:
             (*item, key) for key, chosen in groups.items() for item in chosen.starts.items()
         ]
         batch = RowBatch(history, [history[name] for name, _, _ in sessions], prices)
-        return cls(Coverage(list(groups), sessions), {n: _build(n, batch) for n in BUILDERS})
+        return cls(
+            Coverage(list(groups), sessions), {n: partial(_build, n, batch) for n in BUILDERS}
+        )
 
     @classmethod
     def combine(
         cls, sets: list[TableSet], groups: Collection[bytes], order: Mapping[str, int]
     ) -> TableSet:
-        """These groups, each from the first set that has it, with the oldest session first.
-
-        The list is emptied, so that a table which nobody else holds is freed once it is copied.
-        """
+        """These groups, each from the first set that has it, with the oldest session first."""
         holders = {key: n for n in reversed(range(len(sets))) for key in sets[n].contents.groups}
         chosen = sorted(
             (start or np.inf, order[name], number, place)
@@ -114,15 +119,11 @@ class TableSet:
         for new_place, (_, _, number, place) in enumerate(chosen):
             moves[number][place] = new_place
         sessions = [sets[number].contents.sessions[place] for _, _, number, place in chosen]
-        sources, tables = [dict(source._tables) for source in sets], {}
-        del sets[:]
-        for name in BUILDERS:
-            parts = [source.pop(name) for source in sources]
-            pairs = zip(moves, parts, strict=True)
-            places = np.concatenate([move[part[SESSION_PLACE].to_numpy()] for move, part in pairs])
-            rows = np.argsort(places, kind="stable")[np.count_nonzero(places < 0) :]
-            table = _take(pa.concat_tables(parts).drop_columns(SESSION_PLACE), rows)
-            tables[name] = table.append_column(SESSION_PLACE, pa.array(places[rows]))
+        used = [n for n, move in enumerate(moves) if (move >= 0).any()] or [0]
+        tables = {
+            name: partial(_merged, [sets[n]._tables[name] for n in used], [moves[n] for n in used])
+            for name in BUILDERS
+        }
         return cls(Coverage([key for key in holders if key in groups], sessions), tables)
 
     @classmethod
@@ -132,17 +133,38 @@ class TableSet:
         return cls(msgpack.decode(source.read(), type=Coverage), tables)
 
     def write(self, file: IO[bytes]) -> None:
-        for table in self._tables.values():
+        for table in map(_made, self.finished()._tables.values()):
             with pa.ipc.new_stream(file, table.schema) as writer:
                 writer.write_table(table)
         file.write(msgpack.encode(self.contents))
+
+    def finished(self) -> TableSet:
+        """With every table made, which frees the rows."""
+        for name, table in self._tables.items():
+            self._tables[name] = _made(table)
+        return self
 
     def table(self, name: str) -> pa.Table:
         """A frame's columns, and then any internal ones."""
         if name == "tasks":
             tasks = self.table("all_tasks")
             return tasks.filter(pc.not_equal(tasks["status"], "deleted"))
-        return self._tables[name].drop_columns(SESSION_PLACE)
+        table = self._tables[name] = _made(self._tables[name])
+        return table.drop_columns(SESSION_PLACE)
+
+
+def _made(table: _Pending) -> pa.Table:
+    return table() if callable(table) else table
+
+
+def _merged(pending: list[_Pending], moves: list[Places]) -> pa.Table:
+    """`moves` has, for each table, the new place of each of its sessions, or -1 to leave it out."""
+    parts = list(map(_made, pending))
+    pairs = zip(moves, parts, strict=True)
+    places = np.concatenate([move[part[SESSION_PLACE].to_numpy()] for move, part in pairs])
+    rows = np.argsort(places, kind="stable")[np.count_nonzero(places < 0) :]
+    table = _take(pa.concat_tables(parts).drop_columns(SESSION_PLACE), rows)
+    return table.append_column(SESSION_PLACE, pa.array(places[rows]))
 
 
 def _take(table: pa.Table, rows: Places) -> pa.Table:
