@@ -10,6 +10,7 @@ import { Choice, Filters, Progress, Search, totalOf, Views } from "../parts/Tool
 import { actionsFor, change, DELETE, withNote } from "./actions";
 import { Messages, Warnings } from "./Messages";
 import { NeedsYou } from "./NeedsYou";
+import { AllPaused, PauseAllButton } from "./PauseAll";
 import type { BoardFrame, Query } from "./protocol";
 import { countsOf, EVERYTHING, isPushed, isTree, pageOf } from "./query";
 import { Replay } from "./Replay";
@@ -158,6 +159,7 @@ export function BoardPanel({ frame }: { frame: BoardFrame }) {
         )}
         <Progress counts={counts} />
         <Spend usage={totalUsage([...plans.map(({ usage }) => usage), outside?.usage])} />
+        <PauseAllButton frame={frame} />
         <Views view={query.view} onChange={(view) => refine({ view })} />
       </div>
       <div class="nbt-toolbar">
@@ -203,6 +205,7 @@ export function BoardPanel({ frame }: { frame: BoardFrame }) {
 
   return (
     <Steer.Provider value={steering}>
+      <AllPaused frame={frame} />
       <NeedsYou frame={frame} />
       <Warnings frame={frame} />
       {replayed ? <Replay session={replayed} onBack={() => setReplayed(null)} /> : tasks}

@@ -53,7 +53,9 @@ export function TaskProgress({ row }: { row: Row }) {
 
 export function Tags({ row }: { row: Row }) {
   const { sent, drafts } = useSteering();
-  const { selected } = useConnection().selection;
+  const { selection, frame } = useConnection();
+  const { selected } = selection;
+  const isHeld = frame.kind === "board" && frame.isAllPaused && stateOf(row) === "in_progress";
   const waiting = sent.findLast(({ command }) => concerns(command, row.id));
   const unsaved =
     selected !== row.id && DRAFTED.some((field) => drafts.get(draftKey(row.id, field)));
@@ -68,6 +70,11 @@ export function Tags({ row }: { row: Row }) {
       {row.waiting && (
         <span class="nbt-tag nbt-loud" data-state="paused">
           {WAITS[row.waiting].waiting}
+        </span>
+      )}
+      {isHeld && (
+        <span class="nbt-tag nbt-loud" data-state="paused">
+          All paused
         </span>
       )}
       {row.check && (open || row.check === "passed") && (

@@ -76,6 +76,8 @@ export const UNDER_WAY: Record<Command["type"], string> = {
   move: "Moving…",
   review: "Saving…",
   block: "Saving…",
+  "pause-all": "Pausing…",
+  "resume-all": "Resuming…",
   answer: "Answering…",
   "send-back": "Sending back…",
   merge: "Merging…",

@@ -238,6 +238,7 @@ export interface BoardFrame {
   deletedJobs: Row[];
   /** What the task file left uncertain. */
   warnings: string[];
+  isAllPaused?: boolean;
 }
 
 export type StatusVerb = "start" | "pause" | "reopen" | "complete" | "fail" | "delete" | "stop";
@@ -246,6 +247,7 @@ export type Field = "subject" | "description" | "owner" | "check" | "budget" | "
 export type Command =
   | { type: "add"; plan: string; text: string; parent?: string }
   | { type: StatusVerb; plan: string; task: string; seen: Status; note?: string }
+  | { type: "pause-all" | "resume-all" }
   | { type: "undelete"; plan: string; task: string }
   | { type: "note"; plan: string; task: string; text: string }
   | { type: "edit"; plan: string; task: string; field: Field; text: string }

@@ -11,6 +11,9 @@ function partsOf(command: Command): [verb: string, values: string[], options: st
     case "answer":
     case "send-back":
       return ["answer", [command.request, command.text], []];
+    case "pause-all":
+    case "resume-all":
+      return [command.type, [], []];
     case "note":
       return ["note", [command.task, command.text], []];
     case "edit":

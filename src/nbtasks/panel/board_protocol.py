@@ -60,6 +60,14 @@ class AnswerRequest(Command, tag="answer"):
     text: str
 
 
+class PauseAll(Command, tag="pause-all"):
+    pass
+
+
+class ResumeAll(Command, tag="resume-all"):
+    pass
+
+
 class TaskCommand(Command):
     plan: Name
     task: Name
@@ -98,11 +106,12 @@ class StatusChange(TaskCommand):
     note: str | None
 
 
-BoardCommand = Add | AnswerRequest | TaskCommand
+BoardCommand = Add | AnswerRequest | PauseAll | ResumeAll | TaskCommand
 QUESTIONS = (PageQuestion, TaskQuestion, TaskLogQuestion, NeedQuestion)
 _STATUS_VERBS = ("start", "pause", "reopen", "complete", "fail", "delete", "stop")
 COMMANDS: tuple[type[Any], ...] = (
     *(Add, AnswerRequest, Edit, Review, SetBlockers, AddNote, Move, Undelete),
+    *(PauseAll, ResumeAll),
     *(defstruct(verb.title(), [], bases=(StatusChange,), tag=verb) for verb in _STATUS_VERBS),
 )
 
@@ -319,6 +328,7 @@ class BoardFrame(Frame, tag="board"):
     deleted_jobs: list[TaskRow]
     # Such as why the task file is left alone.
     warnings: list[str]
+    is_all_paused: bool = False
 
 
 class CommandResult(PanelMessage):

@@ -19,6 +19,7 @@ from nbtasks.board.record import Record
 from nbtasks.board.spending import task_totals
 from nbtasks.board.store import overview, supervision, usage
 from nbtasks.board.store.queries import Plan
+from nbtasks.board.waiting import is_all_paused
 from nbtasks.core.errors import Conflict, StoreError
 from nbtasks.core.task import Status, Task
 from nbtasks.panel import board_protocol as protocol
@@ -141,6 +142,7 @@ class BoardView:
             sessions=live,
             deleted_jobs=rows_of(self._feed, deleted[:_SHOWN_DELETED_JOBS]),
             warnings=[line(warning, 1_000) for warning in warnings],
+            is_all_paused=self._feed.read(is_all_paused),
         )
 
     def _outside(self, spend: overview.UsageSums | None, shown: set[str]) -> Outside | None:
@@ -304,6 +306,10 @@ def _carry_out(feed: Feed, command: protocol.BoardCommand) -> protocol.CommandRe
     if isinstance(command, protocol.AnswerRequest):
         request = feed.acting(feed.plan).answer(command.request, command.text)
         return protocol.CommandResult(request.task_id or "", existed=False)
+    if isinstance(command, protocol.PauseAll | protocol.ResumeAll):
+        board = feed.acting(feed.plan)
+        (board.pause_all if isinstance(command, protocol.PauseAll) else board.resume_all)()
+        return protocol.CommandResult("", existed=False)
     board = feed.acting(command.plan)
     match command:
         case protocol.Add():

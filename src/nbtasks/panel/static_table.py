@@ -93,6 +93,8 @@ def when(milliseconds: float) -> str:
 def board_table(frame: BoardFrame) -> Table:
     total = frame.page.total
     remarks = (*map(_need, frame.needs), *frame.warnings)
+    if frame.is_all_paused:
+        remarks = ("All agents are paused. To go on: nbtasks resume-all", *remarks)
     if more := frame.total_needs - len(frame.needs):
         remarks += (f"{more:,} more requests: see nbtasks inbox.",)
     if frame.outside and not frame.outside.is_shown:
