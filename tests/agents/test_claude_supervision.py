@@ -245,6 +245,35 @@ def test_a_yes_does_not_outweigh_a_pause(asking, board):
     assert "paused" in decision.result()["message"]
 
 
+def test_a_restored_board_has_no_dialog_of_the_old_one(session, board, tmp_path):
+    working_on(session, board)
+    session.ask("PermissionRequest", tool_name="Bash", tool_input={"command": "make"})
+    nbtasks("backup", tmp_path / "backup.jsonl", check=True)
+    (tmp_path / "new").mkdir()
+    nbtasks("restore", tmp_path / "backup.jsonl", "--board", tmp_path / "new", check=True)
+    restored = Board(tmp_path / "new")
+    assert (restored.inbox(), restored["1"].waiting) == ([], None)
+
+
+@pytest.mark.parametrize("has_board", [True, False])
+def test_pause_all_stops_a_quiet_session_with_no_task(project, board, has_board):
+    session = Session(project, send=through_the_shell)
+    if has_board:
+        board.add("Someone else's")
+    session.start()
+    session.prompt()
+    session.tool(*BASH, {})
+    assert SessionFolder("one").has(QUIET)
+    board.pause_all()
+    assert not SessionFolder("one").has(QUIET)
+    assert "resume-all" in session.refusal(*BASH)
+    session.prompt()
+    assert not SessionFolder("one").has(QUIET)
+    assert session.refusal(*BASH, agent_id="a1")
+    board.resume_all()
+    assert session.refusal(*BASH) is None
+
+
 class Transcribed(Session):
     """A session that also writes a transcript, with a reply of $0.30 for each call."""
 

@@ -358,6 +358,15 @@ def test_a_fork_stays_under_the_budget(client, project, installed):
     assert_spent_within_a_reply(board, 0.03)
 
 
+def test_pause_all_stops_a_session_with_no_task(client, project, installed):
+    board = Board(project)
+    turns = [touch("a"), touch("b"), after(board.pause_all, touch("c")), touch("d")]
+    client.run(turns, *ALLOW, is_stopped=True)
+    board.resume_all()
+    client.run([touch("e")], "--continue", *ALLOW)
+    assert made(project, "abcde") == "abe"
+
+
 def test_a_stop_is_answered_with_the_next_task_while_the_board_moves(client, project, installed):
     assert nbtasks("install", "claude-code", "--keep-going").returncode == 0
     board = Board(project)

@@ -18,6 +18,7 @@ from nbtasks.board.board import Board, access_of
 from nbtasks.board.record import Process, Record, record_from_json, record_to_json
 from nbtasks.board.store.migrations import version_1_annotation, version_1_role
 from nbtasks.board.store.queries import Head, OutsideVersion, Plan, Store
+from nbtasks.board.store.supervision import open_requests
 from nbtasks.board.store.usage import (
     Account,
     LogRow,
@@ -335,4 +336,7 @@ def _release_claims(store: Store) -> None:
     tx = Transaction(store, ENGINE)
     for record in store.held():
         tx.emit(record, "interrupted", {"reason": "restored from a backup"}, holder=None)
+    for request in open_requests(store):
+        if request.kind == "permission":  # The client that asked waits on the old board.
+            tx.close_request(request, None)
     tx.flush()

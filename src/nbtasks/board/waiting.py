@@ -36,7 +36,6 @@ T = TypeVar("T")
 Steps = Generator[float, None, T]
 
 POLL_SECONDS = 0.05
-_ALL_PAUSED = "all_paused"
 
 # Set by an adapter whose framework waits on a worker thread, to end that wait with the run.
 cancellation: ContextVar[threading.Event | None] = ContextVar("cancellation", default=None)
@@ -87,14 +86,10 @@ async def awaited(steps: Steps[T]) -> T:
             return cast(T, end.value)
 
 
-def is_all_paused(store: Store) -> bool:
-    return bool(store.value(_ALL_PAUSED))
-
-
 def set_all_paused(tx: Transaction, is_paused: bool) -> None:
     gate.check_may_rewrite(tx.author, "pause" if is_paused else "resume")
-    if is_paused != is_all_paused(tx.store):
-        tx.remember(_ALL_PAUSED, is_paused)
+    if is_paused != supervision.is_all_paused(tx.store):
+        tx.remember(supervision.ALL_PAUSED, is_paused)
         tx.saves += 1
         tx.done.has_news = True
 
@@ -108,7 +103,7 @@ def while_paused(access: Access, claim: Claim | None, wait: Wait) -> Steps[list[
     def look(store: Store) -> tuple[Record | None, list[Task], bool]:
         record = claim.record(store, even_pending=claim.retakes and was_paused) if claim else None
         tasks = [record.task, *store.ancestors(record.task)] if record else []
-        return record, tasks, is_all_paused(store)
+        return record, tasks, supervision.is_all_paused(store)
 
     def hold(tx: Transaction) -> None:
         record = look(tx.store)[0]

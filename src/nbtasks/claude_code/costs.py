@@ -31,18 +31,14 @@ def charge_new_work(tx: Transaction, session: HookSession, batch: RowBatch) -> N
     for task_id, totals in _totals(session, batch, replies, since).items():
         before = Totals(*charged.get(task_id, ()))
         if more := _gain(before, totals, may_fall=task_id == NO_TASK):
-            add_to_ledger(tx, task_id, session.id, more)
+            usage.add_totals(tx.store, task_id, session.id, more)
+            usage.charge_task(tx.store, task_id, more.cost_usd or 0.0)
+            tx.saves += 1
             charged[task_id] = list(before.plus(more))
     until, counts = max(since, times.max(initial=0.0)), _count(replies[times > since])
     state = {"since": since, "until": until, "replies": counts, "charged": charged}
     if state != stored:
         tx.remember(key, state)
-
-
-def add_to_ledger(tx: Transaction, task_id: str, session_id: str, more: Totals) -> None:
-    before = usage.totals_of_session(tx.store, session_id, task_id).get(task_id, Totals())
-    usage.put_usage(tx.store, task_id, session_id, before.plus(more))
-    tx.saves += 1
 
 
 def note_unknown_costs(session: HookSession, batch: RowBatch) -> None:
@@ -52,7 +48,8 @@ def note_unknown_costs(session: HookSession, batch: RowBatch) -> None:
     unpriced = np.flatnonzero(np.isnan(batch.cost) & (times >= main[-1]))
     session.unpriced_model = (batch.models[unpriced[-1]] or "unknown") if len(unpriced) else None
     # A reply that is still arriving may yet get its usage, so it is judged at the next one.
-    is_due = np.where(batch.partial_replies, times == main[-2], times >= main[-1])
+    is_arriving = [reply.is_partial for reply in batch.replies]
+    is_due = np.where(is_arriving, times == main[-2], times >= main[-1])
     session.lacks_usage = bool((is_due & ~batch.tokens.any(axis=1)).any())
 
 

@@ -132,7 +132,8 @@ class Follower:
             if shown != (stored.get(task_id, Totals()).activity or ""):
                 # The latest row says what the session is doing.
                 at = tx.now.timestamp() + (task_id == current) / 1000
-                costs.add_to_ledger(tx, task_id, self._id, Totals(activity=shown, active_at=at))
+                usage.add_totals(tx.store, task_id, self._id, Totals(activity=shown, active_at=at))
+                tx.saves += 1
         session.save()
         return session
 

@@ -24,6 +24,10 @@ from nbtasks.core.events import Role
 from nbtasks.core.task import UNFINISHED, YES, Status, Task
 from nbtasks.core.text import storable
 
+_ALL_PAUSED = (
+    "A person paused all agents of this board. Stop now and call no other tool, until they resume "
+    "them, in the panel or with `nbtasks resume-all`."
+)
 UNCHECKED = (
     "This session is under a budget or a pause that cannot be checked just now, so stop. "
     "`nbtasks doctor` says why."
@@ -74,6 +78,8 @@ def find_stop(tx: Transaction, session: HookSession) -> Stop | None:
     own = session.own_task() if session.job else None
     if own and (own.token != session.job or own.task.status not in GOING):
         return Stop(f"Task {quoted(own.task)} is no longer yours. Stop now.", is_pause=True)
+    if supervision.is_all_paused(tx.store):
+        return Stop(_ALL_PAUSED, is_pause=True)
     tasks = _tasks_and_ancestors(tx, session)
     for task in tasks:
         if task.status == Status.PAUSED:
@@ -250,14 +256,11 @@ def _refusal(
 def _finish(
     tx: Transaction, session: HookSession, record: Record, verdict: Verdict | None, why: str = ""
 ) -> Refused | None:
-    mirror, tx.author = tx.author, _as_agent(tx, session)
+    agent = tx.by(_as_agent(tx, session))
     token = session.token if record.token == session.token else None
-    try:
-        outcome = attempts.finish(
-            tx, record, token, Status.COMPLETED, None, verdict, stays=True, why_unchecked=why
-        )
-    finally:
-        tx.author = mirror
+    outcome = attempts.finish(
+        agent, record, token, Status.COMPLETED, None, verdict, stays=True, why_unchecked=why
+    )
     if outcome.record.task.waiting == "review":
         session.running.pop(record.task.id, None)
         session.to_tell.append(

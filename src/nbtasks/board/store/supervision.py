@@ -6,10 +6,13 @@ from datetime import datetime
 from typing import Any, Literal, NamedTuple
 
 from nbtasks.board.store.database import Database, placeholders, to_json
+from nbtasks.board.store.queries import Store
 from nbtasks.core.task import YES, Request
 
 # Starts the key of a permission that a delegated run waits for, having no terminal to ask in.
 DELEGATED_CALL = "delegated call"
+# The stored value that `pause_all` sets.
+ALL_PAUSED = "all_paused"
 _REQUEST_COLUMNS = ", ".join(Request._fields)
 _OPEN_EDIT = "task_id = ? AND kind = 'edit' AND state = 'open'"
 
@@ -114,6 +117,10 @@ def forget_refusals(store: Database, task_id: str) -> None:
         "AND kind <> 'question' AND answer <> 'yes'",
         (task_id,),
     )
+
+
+def is_all_paused(store: Store) -> bool:
+    return bool(store.value(ALL_PAUSED))
 
 
 SessionState = Literal["working", "waiting", "idle", "ended"]

@@ -194,17 +194,7 @@ def put_reservations(store: Database, holder: str, dollars: Mapping[str, float])
 def add_totals(store: Database, task_id: str, session_id: str, more: Totals) -> None:
     """Add to what a session has done on a task. Its cost must also be charged to accounts."""
     before = totals_of_session(store, session_id, task_id).get(task_id, Totals())
-    _put_totals(store, task_id, session_id, before.plus(more))
-
-
-def put_usage(store: TaskQueries, task_id: str, session_id: str, whole: Totals) -> None:
-    before = totals_of_session(store, session_id, task_id).get(task_id, Totals())
-    charge_task(store, task_id, (whole.cost_usd or 0.0) - (before.cost_usd or 0.0))
-    _put_totals(store, task_id, session_id, whole)
-
-
-def _put_totals(store: Database, task_id: str, session_id: str, whole: Totals) -> None:
-    row = UsageRow(task_id, session_id, *whole)
+    row = UsageRow(task_id, session_id, *before.plus(more))
     changes = ", ".join(f"{name} = excluded.{name}" for name in Totals._fields)
     store._sql(
         f"INSERT INTO nbtasks_usage ({', '.join(row._fields)}) VALUES ({placeholders(row)}) "
