@@ -43,7 +43,7 @@ def test_values_come_back_with_their_types(any_board):
     for task in any_board:
         assert task.data["at"] == datetime(2024, 3, 1, 11, tzinfo=UTC)
         assert task.data["took"] == timedelta(seconds=90)
-        assert (task.data["folds"], task.data["tag"]) == ([1, math.inf], {"$float": "nan"})
+        assert (list(task.data["folds"]), task.data["tag"]) == ([1, math.inf], {"$float": "nan"})
         assert task in {any_board[task]}
         json.dumps(task_to_json(task), allow_nan=False)
     rebuilt = rebuild(access_of(any_board).read(lambda store: store.events()))
@@ -82,15 +82,15 @@ def test_a_value_that_cannot_be_kept_says_so_and_costs_nothing_else(value):
     assert type(frame.model[0]) is type(value)
 
 
-def test_each_lost_column_is_warned_of_once_and_marked_in_a_later_run():
+def test_each_lost_column_is_warned_of_once_and_missing_in_a_later_run():
     def run():
-        return board.map(lambda key: {key[0]: 1j}, ["a1", "a2", "b1"], subject=str)
+        return board.map(lambda key: {key[0]: 1j, "n": 1}, ["a1", "a2", "b1"], subject=str)
 
     board = Board(":memory:")
     with pytest.warns(NbtasksWarning) as caught:
         assert run().a[0] == 1j
     assert [str(warning.message)[:11] for warning in caught] == ["Task 1 'a1'", "Task 3 'b1'"]
-    assert run().a[0] == "[not kept] 1j"
+    assert run().a.isna().all()
 
 
 def test_a_named_tuple_keeps_its_names():

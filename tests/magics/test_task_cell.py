@@ -1,5 +1,7 @@
 import pytest
 
+from tests.support.needs import need_module
+
 # ipykernel notices an interrupt only when its event loop next wakes, so the naps are short.
 SLEEPS = ["import time; time.sleep(600)", "import asyncio\nwhile True: await asyncio.sleep(0.05)"]
 
@@ -24,6 +26,23 @@ def test_only_a_number_or_a_string_becomes_the_result(kernel, board):
     assert kernel.run("%%task List\n[1, 2]").value == "[1, 2]"
     assert kernel.run("%%task Quiet\n1;").value is None
     assert outcomes(board) == [("List", "completed", None), ("Quiet", "completed", None)]
+
+
+def test_a_table_or_an_array_is_kept(kernel, board):
+    kernel.run("%%task Table\nimport pandas as pd\ntable = pd.DataFrame({'n': [7, 8]})\ntable")
+    kernel.run("%%task Array\ntable.values")
+    table, array = board.results.value
+    assert (table.n.tolist(), array.tolist()) == ([7, 8], [[7], [8]])
+    assert board["Table"].result == "DataFrame 2 × 1"
+
+
+@pytest.mark.parametrize("end", ["", ";", "\nplt.show()", "\nplt.gcf()", "\n{'r': 1}", "\n'Done'"])
+def test_the_figure_that_it_drew_is_kept(kernel, board, end):
+    need_module("matplotlib")
+    kernel.run(f"%%task Plot\nimport matplotlib.pyplot as plt\nplt.plot([1, 2]){end}")
+    kernel.run("%%task Next\n1")
+    assert board["Plot"].data["figure"].startswith(b"\x89PNG")
+    assert (board["Plot"].data.get("r"), board["Next"].data) == (1 if "{" in end else None, None)
 
 
 def test_top_level_await(kernel, board):

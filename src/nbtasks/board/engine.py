@@ -23,6 +23,7 @@ from nbtasks.board.system import native
 from nbtasks.board.taskfile.sync import FileDraft, TaskFile
 from nbtasks.board.transaction import Transaction
 from nbtasks.core.errors import NbtasksWarning, StoreError
+from nbtasks.core.result_data import Kept, current_loader
 
 T = TypeVar("T")
 
@@ -50,6 +51,7 @@ class Engine:
         self._place = place_for(location, self._warnings.add)
         self._provisional: tuple[str, SqliteStore] | None = None
         self._scratch_folder: str | None = None
+        self._loader = weakref.WeakMethod(self._load_for_caller)
         _engines.add(self)
 
     @staticmethod
@@ -100,6 +102,18 @@ class Engine:
 
         return self._locked(run, quiet=True)
 
+    def load(self, digest: str) -> object:
+        """A result's table, array or figure."""
+        from nbtasks.board import result_files
+
+        if found := self.read(lambda store: store.file(digest), quiet=True):
+            return result_files.decode(*found)
+        raise StoreError("The board no longer has this table or figure. Run its task again.")
+
+    def _load_for_caller(self, kept: Kept) -> object:
+        # Reads do not nest, and the board's own code needs no more than the reference.
+        return kept if self._turn.is_mine() else self.load(kept.digest)
+
     def between_calls(self, body: Callable[[], T]) -> T:
         """Run this while no other thread uses the board. Other processes are not held up."""
         return self._locked(body, quiet=True)
@@ -109,6 +123,7 @@ class Engine:
         try:
             self._let_go()
             self._turn.acquire()
+            current_loader.set(self._loader)
             result = body()
             heard = [] if quiet else self._warnings.take()
             self._let_go()

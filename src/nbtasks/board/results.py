@@ -1,4 +1,4 @@
-"""What a task's result keeps of a Python value: its text, and a mapping's data."""
+"""What a task's result keeps of a Python value: its text, and its data."""
 
 import json
 import numbers
@@ -10,30 +10,40 @@ from datetime import date, datetime, time, timedelta
 from enum import Enum
 from typing import Any
 
+from nbtasks.board import result_files
 from nbtasks.board.limits import MAX_TEXT, checked_text, fitted
 from nbtasks.board.lookup import quoted
+from nbtasks.board.result_files import CannotKeep
 from nbtasks.core.errors import NbtasksWarning
-from nbtasks.core.result_data import Result, data_to_json
-from nbtasks.core.secrets import excerpt
+from nbtasks.core.result_data import Kept, Result, data_to_json
 from nbtasks.core.task import Task
-from nbtasks.core.text import one_line, storable
+from nbtasks.core.text import storable
 
 _MAX_DEPTH = 30
+_MOST_LOSSES = 100
+_MOST_FILES = 5_000
+_SIMPLE = {bool, int, float, str, list, dict}
 _TOO_LARGE = f"is past the limit of {MAX_TEXT:,} characters of JSON"
-_STAND_IN_WIDTH = 200
-
-
-class _CannotKeep(Exception):
-    pass
 
 
 def result_of(value: object, *, strict: bool = False) -> str | None:
-    """Text that is too long is cut, or refused if `strict`. A mapping is never refused."""
+    """Text that is too long is cut, or refused if `strict`. Data is never refused."""
+    if isinstance(value, Result):
+        return value
     if (fields := fields_of(value)) is not None:
-        return with_data(fields, _text(value))
+        return with_data(fields, text_of(value))
+    parts = value[:100] if isinstance(value, list | tuple) else [value]
+    if any(map(result_files.kind_of, parts)):
+        return with_data({"value": value}, text_of(value))
     if value is None:
         return None
-    return checked_text(_text(value), "result") if strict else fitted(_text(value))
+    return checked_text(text_of(value), "result") if strict else fitted(text_of(value))
+
+
+def of_item(value: object) -> Result:
+    """The result of an item of a map, which is data whatever its type."""
+    fields = fields_of(value)
+    return with_data({"value": value}, text_of(value)) if fields is None else with_data(fields)
 
 
 def fields_of(value: Any) -> dict[str, Any] | None:
@@ -49,7 +59,7 @@ def fields_of(value: Any) -> dict[str, Any] | None:
         return None
     fields: dict[str, Any] = {}
     for key, item in items:
-        name = storable(_text(key))
+        name = storable(text_of(key))
         while name in fields:  # As with 1 and "1".
             name += "_"
         fields[name] = item
@@ -57,24 +67,33 @@ def fields_of(value: Any) -> dict[str, Any] | None:
 
 
 def with_data(fields: Mapping[str, Any], text: str | None = None) -> Result:
-    """Keep each field that can be kept. With no `text`, the data is shown."""
-    data, losses = {}, {}
+    """Keep each field that can be kept, and None for the rest. With no `text`, show the data."""
+    data, losses = dict.fromkeys(fields), {}
+    files: dict[str, dict[Kept, bytes]] = {key: {} for key in fields}
     for key, value in fields.items():
         try:
-            data[key] = _plain(value, iter(range(MAX_TEXT // 2)), 0)
+            data[key] = _plain(value, files[key], iter(range(MAX_TEXT // 2)))
         except Exception as error:  # Other people's types can raise anything.
-            losses[key] = str(error) if isinstance(error, _CannotKeep) else "cannot be read"
-            data[key] = "[not kept] " + one_line(excerpt(_text(value), 2000), _STAND_IN_WIDTH)
-    sizes = {key: _size({key: value}) for key, value in data.items()}
-    excess = sum(sizes.values()) - MAX_TEXT
-    for key in sorted(sizes, key=sizes.__getitem__, reverse=True) if excess > 0 else ():
-        del data[key]
-        losses[key], excess = _TOO_LARGE, excess - sizes[key]
-        if excess <= 0:
-            break
+            losses[key] = str(error) if isinstance(error, CannotKeep) else "cannot be read"
+    for size_of, limit, why in (
+        (lambda key: _size({key: data[key]}), MAX_TEXT, _TOO_LARGE),
+        (lambda key: _bytes(files[key]), result_files.MAX_BYTES, result_files.TOO_LARGE),
+    ):
+        sizes = {key: size_of(key) for key in data if key not in losses}
+        excess = sum(sizes.values()) - limit
+        for key in sorted(sizes, key=sizes.__getitem__, reverse=True):
+            if excess > 0:
+                data[key], losses[key], excess = None, why, excess - sizes[key]
+    if len(losses) > _MOST_LOSSES:  # Their keys alone could pass the limit.
+        data = {key: value for key, value in data.items() if key not in losses}
     result = Result(fitted(str(data) if text is None else text))
     result.data, result.losses = data, losses
+    result.files = {kept: f for key in data.keys() - losses for kept, f in files[key].items()}
     return result
+
+
+def _bytes(files: dict[Kept, bytes]) -> int:
+    return sum(map(len, files.values()))
 
 
 def warn_of_loss(task: Task, result: str | None, stacklevel: int) -> None:
@@ -87,30 +106,38 @@ def _size(data: dict[str, Any]) -> int:
     return len(json.dumps(data_to_json(data), ensure_ascii=False, separators=(",", ":")))
 
 
-def _text(value: object) -> str:
+def text_of(value: object) -> str:
     try:
         return str(value)
     except Exception:
         return f"<{type(value).__name__}>"
 
 
-def _plain(value: Any, room: Iterator[int], depth: int) -> Any:
-    """The value in Python's own types. `room` runs out on one that is far too large."""
+def _plain(value: Any, files: dict[Kept, bytes] | None, room: Iterator[int], depth: int = 0) -> Any:
+    """The value in Python's own types, with its tables, arrays and figures moved to `files`.
+
+    `room` runs out on one that is far too large.
+    """
     if next(room, None) is None:
-        raise _CannotKeep(_TOO_LARGE)
+        raise CannotKeep(_TOO_LARGE)
     if depth > _MAX_DEPTH:
-        raise _CannotKeep(f"is nested more than {_MAX_DEPTH} deep")
+        raise CannotKeep(f"is nested more than {_MAX_DEPTH} deep")
     numpy, pandas = sys.modules.get("numpy"), sys.modules.get("pandas")
     if value is None or (pandas and (value is pandas.NA or value is pandas.NaT)):
         return None
+    if files is not None and type(value) not in _SIMPLE and (kind := result_files.kind_of(value)):
+        kept, files[kept] = result_files.encode(kind, value, _plain_cell)
+        if len(files) > _MOST_FILES:
+            raise CannotKeep(f"holds more than {_MOST_FILES:,} tables, arrays and figures")
+        return kept
     if numpy and isinstance(value, numpy.ndarray | numpy.generic):
         if value.size > MAX_TEXT:
-            raise _CannotKeep(_TOO_LARGE)
+            raise CannotKeep(_TOO_LARGE)
         if value.dtype.kind in "mM":  # In nanoseconds, these would become integers.
             value = value.astype(f"{value.dtype.kind}8[us]")
         value = value.tolist()
     if isinstance(value, Enum):
-        return _plain(value.value, room, depth + 1)
+        return _plain(value.value, files, room, depth + 1)
     if value is None or isinstance(value, bool):
         return value
     if isinstance(value, str | os.PathLike):
@@ -121,13 +148,17 @@ def _plain(value: Any, room: Iterator[int], depth: int) -> Any:
         return float(value)
     if isinstance(value, timedelta):
         return timedelta(value.days, value.seconds, value.microseconds)
-    for kind in (datetime, date, time):
-        if isinstance(value, kind):
-            return kind.fromisoformat(value.isoformat())
+    for moment in (datetime, date, time):
+        if isinstance(value, moment):
+            return moment.fromisoformat(value.isoformat())
     if (fields := fields_of(value)) is not None:
-        return {key: _plain(item, room, depth + 1) for key, item in fields.items()}
+        return {key: _plain(item, files, room, depth + 1) for key, item in fields.items()}
     if pandas and isinstance(value, pandas.Index | pandas.api.extensions.ExtensionArray):
         value = list(value)
     if isinstance(value, list | tuple | range | Set | ValuesView):
-        return [_plain(item, room, depth + 1) for item in value]
-    raise _CannotKeep(f"holds a value of type {type(value).__name__}")
+        return [_plain(item, files, room, depth + 1) for item in value]
+    raise CannotKeep(f"holds a value of type {type(value).__name__}")
+
+
+def _plain_cell(value: Any) -> Any:
+    return _plain(value, None, iter(range(MAX_TEXT)))

@@ -53,8 +53,11 @@ def is_new_result(task: Task, result: str | None) -> bool:
     return isinstance(result, Result) and data_to_json(result.data) != data_to_json(task.data)
 
 
-def _result_fields(result: str | None) -> dict[str, Any]:
+def _stored_result(store: Store, result: str | None) -> dict[str, Any]:
+    """The event's fields. Tables and figures are saved apart."""
     if isinstance(result, Result):
+        for kept, content in result.files.items():
+            store.put_file(kept.digest, kept.kind, content)
         return {"result": str(result), "data": data_to_json(result.data)}
     return {"result": result}
 
@@ -304,7 +307,7 @@ class Transaction:
         starts_over = attempt or (was_finished and status not in (*FINISHED, Status.DELETED))
         drops_error = task.status == Status.FAILED and status == Status.COMPLETED
         if is_new_result(task, result) and (result is not None or starts_over or drops_error):
-            data |= _result_fields(result)
+            data |= _stored_result(self.store, result)
         if attempt or (was_finished and status == Status.IN_PROGRESS):
             data["attempt"] = True
         if len(data) == 1 and status == task.status and not task.interrupted:
@@ -350,7 +353,7 @@ class Transaction:
         task = record.task
         changed = {name: value for name, value in fields.items() if getattr(task, name) != value}
         if "result" in fields and is_new_result(task, fields["result"]):
-            changed |= _result_fields(fields["result"])
+            changed |= _stored_result(self.store, fields["result"])
         if "blocked_by" in changed and gate.must_let_go(self.store, record, changed["blocked_by"]):
             return self.emit(record, "edited", {**changed, "status": "pending"}, holder=None)
         return self.emit(record, "edited", changed) if changed else record

@@ -159,6 +159,8 @@ def results_frame(tasks: Sequence[Task]) -> pd.DataFrame:
 
 def _typed(values: list[Any]) -> pd.Series[Any]:
     """A column in the dtype that all its values fit. NaN among other values is a missing one."""
+    # Release 1.1 stored such a line for a value that it could not keep.
+    values = [None if isinstance(v, str) and v.startswith("[not kept] ") else v for v in values]
     is_there = [v is not None and not (isinstance(v, float) and math.isnan(v)) for v in values]
     present = list(compress(values, is_there))
     kinds, dtype = set(map(type, present)), None

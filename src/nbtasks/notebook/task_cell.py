@@ -11,15 +11,14 @@ import signal
 import sys
 import threading
 import traceback
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from functools import partial
-from numbers import Number
 from types import FrameType
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from IPython.core.error import UsageError
 
-from nbtasks.core.text import one_line
+from nbtasks.notebook.cell_result import CellResult
 from nbtasks.notebook.input_transformers import tracked_header
 from nbtasks.notebook.magic_arguments import in_one_line
 
@@ -33,7 +32,6 @@ _RUNNERS = ("system", "system_raw", "system_piped", "getoutput", "shebang")
 _SHELLS = ("IPython.", "ipykernel.", "google.colab.")
 # Magics that run their text as the cell's own code.
 _WRAPPERS = ("time", "capture")
-_LONGEST_RESULT = 2_000
 
 
 class ShellCommandFailed(Exception):
@@ -92,6 +90,7 @@ class _OpenCell(NamedTuple):
     held: Work | _Refusal
     earlier_error: BaseException | None
     interrupts: _InterruptWatch
+    outcome: CellResult
     # The shell's own `showtraceback`, which the cell's replaces.
     show_error: Callable[..., None]
 
@@ -130,7 +129,8 @@ class Tracker:
             held = _Refusal(f"The cell was not run. {str(error) or 'Interrupted.'}")
             self._shell.ast_transformers.append(held)
         earlier_error, show_error = getattr(sys, "last_value", None), self._shell.showtraceback
-        self._open.append(_OpenCell(info, held, earlier_error, _InterruptWatch(), show_error))
+        watches = _InterruptWatch(), CellResult(self._shell)
+        self._open.append(_OpenCell(info, held, earlier_error, *watches, show_error))
         self._shell.showtraceback = partial(_show_stop_plainly, show_error)
 
     def after_cell(self, result: ExecutionResult | None) -> None:
@@ -141,6 +141,7 @@ class Tracker:
         cell = self._open.pop()
         held = cell.held
         cell.interrupts.close()
+        cell.outcome.close()
         self._shell.showtraceback = cell.show_error
         if isinstance(held, _Refusal):
             self._shell.ast_transformers.remove(held)
@@ -151,10 +152,7 @@ class Tracker:
             error = result.error_before_exec or result.error_in_exec or self._hidden_error(cell)
         if result and (stopped := _stop_in(error)):
             error = result.error_in_exec = stopped
-        if result and isinstance(result.result, str | Number):
-            held.result = one_line(str(result.result), _LONGEST_RESULT) or None
-        elif result and isinstance(result.result, Mapping):
-            held.result = result.result
+        held.result = cell.outcome.of(result and result.result, is_finished=not error)
         try:
             with in_one_line():
                 held.__exit__(error and type(error), error, None)  # type: ignore[arg-type]

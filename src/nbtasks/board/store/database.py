@@ -83,6 +83,9 @@ CREATE TABLE nbtasks_usage (
     is_partial INTEGER NOT NULL DEFAULT 0, PRIMARY KEY (task_id, session_id));
 CREATE INDEX nbtasks_usage_of_session ON nbtasks_usage (session_id);
 
+-- The tables, arrays and figures of results: see `usage.FileRow`.
+CREATE TABLE nbtasks_files (digest TEXT PRIMARY KEY, kind TEXT NOT NULL, content TEXT NOT NULL);
+
 -- What each budget counts: see `usage.Account`.
 CREATE TABLE nbtasks_accounts (
     name TEXT PRIMARY KEY, spent DOUBLE PRECISION NOT NULL, costliest DOUBLE PRECISION,

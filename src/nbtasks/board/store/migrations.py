@@ -65,6 +65,7 @@ CREATE TABLE nbtasks_accepted_checks (
 """
 
 _VERSION_3_CHANGES = """
+CREATE TABLE nbtasks_files (digest TEXT PRIMARY KEY, kind TEXT NOT NULL, content TEXT NOT NULL);
 CREATE TABLE nbtasks_accounts (
     name TEXT PRIMARY KEY, spent DOUBLE PRECISION NOT NULL, costliest DOUBLE PRECISION,
     dollars DOUBLE PRECISION);

@@ -3,6 +3,7 @@
 A site is one folder on one machine. A board on a server has many.
 """
 
+import binascii
 import json
 import os
 from collections.abc import Iterable, Iterator, Sequence
@@ -22,7 +23,7 @@ _ROLES = {role.value: role for role in Role}
 _NO_NOTE = f"kind IN {tuple(kind for kind in get_args(Kind) if kind != 'note')}"
 KEPT_RENDERINGS = 256
 _ABOUT_TASKS = (
-    "events", "tasks", "note_pages", "subjects", "blockers", "plans", "renderings",
+    "events", "tasks", "note_pages", "subjects", "blockers", "plans", "renderings", "files",
     "requests", "usage", "logs", "accepted_checks", "accounts",
 )  # fmt: skip
 _BATCH = 12
@@ -115,6 +116,15 @@ class Store(TaskQueries):
         """Remove every task, with its history and the renderings that showed it."""
         for table in _ABOUT_TASKS:
             self._sql(f"DELETE FROM nbtasks_{table}")
+
+    def put_file(self, digest: str, kind: str, content: bytes) -> None:
+        row = (digest, kind, binascii.b2a_base64(content, newline=False).decode())
+        self._sql("INSERT INTO nbtasks_files VALUES (?, ?, ?) ON CONFLICT DO NOTHING", row)
+
+    def file(self, digest: str) -> tuple[str, bytes] | None:
+        """The kind and the content of a result's table, array or figure."""
+        rows = self._sql("SELECT kind, content FROM nbtasks_files WHERE digest = ?", (digest,))
+        return (rows[0][0], binascii.a2b_base64(rows[0][1])) if rows else None
 
     def head(self) -> Head:
         """A new board gets a random identity, which is kept once `put_head` saves it."""
