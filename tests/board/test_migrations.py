@@ -239,7 +239,7 @@ def test_a_running_process_refuses_a_store_that_a_newer_release_migrated(board, 
                        sys.modules["nbtasks.board.store.places"],
                        sys.modules["nbtasks.board.store.sqlite"]):
             module.FORMAT_VERSION = 4
-        migrations.STEPS[3] = lambda store: store._sql("CREATE TABLE nbtasks_more (id TEXT)")
+        migrations.STEPS[4] = lambda store: store._sql("CREATE TABLE nbtasks_more (id TEXT)")
         print(len(Board(sys.argv[1])))
     """
     assert run_python(newer, location) == "1"

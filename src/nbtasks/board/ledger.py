@@ -197,6 +197,9 @@ class Ledger:
             batch.save(store)
             verdict = decide(store)
             in_use = self._in_use(verdict if isinstance(verdict, Reservation) else None)
+            # A reply that has ended since the batch was taken needs its room until it is saved.
+            for name in self._limits.keys() & list(self._unsaved.accounts):
+                in_use[name] = in_use.get(name, 0)
             rows = {name: self._row(store, name, count) for name, count in in_use.items()}
             if rows:
                 attempts.renew(store)
@@ -232,7 +235,7 @@ class Ledger:
         account, limit = usage.account(store, name), self._limits[name]
         if account.costliest is None:  # Until one reply is known, requests go one at a time.
             return limit
-        needed = count * account.costliest
+        needed = count * account.costliest + self._unsaved.accounts.get(name, Account(name)).spent
         free = limit - account.spent - _reserved_by_others(store, name) - needed
         return needed + (free * _SPARE_SHARE if free * _SPARE_SHARE > account.costliest else 0.0)
 

@@ -123,10 +123,11 @@ class Work:
                 usage.start_afresh(tx.store, record.task.id)
             if self._budget is not None:
                 record = spending.declare(tx, record, self._budget)
+            # A task that the caller has just claimed goes on as the same attempt.
+            record = record if record.holder else attempts.start(tx, record, token)
             if recording() == "off" and (is_in_budget or spending.covering(tx.store, record.task)):
                 raise InvalidInput(UNMETERED)
-            # A task that the caller has just claimed goes on as the same attempt.
-            return record if record.holder else attempts.start(tx, record, token)
+            return record
 
         scope = Scope(Run(self._access, timeout=self._timeout))
         is_in_budget = recording() == "off" and scope.has_budget()

@@ -135,7 +135,7 @@ class NoteRow(Struct, array_like=True, gc=False):
     path: str | None = None
 
 
-class Bill(Struct, array_like=True, gc=False):
+class ClientBill(Struct, array_like=True, gc=False):
     """A client's own running total for one model. It gives a rate, never rows or tokens."""
 
     cost: float
@@ -201,7 +201,7 @@ class Part(Struct, array_like=True):
     branch: str | None = None  # The first that the log names.
     launcher: str | None = None  # The session whose subagent this session is.
     waits: list[tuple[float, float]] = []  # Times spent waiting for a person. They may overlap.
-    bills: dict[str, Bill] = {}  # By model.
+    bills: dict[str, ClientBill] = {}  # By model.
     is_partial: bool = False  # The log shows that there was spend for which it has no reply.
     notes: list[NoteRow] = []
     is_secondhand: bool = False  # Not the agent's own record, which replaces it where it is read.
@@ -211,7 +211,7 @@ class Part(Struct, array_like=True):
     def add_to_bill(self, model: str | None, replies: list[ReplyRow], cost: float) -> None:
         """The client worked out this cost for these replies."""
         if cost and model:
-            bill = self.bills.setdefault(model, Bill(0.0))
+            bill = self.bills.setdefault(model, ClientBill(0.0))
             bill.cost += cost
             for kind in ("input", "output", "cache_read", "cache_write"):
                 setattr(bill, kind, getattr(bill, kind) + sum(getattr(r, kind) for r in replies))

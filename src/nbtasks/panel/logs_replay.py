@@ -77,7 +77,7 @@ def task_key(row: TableRow) -> TaskKey:
     return row["list_id"], row["task_id"]
 
 
-class _Work(NamedTuple):
+class _LaneWork(NamedTuple):
     calls: list[TableRow]
     replies: list[TableRow]
 
@@ -97,8 +97,8 @@ class Rows(NamedTuple):
         return cls(*(table_rows(contents_of(logs).table(name)) for name in cls._fields))
 
     @property
-    def work(self) -> _Work:
-        return _Work(self.tool_calls, self.usage)
+    def work(self) -> _LaneWork:
+        return _LaneWork(self.tool_calls, self.usage)
 
     def by_session(self) -> dict[str, Rows]:
         """Split by session. A task on a shared list goes to the session that created it."""
@@ -167,7 +167,7 @@ class SessionReplay:
         end = _seconds(rows.sessions[0]["ended_at"]) if rows.sessions else None
         lanes: list[Lane] = []
         deleted: list[Lane] = []
-        dropped = _Work([], [])
+        dropped = _LaneWork([], [])
         for task, name in zip(rows.all_tasks, self._names_of(rows.all_tasks), strict=True):
             key = task_key(task)
             lane = self._lane(name, line(task["subject"], 500), work[key])
@@ -228,7 +228,7 @@ class SessionReplay:
             lanes.append(self._lane(OUTSIDE, "Outside any prompt", work[None,]))
         return lanes
 
-    def _lane(self, key: str, subject: str, work: _Work) -> Lane:
+    def _lane(self, key: str, subject: str, work: _LaneWork) -> Lane:
         """A lane's work, with an inner lane for each subagent that did some of it."""
         lane = self._bare_lane(key, subject, work)
         for (agent,), part in _divided(work, "agent_id").items():
@@ -240,7 +240,7 @@ class SessionReplay:
                 lane.agents.append(inner)
         return lane
 
-    def _bare_lane(self, key: str, subject: str, work: _Work) -> Lane:
+    def _bare_lane(self, key: str, subject: str, work: _LaneWork) -> Lane:
         replies = _ranges(sorted(self._reply_places[_reply_key(reply)] for reply in work.replies))
         calls = _ranges(self._places_of(work.calls))
         return Lane(key, subject, calls, replies, _spend(work.replies))
@@ -269,8 +269,8 @@ class SessionReplay:
         return line(self._agents.get(agent or "") or agent, 80)
 
 
-def _divided(work: _Work, *columns: str) -> defaultdict[tuple[Any, ...], _Work]:
-    parts: defaultdict[tuple[Any, ...], _Work] = defaultdict(lambda: _Work([], []))
+def _divided(work: _LaneWork, *columns: str) -> defaultdict[tuple[Any, ...], _LaneWork]:
+    parts: defaultdict[tuple[Any, ...], _LaneWork] = defaultdict(lambda: _LaneWork([], []))
     for side, rows in enumerate(work):
         for row in rows:
             parts[tuple(map(row.get, columns))][side].append(row)
@@ -315,7 +315,7 @@ def _ranges(places: list[int]) -> list[tuple[int, int]]:
     return ranges
 
 
-def _times(work: _Work) -> list[float | None]:
+def _times(work: _LaneWork) -> list[float | None]:
     of_calls = [call[at] for call in work.calls for at in ("started_at", "ended_at")]
     return [*of_calls, *(reply["timestamp"] for reply in work.replies)]
 

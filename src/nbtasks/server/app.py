@@ -93,7 +93,7 @@ class _Guard:
         return hmac.compare_digest(given.encode(), (self._token or "").encode())
 
 
-class Run(NamedTuple):
+class ServedRun(NamedTuple):
     """The fields of `/api/runs`, in order. Times are ISO text."""
 
     id: str
@@ -110,20 +110,22 @@ class _Sessions:
         self._logs = logs
         self._lock = threading.Lock()
 
-    def page(self, offset: int, limit: int) -> tuple[list[Run], int]:
+    def page(self, offset: int, limit: int) -> tuple[list[ServedRun], int]:
         """Some runs, the most recent first, and how many there are."""
         with self._lock:
             logs = self._logs = refreshed(self._logs)
             sessions = logs.sessions
         ordered = sessions[::-1].sort_values("started_at", ascending=False, kind="stable")
-        rows = json_records(ordered[offset : offset + limit][["session_id", *Run._fields[1:5]]])
+        rows = json_records(
+            ordered[offset : offset + limit][["session_id", *ServedRun._fields[1:5]]]
+        )
 
-        def run(row: dict[str, Any]) -> Run:
+        def run(row: dict[str, Any]) -> ServedRun:
             # The frame counts the tasks that a session made. Here we count those on its list.
             with self._lock:
                 statuses = [task.status for task in contents_of(logs).tasks_of(row["session_id"])]
             counts = len(statuses), statuses.count(Status.COMPLETED)
-            return Run._make([*row.values(), *counts])
+            return ServedRun._make([*row.values(), *counts])
 
         return list(map(run, rows)), len(sessions)
 
@@ -142,10 +144,10 @@ class _Plans:
     def __init__(self, board: Board) -> None:
         self._feed = Feed(board)
 
-    def page(self, offset: int, limit: int) -> tuple[list[Run], int]:
+    def page(self, offset: int, limit: int) -> tuple[list[ServedRun], int]:
         plans = sorted(self._feed.plans(), key=lambda plan: -plan.active_at)
         runs = [
-            Run(
+            ServedRun(
                 id=plan.name,
                 project=None,
                 title=plan.name,

@@ -21,7 +21,7 @@ class RowOwners(NamedTuple):
     phases: list[str]
 
 
-class Turn(NamedTuple):
+class PromptTurn(NamedTuple):
     """A prompt under which the agent made calls, and then answered without being cut short."""
 
     prompt: PromptRow
@@ -45,14 +45,14 @@ class Attribution:
             self.of_replies.logged_tasks[place] = None
             self.of_replies.phases[place] = replay.phase.before(replies[place].at)
 
-    def turns(self) -> list[Turn]:
+    def turns(self) -> list[PromptTurn]:
         prompts = self._session.prompts
         answers = {
             place: reply.at
             for place, reply in zip(self.of_replies.prompts, self._session.replies, strict=True)
             if not reply.agent and not reply.is_rest
         }
-        turns = {n: Turn(prompts[n], [], at) for n, at in answers.items() if n >= 0}
+        turns = {n: PromptTurn(prompts[n], [], at) for n, at in answers.items() if n >= 0}
         for call, place in zip(self.calls, self.of_calls.prompts, strict=True):
             if turn := turns.get(place):
                 turn.calls.append(call)

@@ -8,8 +8,8 @@ from typing import NamedTuple
 from nbtasks.core.matching import words
 from nbtasks.core.task import FINISHED, UNFINISHED, Status
 from nbtasks.logs.decoding.detect_tests import is_stashed_after
-from nbtasks.logs.history.attribution import Attribution, Turn
-from nbtasks.logs.history.replay import Change, Ledger, LoggedTask
+from nbtasks.logs.history.attribution import Attribution, PromptTurn
+from nbtasks.logs.history.replay import Change, LoggedTask, TaskHistory
 from nbtasks.logs.rows import CallRow, Part
 
 # Subjects that only share these are not about the same thing.
@@ -38,13 +38,15 @@ _WRITES_TESTS = re.compile(
 class _Replanning:
     """Which tasks of some lists were replaced, removed after a prompt, or added late."""
 
-    def __init__(self, changes: list[Change], prompts: list[float], turns: list[Turn]) -> None:
+    def __init__(
+        self, changes: list[Change], prompts: list[float], turns: list[PromptTurn]
+    ) -> None:
         self.replaced: set[LoggedTask] = set()  # Removed, but not known to be left undone.
         self.redirected: set[LoggedTask] = set()  # Removed first thing after a prompt.
         self.late: dict[LoggedTask, LoggedTask] = {}  # With the task on which work had begun.
         self.followed: set[LoggedTask] = set()  # Finished with more than checks left to do.
         self._prompts, self._turns = prompts, turns
-        by_list: dict[Ledger, list[Change]] = {}
+        by_list: dict[TaskHistory, list[Change]] = {}
         for change in changes:
             by_list.setdefault(change.logged.ledger, []).append(change)
         for own in by_list.values():

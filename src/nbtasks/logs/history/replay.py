@@ -57,7 +57,7 @@ class Change(NamedTuple):
 class LoggedTask:
     """One task through its life. Its id can differ from the client's, which may be used again."""
 
-    ledger: Ledger
+    ledger: TaskHistory
     id: str
     changes: list[Change] = field(default_factory=list)
     was_created_here: bool = False
@@ -92,7 +92,7 @@ class LoggedTask:
 
 
 @dataclass(eq=False, slots=True)
-class Ledger:
+class TaskHistory:
     """One task list. `agent` is set for a subagent's own; `is_over` once its ids have restarted."""
 
     list: TaskList
@@ -181,7 +181,7 @@ def _latest(intervals: list[WorkInterval]) -> ValueOverTime[LoggedTask | None]:
     return focus
 
 
-def _use_board_ids(ledgers: list[Ledger], marks: list[MarkRow]) -> None:
+def _use_board_ids(ledgers: list[TaskHistory], marks: list[MarkRow]) -> None:
     """Give a mirrored session's tasks the ids that they have on the board.
 
     Each mark has a call's id, and the client's id, subject and board id of the tasks it changed.
@@ -218,13 +218,13 @@ class Replay:
     """`focus` says which task each agent was on, and `phase` where the plan stood otherwise."""
 
     def __init__(self, sessions: list[Part]) -> None:
-        self.ledgers: list[Ledger] = []
+        self.ledgers: list[TaskHistory] = []
         self.changes: list[Change] = []
         self.phase = ValueOverTime("before_plan")
         self._scope = sessions[0].list_name or sessions[0].session
-        self._open: dict[tuple[str, str, str | None], Ledger] = {}
-        self._teams: dict[str, Ledger] = {}
-        self._team_of: dict[str, Ledger] = {}
+        self._open: dict[tuple[str, str, str | None], TaskHistory] = {}
+        self._teams: dict[str, TaskHistory] = {}
+        self._team_of: dict[str, TaskHistory] = {}
         self._focus = _Focus()
         self._unfinished = 0
         rows = [row for session in sessions for row in _task_rows(session)]
@@ -349,22 +349,29 @@ class Replay:
         ledger.list.observe(shown, whole=True, exact=True)
         self._note(ledger, session, None, events, mark.at, mark.time)
 
-    def _tasks(self, session: str) -> Ledger:
+    def _tasks(self, session: str) -> TaskHistory:
         return self._team_of.get(session) or self._ledger("tasks", self._scope, None)
 
-    def _ledger(self, kind: str, owner: str, agent: str | None) -> Ledger:
+    def _ledger(self, kind: str, owner: str, agent: str | None) -> TaskHistory:
         if (kind, owner, agent) not in self._open:
             self._open[kind, owner, agent] = self._new_ledger(kind, owner, agent)
         return self._open[kind, owner, agent]
 
-    def _new_ledger(self, kind: str, owner: str, agent: str | None) -> Ledger:
-        ledger = Ledger(PlanList(owner) if kind == "plan" else TaskList(owner), kind, owner, agent)
+    def _new_ledger(self, kind: str, owner: str, agent: str | None) -> TaskHistory:
+        ledger = TaskHistory(
+            PlanList(owner) if kind == "plan" else TaskList(owner), kind, owner, agent
+        )
         self.ledgers.append(ledger)
         return ledger
 
     def _make_room(
-        self, session: str, ledger: Ledger, task_id: str, fields: tool_values.Fields, called: float
-    ) -> Ledger:
+        self,
+        session: str,
+        ledger: TaskHistory,
+        task_id: str,
+        fields: tool_values.Fields,
+        called: float,
+    ) -> TaskHistory:
         """The list for a new task. Its id may be in use, if the client has forgotten that task."""
         known = ledger.current.get(task_id)
         raced = known is not None and known.changes[0].at > called
@@ -386,7 +393,7 @@ class Replay:
 
     def _note(
         self,
-        ledger: Ledger,
+        ledger: TaskHistory,
         session: str,
         call: CallRow | None,
         events: list[Event],
@@ -439,7 +446,7 @@ class Replay:
 class _Newer:
     """The tasks that changed while a call ran, of which its snapshot may be out of date."""
 
-    def __init__(self, ledger: Ledger, call: CallRow) -> None:
+    def __init__(self, ledger: TaskHistory, call: CallRow) -> None:
         self._logged_tasks, self._since = ledger.current, call.reply_at
 
     def __contains__(self, task_id: object) -> bool:

@@ -20,7 +20,7 @@ from nbtasks.core.gc_pause import gc_paused
 from nbtasks.core.timeline import has_happened
 from nbtasks.logs.history import merge
 from nbtasks.logs.history.merge import SharedLists, folder_name
-from nbtasks.logs.history.replay import Ledger, Replay
+from nbtasks.logs.history.replay import Replay, TaskHistory
 from nbtasks.logs.options import Options, TimeRange
 from nbtasks.logs.rows import UNTIMED, CallRow, Part
 
@@ -101,7 +101,7 @@ class History:
                 self._replays.setdefault(name, Replay(self._scopes[name]))
         return self._replays[name]
 
-    def ledgers(self, session: Part) -> list[Ledger]:
+    def ledgers(self, session: Part) -> list[TaskHistory]:
         """The lists that a session had: its own, its subagents', and one that it shared."""
         ledgers = self.replay(session).ledgers
         return [lg for lg in ledgers if lg.kind == "tasks" or lg.owner == session.session]

@@ -19,9 +19,9 @@ from numpy.typing import NDArray
 from nbtasks.frames.arrow import POOL
 from nbtasks.frames.schema import TOKENS
 from nbtasks.logs.history.attribution import Attribution, RowOwners
-from nbtasks.logs.history.replay import Ledger, LoggedTask
+from nbtasks.logs.history.replay import LoggedTask, TaskHistory
 from nbtasks.logs.history.session_groups import History
-from nbtasks.logs.rows import Bill, CallRow, Part, PromptRow, ReplyRow
+from nbtasks.logs.rows import CallRow, ClientBill, Part, PromptRow, ReplyRow
 from nbtasks.meter import prices as price_list
 from nbtasks.meter.prices import RATES, Prices, Tariff
 
@@ -129,7 +129,7 @@ def _by_rate(tokens: NDArray[np.int64]) -> Floats:
 
 
 def _client_rates(
-    model: str, bill: Bill, counts: Floats, context: Floats, factors: Floats
+    model: str, bill: ClientBill, counts: Floats, context: Floats, factors: Floats
 ) -> Floats:
     """A bill has one sum for all kinds, so the family's rates are scaled until they give that sum.
 
@@ -185,7 +185,7 @@ class RowBatch:
         self._shared: dict[Callable[[RowBatch], Any], Any] = {}
         self.attributions = {s.session: Attribution(s, history.replay(s)) for s in sessions}
         shares = self.attributions.values()
-        lists: dict[Ledger, int] = {}  # A shared list goes with the first session that had it.
+        lists: dict[TaskHistory, int] = {}  # A shared list goes with the first session that had it.
         for place, session in enumerate(sessions):
             for ledger in history.ledgers(session):
                 lists.setdefault(ledger, place)

@@ -12,7 +12,7 @@ from nbtasks.core.text import one_line
 from nbtasks.core.timeline import Step, active_time
 from nbtasks.frames.schema import TOKENS
 from nbtasks.logs.history.findings import Evidence, TaskFinding
-from nbtasks.logs.history.replay import Ledger, LoggedTask, Replay
+from nbtasks.logs.history.replay import LoggedTask, Replay, TaskHistory
 from nbtasks.logs.history.session_groups import History, scope
 from nbtasks.logs.options import project_of
 from nbtasks.logs.rows import NoteRow, Part
@@ -259,7 +259,7 @@ def _find(batch: RowBatch) -> list[list[TaskFinding]]:
     scopes: dict[str, list[Part]] = {}
     for session in batch.sessions:
         scopes.setdefault(scope(session), []).append(session)
-    evidence: dict[Ledger, Evidence] = {}
+    evidence: dict[TaskHistory, Evidence] = {}
     for sessions in scopes.values():
         replay = batch.history.replay(sessions[0])
         if replay.changes:

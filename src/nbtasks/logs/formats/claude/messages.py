@@ -18,7 +18,7 @@ from nbtasks.logs.decoding import recorder
 from nbtasks.logs.decoding.format import Text, prefixed
 from nbtasks.logs.decoding.recorder import REPEAT, PartDraft
 from nbtasks.logs.decoding.values import count, dollars, kept, loaded, seconds
-from nbtasks.logs.rows import Bill, CallRow, NoteKind, Outcome, ReplyRow, ToolKind
+from nbtasks.logs.rows import CallRow, ClientBill, NoteKind, Outcome, ReplyRow, ToolKind
 
 Count = Annotated[int, Meta(ge=0, le=limits.TOKENS_PER_REPLY)]
 _NOTHING = Raw()
@@ -375,14 +375,14 @@ def read_bills(draft: PartDraft[Any], state: Fields) -> None:
     """The running totals of a transcript's `cost-state` or a stream's `result`."""
     if state.get("hasUnknownModelCost"):  # The client has guessed a rate, and not said for which.
         return
-    bills: dict[str, Bill] = {}
+    bills: dict[str, ClientBill] = {}
     for name, value in as_object(state.get("modelUsage")).items():
         used = as_object(value)
         cost = dollars(used.get("costUSD"))
         if not cost or used.get("costBasis") == "unknown":
             continue
         # Replies name the model without the size of its window, as in `[1m]`.
-        bill = bills.setdefault(name.partition("[")[0], Bill(0.0))
+        bill = bills.setdefault(name.partition("[")[0], ClientBill(0.0))
         bill.cost += cost
         bill.input += count(used.get("inputTokens"))
         bill.output += count(used.get("outputTokens"))
