@@ -221,10 +221,16 @@ def test_a_failure_is_one_line(board, claude, steps, result):
     assert (task.status, task.result) == ("failed", result)
 
 
-def test_calls_that_were_not_allowed_are_noted(board, claude):
+@pytest.mark.parametrize("check", [None, "exit 0"])
+def test_a_denied_call_is_noted_and_asks_for_review_unless_the_check_passed(board, claude, check):
+    board.update(1, check=check)
     denied = [{"tool_name": "Write", "tool_input": {"file_path": "fit.py"}}]
     claude.will(DONE, ["end", 0, {"permission_denials": denied}])
-    assert run(board).notes == ("Claude Code was not allowed to use:\n- Write fit.py",)
+    task = run(board)
+
+    assert task.notes == ("Claude Code was not allowed to use:\n- Write fit.py",)
+    assert (task.waiting or task.status) == ("completed" if check else "review")
+    assert all(task.notes[0] in request.text for request in board.inbox())
 
 
 def test_what_cannot_run_starts_nothing(board, claude, monkeypatch):

@@ -155,6 +155,13 @@ def test_an_unattended_run_stalls_once_and_is_allowed_nothing(client, api):
     assert [(left.id, left.kind) for left in board.inbox()] == [(request.id + 1, "review")]
 
 
+def test_a_call_that_a_rule_denied_asks_for_review(client, api):
+    board = Board()
+    api.scripts = {"Fit": [touch("model")]}
+    task = board.delegate(board.add("Fit"), *MODEL, "--permission-mode", "dontAsk")
+    assert ended(board, task).waiting == "review"
+
+
 def test_a_pause_stops_it(client, api):
     board = Board()
     api.scripts = {"Fit": [touch("first"), after(lambda: board.pause("Fit"), touch("second"))]}

@@ -112,11 +112,13 @@ def finish(
     has_own_check: bool = False,
     stays: bool = False,
     why_unchecked: str = "",
+    doubt: str = "",
 ) -> Outcome:
     """End an attempt, under a claim or without one. A result that does not count becomes a note.
 
     A worker that `stays` can try again, and so keeps a task whose check fails. A caller that cannot
-    run the check gives `why_unchecked`: a missing or stale verdict then asks for review.
+    run the check gives `why_unchecked`: a missing or stale verdict then asks for review. So does a
+    `doubt` about an agent's work, unless a check has passed.
     """
     task, author = record.task, tx.author
     is_ours = token is not None and record.token == token
@@ -133,8 +135,8 @@ def finish(
         is_judged = author.role == Role.AGENT and status == Status.COMPLETED
         if is_judged and (task.check or has_own_check) and not (verdict or why_unchecked):
             return Outcome(record, needs_check=True)
-        if is_judged and (verdict or task.check or task.review):
-            record, refusal = _judge(tx.by(claimant), record, result, verdict, why_unchecked)
+        if is_judged and (verdict or task.check or task.review or doubt):
+            record, refusal = _judge(tx.by(claimant), record, result, verdict, why_unchecked, doubt)
         else:
             record = tx.by(claimant).set_status(record, status, result, holder=None)
         if not refusal:
@@ -165,10 +167,15 @@ def let_go(tx: Transaction, record: Record) -> Record:
 
 
 def _judge(
-    tx: Transaction, record: Record, result: str | None, verdict: Verdict | None, why_unchecked: str
+    tx: Transaction,
+    record: Record,
+    result: str | None,
+    verdict: Verdict | None,
+    why_unchecked: str,
+    doubt: str,
 ) -> tuple[Record, Refused | None]:
     """Complete the task for an agent, refuse that, or leave it to a person."""
-    task, doubt, attempt = record.task, "", attempt_number(tx.store, record.task)
+    task, attempt = record.task, attempt_number(tx.store, record.task)
     is_stale = verdict and (verdict.judged, verdict.command) != (attempt, task.check)
     if why_unchecked and (is_stale or not verdict):
         verdict = Verdict(None, why_unchecked, task.check, attempt) if task.check else None
@@ -179,9 +186,11 @@ def _judge(
         if not verdict.is_recorded:
             record = tx.emit(record, "checked", verdict.as_data())
         check = f"check `{verdict.command}`" if verdict.command else "check"
-        if verdict.passed is None:
+        if verdict.passed:
+            doubt = ""
+        elif verdict.passed is None:
             doubt = f"Its {check} could not run:\n{verdict.output}"
-        elif not verdict.passed:
+        else:
             failures = history.failed_checks(tx.store, task)
             if failures < MAX_FAILED_CHECKS:
                 why = f"is not completed: its {check} failed. Mend that, then complete it again."
@@ -198,7 +207,7 @@ def _judge(
 
 
 def settle(
-    tx: Transaction, record: Record, token: str, status: Status, result: str | None
+    tx: Transaction, record: Record, token: str, status: Status, result: str | None, doubt: str
 ) -> Record:
     """End a job's attempt. A job that an agent launched can do no more than that agent.
 
@@ -209,7 +218,7 @@ def settle(
         tx = tx.by(tx.author._replace(role=Role.AGENT))
         verdict = history.latest_verdict(tx.store, task)
     why = "The job ended without running it."
-    return finish(tx, record, token, status, result, verdict, why_unchecked=why).record
+    return finish(tx, record, token, status, result, verdict, why_unchecked=why, doubt=doubt).record
 
 
 def interrupt(tx: Transaction, record: Record, reason: str, *, crashed: bool) -> Record:

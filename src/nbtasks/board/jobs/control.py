@@ -47,14 +47,15 @@ def launch(
     if (known := access.read(existing)) and has_run(known, text):
         return known.task
 
-    def begin(tx: Transaction, session: str) -> Record:
+    def begin(tx: Transaction, order: Order) -> Record:
         record = task_to_work_on(tx, access.plan, subject)
         if has_run(record, text):
             return record
         check_can_start(tx.store, record)
-        return tx.set_status(record, Status.IN_PROGRESS, attempt=True, token=session)
+        record = tx.set_status(record, Status.IN_PROGRESS, attempt=True, token=order.session)
+        return put_job(tx, record, order, text)
 
-    return start(access, new_order(access, argv), text, begin)
+    return start(access, new_order(access, argv), begin)
 
 
 def check_can_start(store: Store, record: Record) -> None:
@@ -78,33 +79,22 @@ def new_order(access: Access, command: str | list[str]) -> Order:
     return Order(command, folder, f"job-{os.urandom(4).hex()}", location.folder, location.url, {})
 
 
-def start(
-    access: Access, order: Order, shown: str, begin: Callable[[Transaction, str], Record]
-) -> Task:
-    """Run the order's command, if `begin` claims a task with the job's session as its token.
-
-    `shown` is the command as the board shows it.
-    """
-    session, host = order.session, native.host_name()
-
-    def put_on_board(tx: Transaction) -> Record:
-        record = begin(tx, session)
-        if record.token != session:
-            return record
-        process = Process(session, "launched", host, native.machine(), folder=order.jobs_folder)
-        job = running_job(session, shown)
-        return tx.put_job(record, job, processes=(*record.processes, process))
-
+def start(access: Access, order: Order, begin: Callable[[Transaction, Order], Record]) -> Task:
+    """Run the order's command, if `begin` claims a task with the job's session as its token."""
     with _Supervisor(order) as supervisor:
-        record = access.write(put_on_board)
-        if record.token != session:
+        record = access.write(lambda tx: begin(tx, order))
+        if record.token != order.session:
             return record.task
         supervisor.tell("go")
     return access.change(record.task, lambda tx, found: found, deleted=True)
 
 
-def running_job(session: str, shown: str) -> Job:
-    return Job(session, None, native.host_name(), shown, "running")
+def put_job(tx: Transaction, record: Record, order: Order, shown: str) -> Record:
+    """`shown` is the command as the board shows it."""
+    session, host = order.session, native.host_name()
+    process = Process(session, "launched", host, native.machine(), folder=order.jobs_folder)
+    job = Job(session, None, host, shown, "running")
+    return tx.put_job(record, job, processes=(*record.processes, process))
 
 
 def has_run(record: Record, command: str) -> bool:

@@ -16,7 +16,7 @@ from nbtasks.board import limits, spending
 from nbtasks.board.access import Access
 from nbtasks.board.author import CLAUDE_CODE
 from nbtasks.board.jobs import claude_flags, control, merge
-from nbtasks.board.jobs.files import Delegation, JobFiles
+from nbtasks.board.jobs.files import Delegation, JobFiles, Order
 from nbtasks.board.jobs.snapshots import Checkout, FileDiff, git_line
 from nbtasks.board.jobs.watch import JOB_VARIABLE, TASK_VARIABLE, latest_delegation
 from nbtasks.board.location import Location, locate, nearest_project
@@ -51,22 +51,23 @@ def delegate(access: Access, task: TaskRef, arguments: Sequence[object]) -> Task
     order = control.new_order(access, [])
     files, folder = JobFiles(order.jobs_folder, order.session), path_of(location, run.checkout)
 
-    def begin(tx: Transaction, session: str) -> Record:
+    def begin(tx: Transaction, order: Order) -> Record:
         record = find(tx.store, access.plan, known.task)
         if _was_delegated(record, shown):
             return record
         control.check_can_start(tx.store, record)
         _check_place_is_free(tx.store, location, run)
         # Whoever delegates decides that the task is to be done. The attempt is then an agent's.
-        author = tx.author
         if record.task.status != Status.IN_PROGRESS:
             record = tx.set_status(record, Status.PENDING)
         _check_budget(tx.store, record.task, claude_flags.why_unsupervised(run.arguments, folder))
         files.write_delegation(run)
         # The job is added under the caller's name, so that no other agent may stop it.
-        record = tx.put_job(record, control.running_job(session, shown))
-        tx.author = author._replace(role=Role.AGENT, actor=CLAUDE_CODE, token=record.token)
-        return tx.set_status(record, Status.IN_PROGRESS, attempt=True, token=session)
+        record = control.put_job(tx, record, order, shown)
+        agent = tx.author._replace(role=Role.AGENT, actor=CLAUDE_CODE, token=record.token)
+        return tx.by(agent).set_status(
+            record, Status.IN_PROGRESS, attempt=True, token=order.session
+        )
 
     python = [sys.executable, "-P", "-X", "utf8", "-m", _RUNNER]
     order = order._replace(
@@ -79,7 +80,7 @@ def delegate(access: Access, task: TaskRef, arguments: Sequence[object]) -> Task
             "NBTASKS_ACTOR": CLAUDE_CODE,
         },
     )
-    return control.start(access, order, shown, begin)
+    return control.start(access, order, begin)
 
 
 def _word(argument: object) -> str:

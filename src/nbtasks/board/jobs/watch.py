@@ -3,6 +3,7 @@
 import os
 
 from nbtasks.board import attempts
+from nbtasks.board.author import CLAUDE_CODE
 from nbtasks.board.jobs.files import Delegation, JobFiles, Report, RunEnding, read_tail
 from nbtasks.board.limits import fitted
 from nbtasks.board.record import Process, Record
@@ -158,7 +159,9 @@ def _finish_task_if_ended(
     how = f"Exit code {code}" if code >= 0 else f"Killed by signal {-code} (exit code {code})"
     result = ending.result if ending else ": ".join(filter(None, (how, tail)))
     status = Status.FAILED if job.exit_code else Status.COMPLETED
-    return attempts.settle(tx, record, process.job, status, result)
+    if ending:
+        tx = tx.by(tx.author._replace(actor=CLAUDE_CODE))
+    return attempts.settle(tx, record, process.job, status, result, ending.doubt if ending else "")
 
 
 def _files_of(process: Process, ours: str | None) -> JobFiles | None:
