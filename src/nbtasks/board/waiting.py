@@ -27,6 +27,7 @@ from nbtasks.board.lookup import quoted
 from nbtasks.board.record import Record
 from nbtasks.board.store import supervision
 from nbtasks.board.store.queries import Store
+from nbtasks.board.store.supervision import ALL_PAUSED, is_all_paused
 from nbtasks.board.transaction import Transaction
 from nbtasks.core.errors import Stopped, StoreError
 from nbtasks.core.task import YES, Request, RequestKind, Status, Task
@@ -88,8 +89,8 @@ async def awaited(steps: Steps[T]) -> T:
 
 def set_all_paused(tx: Transaction, is_paused: bool) -> None:
     gate.check_may_rewrite(tx.author, "pause" if is_paused else "resume")
-    if is_paused != supervision.is_all_paused(tx.store):
-        tx.remember(supervision.ALL_PAUSED, is_paused)
+    if is_paused != is_all_paused(tx.store):
+        tx.remember(ALL_PAUSED, is_paused)
         tx.saves += 1
         tx.done.has_news = True
 
@@ -103,7 +104,7 @@ def while_paused(access: Access, claim: Claim | None, wait: Wait) -> Steps[list[
     def look(store: Store) -> tuple[Record | None, list[Task], bool]:
         record = claim.record(store, even_pending=claim.retakes and was_paused) if claim else None
         tasks = [record.task, *store.ancestors(record.task)] if record else []
-        return record, tasks, supervision.is_all_paused(store)
+        return record, tasks, is_all_paused(store)
 
     def hold(tx: Transaction) -> None:
         record = look(tx.store)[0]

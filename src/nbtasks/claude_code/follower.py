@@ -129,7 +129,7 @@ class Follower:
         stored = usage.totals_of_session(tx.store, self._id)
         for task_id in {*stored, current}:
             shown = activity if task_id == current else ""
-            if shown != (stored.get(task_id, Totals()).activity or ""):
+            if shown != stored.get(task_id, Totals(activity="")).activity:
                 # The latest row says what the session is doing.
                 at = tx.now.timestamp() + (task_id == current) / 1000
                 usage.add_totals(tx.store, task_id, self._id, Totals(activity=shown, active_at=at))
