@@ -9,7 +9,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from nbtasks import Board, PlanTools, read_logs
-from nbtasks.board.mapping.run import by_subject
+from nbtasks.board.mapping.items import name_items
 from nbtasks.cli.main import main
 from nbtasks.core.secrets import excerpt, mask_data, mask_secrets
 from nbtasks.panel.html_report import write_report
@@ -52,7 +52,7 @@ def test_no_cut_leaves_a_piece_of_a_secret():
 
 def test_the_subject_of_a_long_item_hides_the_secret_that_its_cut_runs_through():
     items = {f"{'q' * n} {planted} {'q' * 200}" for planted in PLANTED for n in range(60, 180)}
-    for subject in by_subject(str, items, None):
+    for _, subject, *_ in name_items(str, items, None).given:
         assert PIECE not in mask_secrets(subject), subject
 
 

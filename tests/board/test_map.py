@@ -202,7 +202,8 @@ def test_names_are_the_same_in_every_run():
         (abs, [1, 2, 1], {}, "Items 0 and 2 are both named"),
         (lambda x: x, [1], {}, "lambda"),
         (abs, [[object()]], {}, "address"),
-        (abs, [np.zeros(5000)], {}, "too large"),
+        (abs, [1], {"redo": True}, "redo is True"),
+        (abs, [1], {"budget": -1}, "budget"),
         (abs, pd.DataFrame({"a": [1]}), {}, "to_dict"),
         (asyncio.sleep, [0], {}, "amap"),
         (abs, [1], {"retries": -1}, "retries"),
@@ -248,8 +249,8 @@ def test_the_fields_of_an_item_are_named_as_items_are(make):
     board, config = Board(":memory:"), make("Config", ["rate", "columns"])
     frame = board.map(bool, [config(np.float64(0.5), {8, 1})])
     assert frame.subject.tolist() == ["bool(Config(rate=0.5, columns={1, 8}))"]
-    with pytest.raises(InvalidInput, match="too large"):
-        board.map(bool, [config(0.5, np.zeros(5000))])
+    large = board.map(bool, [config(0.5, np.arange(5000) == at) for at in (100, 101)])
+    assert large.subject.str.fullmatch(r"bool\(<Config \w{8}>\)").tolist() == [True, True]
 
 
 def test_rows_arrays_and_paths_are_named_by_their_values_however_they_print():

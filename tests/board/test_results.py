@@ -55,7 +55,7 @@ def test_a_missing_value_keeps_the_column_type():
     board.complete(board.add("a"), {"n": 2**60 + 1, "ok": True, "x": 1, "big": 2**70})
     board.complete(board.add("b"), {"x": 0.5, "big": 1})
     frame = board.results
-    assert list(map(str, frame.dtypes[3:])) == ["Int64", "boolean", "float64", "object"]
+    assert list(map(str, frame.dtypes[3:7])) == ["Int64", "boolean", "float64", "object"]
     assert (frame.n[0], frame.big[0]) == (2**60 + 1, 2**70)
 
 

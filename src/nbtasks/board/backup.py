@@ -15,7 +15,7 @@ import msgspec
 from nbtasks.board import gate
 from nbtasks.board.author import ENGINE
 from nbtasks.board.board import Board, access_of
-from nbtasks.board.record import Process, Record, record_from_json, record_to_json
+from nbtasks.board.record import MapItem, Process, Record, record_from_json, record_to_json
 from nbtasks.board.store.migrations import version_1_annotation, version_1_role
 from nbtasks.board.store.queries import Head, OutsideVersion, Plan, Store
 from nbtasks.board.store.supervision import open_requests
@@ -23,8 +23,10 @@ from nbtasks.board.store.usage import (
     Account,
     LogRow,
     RequestRow,
+    ResultRow,
     Row,
     UsageRow,
+    VersionRow,
     add_row,
     all_rows,
     open_accounts,
@@ -45,6 +47,8 @@ _ROW_KEYS: dict[type[Row], str] = {
     UsageRow: "usage",
     LogRow: "log",
     Account: "account",
+    VersionRow: "code_version",
+    ResultRow: "result",
 }
 
 
@@ -112,7 +116,13 @@ _Finite = Annotated[float, msgspec.Meta(ge=-sys.float_info.max, le=sys.float_inf
 _Count = Annotated[int, msgspec.Meta(ge=0, le=2**62)]
 _Job = _shape(Job)
 _Task = _shape(Task, jobs=list[_Job])  # type: ignore[valid-type]
-_Record = _shape(Record, task=_Task, position=_Finite, processes=list[_shape(Process)])  # type: ignore[misc]
+_Record = _shape(
+    Record,
+    task=_Task,
+    position=_Finite,
+    processes=list[_shape(Process)],
+    item=_shape(MapItem) | None,
+)  # type: ignore[misc]
 _EventData = _optional("EventData", get_type_hints(Task) | {"note": str, "job": _Job})
 
 

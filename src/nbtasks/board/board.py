@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import warnings
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any, TypeVar, overload
+from typing import TYPE_CHECKING, Any, Literal, TypeVar, overload
 
 from nbtasks.board import gate, invariants, limits
 from nbtasks.board.access import Access
@@ -294,19 +294,26 @@ class Board:
         subject: Callable[[T], object] | None = None,
         executor: Executor | None = None,
         retries: int = 0,
+        budget: float | None = None,
+        version: str | None = None,
+        redo: Literal["changed", "failed", "all", "none"] | None = None,
     ) -> pd.DataFrame:
         """Run a function on each item as a task, and return their `results` in the items' order.
 
-        Run again, it does only what is unfinished. `subject(item)` names an item's task; the
-        default is the call. An item that raises is tried `retries` more times, and then fails.
+        Run again, it does what is unfinished, and redoes what an edit of the code or of an item
+        has outdated. If that is costly or the last run was not whole, it raises until `redo` says
+        which items. `version` is a name that stands in for the code, so that edits redo nothing.
+
+        `subject(item)` names an item's task; the default is the call. An item that raises is tried
+        `retries` more times, and then fails. `budget` is dollars for these items and version.
 
         >>> Board(":memory:").map(abs, [-2, 3])[["subject", "value"]].values.tolist()
         [['abs(-2)', 2], ['abs(3)', 3]]
         """
-        from nbtasks.board.mapping.run import map_items
-        from nbtasks.frames.dataframes import results_frame
+        from nbtasks.board.mapping.run import MapOptions, map_items
 
-        return results_frame(map_items(self._access, function, items, subject, executor, retries))
+        options = MapOptions(subject, retries, budget, version, redo)
+        return map_items(self._access, function, items, executor, options)
 
     async def amap(
         self,
@@ -316,13 +323,30 @@ class Board:
         subject: Callable[[T], object] | None = None,
         concurrency: int = 8,
         retries: int = 0,
+        budget: float | None = None,
+        version: str | None = None,
+        redo: Literal["changed", "failed", "all", "none"] | None = None,
     ) -> pd.DataFrame:
         """`map` for a coroutine function, with `concurrency` items at a time."""
-        from nbtasks.board.mapping.run import amap_items
-        from nbtasks.frames.dataframes import results_frame
+        from nbtasks.board.mapping.run import MapOptions, amap_items
 
-        tasks = await amap_items(self._access, function, items, subject, concurrency, retries)
-        return results_frame(tasks)
+        options = MapOptions(subject, retries, budget, version, redo)
+        return await amap_items(self._access, function, items, concurrency, options)
+
+    def compare(
+        self,
+        a: str | Callable[..., object] | None = None,
+        b: str | Callable[..., object] | None = None,
+    ) -> pd.DataFrame:
+        """Compare two versions of mapped code over the items that both have finished.
+
+        Give each as a `code_version` or a function. The default is the two that ran last. Each
+        numeric or boolean result has a row, as have `failed`, `cost_usd` and `active_time`: the two
+        means, their `difference` with its paired 95% interval, and how many items rose and fell.
+        """
+        from nbtasks.board.mapping.compare import compare
+
+        return compare(self._access, a, b)
 
     def reset(self) -> list[Task]:
         """Make every task of the plan pending again, with its budget unspent. History stays."""
@@ -457,9 +481,16 @@ class Board:
     @property
     def results(self) -> pd.DataFrame:
         """One row for each task of the plan, with a column for each key of its `data`."""
-        from nbtasks.frames.dataframes import results_frame
+        from nbtasks.board.mapping.compare import results_of
 
-        return results_frame(list(self))
+        return results_of(self._access, self._access.read(lambda store: store.in_plan(self.plan)))
+
+    @property
+    def versions(self) -> pd.DataFrame:
+        """One row for each version of code that `map` has run in the plan, the oldest first."""
+        from nbtasks.board.mapping.compare import versions_frame
+
+        return self._access.read(lambda store: versions_frame(store, self.plan))
 
     @property
     def events(self) -> pd.DataFrame:

@@ -361,7 +361,10 @@ class Item:
         # The identity in the board's head, which is the same from every process.
         self.board = board
         self.task = task
-        self.token = token
+        self.token, self.holder = token, attempts.this_process()
+        # Whether its worker cannot reach the board, and then the budgets of its agents.
+        self.is_out_of_reach = False
+        self.budgets: list[Any] = []
         # The name of the agent that worked on it, and that agent's own check.
         self.agent: str | None = None
         self.check: Callable[[Task, str | None], object] | None = None

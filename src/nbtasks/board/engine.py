@@ -9,7 +9,7 @@ import warnings
 import weakref
 from collections.abc import Callable
 from contextlib import suppress
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from nbtasks.board import attempts
 from nbtasks.board.author import ENGINE, TASK_FILE
@@ -46,6 +46,8 @@ class Engine:
         self.keeper: threading.Thread | None = None
         # The callers that hold or are taking a task. With any, the lease is known to be needed.
         self.callers: weakref.WeakSet[object] = weakref.WeakSet()
+        # The open panels that show this board, which make a progress bar needless.
+        self.panels: weakref.WeakSet[Any] = weakref.WeakSet()
         self._warnings = _Warnings()
         self._turn = ThreadLock()
         self._place = place_for(location, self._warnings.add)

@@ -15,7 +15,7 @@ from nbtasks.board.record import Record
 from nbtasks.board.store.queries import Store
 from nbtasks.core.errors import Refused
 from nbtasks.core.events import Role, job_key
-from nbtasks.core.task import UNFINISHED, Job, Status
+from nbtasks.core.task import FINISHED, UNFINISHED, Job, Status
 
 _SUPERVISION = ("check", "review", "budget")
 _NAMED = 5
@@ -144,6 +144,17 @@ def _takes_anothers_work(change: _Change) -> Refused | None:
     )
 
 
+def _does_an_item(change: _Change) -> Refused | None:
+    """An agent's own program may run the map, and its agents work under the item's claim."""
+    record, author = change.record, change.author
+    is_in_its_map = author.via == "python" or (author.token and author.token == record.token)
+    if not record.item or is_in_its_map:
+        return None
+    if change.data.get("status") not in (Status.IN_PROGRESS, *FINISHED):
+        return None
+    return change.refuse("map_item", "is an item, which only its map runs. Go on to another task.")
+
+
 def _completes_early(change: _Change) -> Refused | None:
     if change.data.get("status") != Status.COMPLETED:
         return None
@@ -261,6 +272,7 @@ _RULES: dict[Role, tuple[Callable[[_Change], Refused | None], ...]] = {
     Role.AGENT: (
         _overrules_a_person,
         _takes_anothers_work,
+        _does_an_item,
         _completes_early,
         _removes_a_persons_blocker,
         _deletes_a_persons_blocker,

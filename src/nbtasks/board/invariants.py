@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from nbtasks.board.lookup import TaskRef, find, find_again, is_live, once_named, quoted
-from nbtasks.board.record import Record
+from nbtasks.board.record import MapItem, Record
 from nbtasks.board.store.queries import Store
 from nbtasks.board.transaction import Transaction
 from nbtasks.core.errors import InvalidInput
@@ -110,6 +110,11 @@ def _place_under_parent(tx: Transaction, record: Record) -> Record:
 def reopen(tx: Transaction, record: Record) -> Record:
     if not is_live(record):
         check_can_return(tx, record)
+    if record.item:
+        from nbtasks.board.store import maps
+
+        maps.forbid_reuse(tx.store, record.task.id)
+        record = tx.set_state(record, item=MapItem(*record.item[:3]))
     return tx.edit(tx.set_status(record, Status.PENDING), result=None)
 
 

@@ -24,6 +24,20 @@ class Process(NamedTuple):
     folder: str | None = None
 
 
+class MapItem(NamedTuple):
+    """What makes a task an item of a map: its function's label, its value's digest, and the id of
+    the version that it has run or is to run under."""
+
+    function: str
+    key: str
+    version: str
+    # The board's last event, and what the task had cost, when its run began.
+    since: int | None = None
+    spent_before: float = 0.0
+    # Whether it is deleted only because a newer version ran without it.
+    is_retired: bool = False
+
+
 class Record(NamedTuple):
     task: Task
     position: float = 0.0
@@ -45,6 +59,7 @@ class Record(NamedTuple):
     supervised: bool = False
     # Whether a person refused it a larger budget. It is then not handed out until they act.
     is_budget_refused: bool = False
+    item: MapItem | None = None
 
     @property
     def is_held(self) -> bool:
@@ -77,6 +92,8 @@ class Record(NamedTuple):
 def record_to_json(record: Record) -> dict[str, Any]:
     fields = {name: value for name, value in record._asdict().items() if value}
     fields["task"] = task_to_json(record.task)
+    if record.item:
+        fields["item"] = record.item._asdict()
     if record.processes:
         fields["processes"] = [process._asdict() for process in record.processes]
     return fields
@@ -88,6 +105,7 @@ def record_from_json(encoded: Mapping[str, Any]) -> Record:
     fields["former_subjects"] = tuple(fields.get("former_subjects", ()))
     fields["extras"] = tuple((label, value) for label, value in fields.get("extras", ()))
     fields["processes"] = tuple(Process(**process) for process in fields.get("processes", ()))
+    fields["item"] = fields.get("item") and MapItem(**fields["item"])
     record = Record(**fields)
     return _seen_from_here(record) if record.processes else record
 

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import json
 import time
+import weakref
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -51,6 +52,12 @@ class OwnBudget(NamedTuple):
     dollars: float | None
     owner: str
     asks: bool = False
+    # What others have spent from the same account, by which `dollars` is raised.
+    others: float = 0.0
+
+    def describe(self, spent: float, limit: float) -> str:
+        budget = dollars(limit - self.others, exact=True)
+        return f"{self.owner} has spent {dollars(spent - self.others)} of its {budget} budget."
 
 
 class Run:
@@ -70,6 +77,10 @@ class Run:
         self.has_made_requests = False
         # Set by a reply that no budget could count, and raised at the next request under one.
         self.uncounted: Stopped | None = None
+        live_runs.add(self)
+
+
+live_runs: weakref.WeakSet[Run] = weakref.WeakSet()
 
 
 class _Limit(NamedTuple):
@@ -295,11 +306,11 @@ class Scope:
             if around and around._metered[key]:
                 around._metered[key] -= 1
                 return None
-            turn = ModelTurn(self, self._limits_now()).begin()
+            turn = ModelTurn(self, self.limits_now()).begin()
         turn.charge(bill)
         return turn
 
-    def _limits_now(self) -> _Limits:
+    def limits_now(self) -> _Limits:
         limits: _Limits = {}
         for run in self.runs():
             task = run.claim.task if run.claim else None
@@ -308,7 +319,7 @@ class Scope:
         return limits
 
     def has_budget(self) -> bool:
-        return ModelTurn(self, self._limits_now()).has_budget
+        return ModelTurn(self, self.limits_now()).has_budget
 
 
 class WorkPlace(NamedTuple):
@@ -445,7 +456,7 @@ def _raise_own_budget(run: Run, limit: float, spent: float) -> Steps[None]:
 
     own = run.budget
     assert own is not None
-    said = f"{own.owner} has spent {dollars(spent)} of its {dollars(limit, exact=True)} budget."
+    said = own.describe(spent, limit)
     if not own.asks:
         raise Stopped(said, code="budget")
     text, key = f"{said} What is its new budget, in dollars?", json.dumps([own.account, limit])

@@ -6,7 +6,7 @@ from typing import Any, TypedDict, Unpack
 
 from nbtasks.board import gate, history
 from nbtasks.board.author import Author
-from nbtasks.board.record import Process, Record
+from nbtasks.board.record import MapItem, Process, Record
 from nbtasks.board.store import supervision
 from nbtasks.board.store.queries import Plan, Store
 from nbtasks.core.events import Event, Kind, Role
@@ -29,6 +29,7 @@ class CurrentState(TypedDict, total=False):
     day: str | None
     position: float
     supervised: bool
+    item: MapItem | None
     is_budget_refused: bool
 
 
@@ -103,6 +104,7 @@ class Transaction:
         *,
         task_id: str | None = None,
         at: datetime | None = None,
+        item: MapItem | None = None,
         **fields: Any,
     ) -> Record:
         if task_id is None:
@@ -114,7 +116,7 @@ class Transaction:
             self.head.next_id = max(self.head.next_id, int(task_id) + 1)
         given = {n: v for n, v in fields.items() if v or (n == "budget" and v is not None)}
         data = {"subject": subject, **given}
-        blank = Record(Task(task_id, "", plan=plan), self.last_position())
+        blank = Record(Task(task_id, "", plan=plan), self.last_position(), item=item)
         record = self._put(self._append(blank, "created", data, at), None)
         self._let_parent_go(record)
         return record
@@ -138,6 +140,10 @@ class Transaction:
         after = self._put(self._append(record, kind, data, at)._replace(**state), record)
         if "parent" in data:
             self._move_spend(record.task, after.task)
+        if after.item and after.task.status in FINISHED and ("status" in data or "result" in data):
+            from nbtasks.board.store import maps
+
+            maps.keep_result(self.store, after)
         if after.task.parent and ("parent" in data or "status" in data):
             self._let_parent_go(after)
         if "status" in data and after.is_takeable and self.author.role == Role.PERSON:

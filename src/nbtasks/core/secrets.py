@@ -89,10 +89,6 @@ _PATTERNS = (
         rf"\b({_PREFIX}(?=[\w-]{{0,200}}[\dA-Z])[\w-]{{16,}}|A[KS]IA[A-Z\d]{{16}}"
         r"|eyJ[\w-]{8,2000}\.[\w-]{8,}\.[\w-]+)",
     ),
-    # A map resumes by its items' subjects, so their cut, before a digest, can never change.
-    (("… ",), rf"(?:://|\b(?:{_PREFIX}|A[KS]IA|eyJ))([^\s/]{{1,200}})… \w{{12}}\)"),
-    (("… ",), rf"(?i){_NAME}>([^/]{{1,200}}/?\w{{0,40}})… \w{{12}}\)"),
-    (("… ",), rf"(?i){_VALUED}([\"'][^,]{{1,200}})(?:,[^,]{{0,80}})?… \w{{12}}\)"),
 )  # fmt: skip
 
 # Text often comes as JSON, as a repr, in colour, with continued or numbered lines, or as a diff.

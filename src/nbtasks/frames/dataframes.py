@@ -118,6 +118,22 @@ BOARD_EVENTS: Schema = (
     *_shared(EVENTS, "timestamp", "kind", "status", "previous_status", "subject", "actor"),
     Column("detail", "text", "The result, note, reason, command or edited fields"),
 )
+_CODE_VERSION = Column("code_version", "text", "The start of the code's digest, or its given name")
+# What follows a result's own columns, of the run that gave it.
+RUN: Schema = (
+    _CODE_VERSION,
+    *_shared(TASKS, "active_time", "cost_usd"),
+    Column("error", "text", "Why it failed"),
+)
+VERSIONS: Schema = (
+    _CODE_VERSION,
+    Column("function", "text", "The function's name, with a partial's arguments"),
+    Column("changed", "text", "The names that differ from its version before"),
+    Column("started_at", "time", "When it first ran"),
+    Column("n_completed", "int", "Items that it has completed"),
+    Column("n_failed", "int", "Items that it has failed"),
+    Column("cost_usd", "float", "What these items cost"),
+)
 
 
 def tasks_frame(
@@ -139,7 +155,7 @@ def tasks_frame(
     return build_frame(BOARD_TASKS, columns)
 
 
-def results_frame(tasks: Sequence[Task]) -> pd.DataFrame:
+def results_frame(tasks: Sequence[Task], runs: Sequence[Sequence[object]]) -> pd.DataFrame:
     schema = (_TASK_ID, *_shared(TASKS, "subject"), *_shared(TASKS, "status"))
     fixed = {
         "task_id": [task.id for task in tasks],
@@ -153,8 +169,9 @@ def results_frame(tasks: Sequence[Task]) -> pd.DataFrame:
         while name in fixed or (name != key and (name in keys or name in columns)):
             name = f"result_{name}"
         columns[name] = _typed([(task.data or {}).get(key) for task in tasks])
-    frame = build_frame(schema, fixed)
-    return pd.concat([frame, pd.DataFrame(columns)], axis=1) if columns else frame
+    figures = build_frame(RUN, {c.name: [run[at] for run in runs] for at, c in enumerate(RUN)})
+    columns |= {name: figures[name] for name in figures if name not in columns}
+    return pd.concat([build_frame(schema, fixed), pd.DataFrame(columns)], axis=1)
 
 
 def _typed(values: list[Any]) -> pd.Series[Any]:

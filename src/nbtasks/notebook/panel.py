@@ -163,9 +163,12 @@ class TaskPanel(anywidget.AnyWidget):
         self._own_layout = None if "layout" in traits else self.layout
         self.on_msg(lambda _, content, __: self._receive(content))
         shell_tap.listen(self._comm_id, self._receive)
+        shown = shown_part(source)
+        self._beside = access_of(shown).engine.panels if isinstance(shown, Board) else open_panels
         self._publisher = publisher
         publisher.subscribe(self)
         open_panels.add(self)
+        self._beside.add(self)
         if self._shell:
             self._shell.events.register("post_run_cell", self._after_cell)
             with contextlib.suppress(AttributeError):  # Not every kernel has display hooks.
@@ -186,6 +189,7 @@ class TaskPanel(anywidget.AnyWidget):
         publisher, self._publisher = self._publisher, None
         if publisher:  # ipywidgets also closes a widget twice, or one that was never made.
             open_panels.discard(self)
+            self._beside.discard(self)
             publisher.unsubscribe(self)
             shell_tap.ignore(self._comm_id)
             if self._shell:

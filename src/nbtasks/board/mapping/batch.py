@@ -1,131 +1,36 @@
-"""One run over a list of items: what to start next, calling the function, and what came of it."""
+"""One run over a list of items: what to start next, and what came of it."""
 
-import inspect
 import os
-import pickle
 import sys
-import traceback
+import time
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field, replace
-from typing import Any
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 
-from nbtasks.board import attempts, checks, claims, invariants, results
+from tqdm import tqdm
+
+from nbtasks.board import attempts, checks, claims, results
 from nbtasks.board.access import Access
-from nbtasks.board.claims import Item, caller_of, current_item, keep_lease_renewed
-from nbtasks.board.history import Verdict
+from nbtasks.board.claims import Item, caller_of, keep_lease_renewed
+from nbtasks.board.ledger import ledger_of
 from nbtasks.board.limits import fitted
-from nbtasks.board.lookup import once_named, quoted
-from nbtasks.board.record import Record
+from nbtasks.board.lookup import quoted
+from nbtasks.board.mapping.admission import Admission
+from nbtasks.board.mapping.backoff import Backoff
+from nbtasks.board.mapping.call import ItemCall, ItemEnding
+from nbtasks.board.mapping.items import Items, function_name, note_changes
+from nbtasks.board.mapping.versions import Code, Preparation, without_old_notes
+from nbtasks.board.record import MapItem, Record
+from nbtasks.board.store import maps, usage
 from nbtasks.board.store.queries import Store
+from nbtasks.board.track import UNMETERED
 from nbtasks.board.transaction import Transaction
-from nbtasks.core.errors import InvalidInput, NbtasksError, Stopped, describe_error
+from nbtasks.core.errors import InvalidInput, NbtasksError, describe_error
 from nbtasks.core.events import Role
 from nbtasks.core.result_data import Result
-from nbtasks.core.secrets import excerpt
-from nbtasks.core.task import Status, Task
-from nbtasks.core.text import one_line
-
-_TRACEBACK_CHARACTERS = 20_000
-
-
-@dataclass
-class ItemEnding:
-    """How an attempt ended. With no `status` it was cut short, and `result` says why.
-
-    `unkept` has the values that the board cannot keep, for this run's DataFrame.
-    """
-
-    token: str
-    status: Status | None = None
-    result: str | None = None
-    traceback: str | None = None
-    unkept: dict[str, Any] = field(default_factory=dict)
-    agent: str | None = None
-    check: Callable[[Task, str | None], object] | None = None
-    verdict: Verdict | None = None
-
-    def returned(self, value: object) -> None:
-        self.status = Status.COMPLETED
-        if value is None:
-            return
-        fields = results.fields_of(value)
-        given = {"value": value} if fields is None else fields
-        result = results.with_data(given, results.result_of(value) if fields is None else None)
-        self.result, self.unkept = result, {key: given[key] for key in result.losses}
-
-    def raised(self, error: BaseException) -> None:
-        frames = error.__traceback__
-        while frames and frames.tb_frame.f_globals.get("__name__") in (__name__, "contextlib"):
-            frames = frames.tb_next
-        text = "".join(traceback.format_exception(type(error), error, frames)).rstrip()
-        half = _TRACEBACK_CHARACTERS // 2
-        if text[2 * half :]:
-            text = f"{excerpt(text, half)}\n…\n{excerpt(text, half, -half)}"
-        self.traceback = fitted(text)
-        self.status, self.result = Status.FAILED, fitted(describe_error(error))
-
-    def __getstate__(self) -> dict[str, Any]:
-        # What cannot be pickled must not take the rest of the result with it.
-        unkept = {key: value for key, value in self.unkept.items() if _can_pickle(value)}
-        check = self.check if _can_pickle(self.check) else _check_left_behind
-        return vars(replace(self, unkept=unkept, check=check))
-
-
-def _can_pickle(value: object) -> bool:
-    try:
-        pickle.dumps(value)
-    except Exception:
-        return False
-    return True
-
-
-def _check_left_behind(task: Task, result: str | None) -> None:
-    raise InvalidInput("The agent's check cannot be pickled. Define it at the top of a module.")
-
-
-class ItemCall:
-    """No dataclass or tuple, which Dask would take apart in search of its own keys."""
-
-    def __init__(self, function: Callable[[Any], Any], argument: object, item: Item) -> None:
-        self.function, self.argument, self.item = function, argument, item
-
-    @contextmanager
-    def _running(self) -> Iterator[ItemEnding]:
-        item, ending = self.item, ItemEnding(self.item.token)
-        reset = current_item.set(item)
-        try:
-            yield ending
-        except Stopped as stopped:
-            item.stopped = str(stopped)
-        except (Exception, SystemExit) as error:
-            ending.raised(error)
-        finally:
-            current_item.reset(reset)
-        ending.agent, ending.check = item.agent, item.check
-        if item.stopped:  # Some frameworks swallow `Stopped`, or wrap it.
-            ending.status, ending.result = None, fitted(item.stopped)
-        elif item.reported and ending.status == Status.COMPLETED:
-            ending.status, said = item.reported
-            ending.result = said if ending.status == Status.FAILED else ending.result or said
-
-    def run(self) -> ItemEnding:
-        """Raises `InvalidInput` for a mistake in the call of `map`, which fails no item."""
-        value = None
-        with self._running() as ending:
-            value = self.function(self.argument)
-            ending.returned(value)
-        if inspect.iscoroutine(value):
-            value.close()
-            raise InvalidInput("The function returned a coroutine. Use await board.amap(...).")
-        return ending
-
-    async def run_async(self) -> ItemEnding:
-        with self._running() as ending:
-            value = self.function(self.argument)
-            ending.returned(await value if inspect.isawaitable(value) else value)
-        return ending
+from nbtasks.core.task import FINISHED, Status, Task
+from nbtasks.core.text import inert, one_line
+from nbtasks.meter.scope import recording
 
 
 def _has_crashed_before(record: Record | None) -> bool:
@@ -137,46 +42,73 @@ class Batch:
     """An item is claimed only as it starts, so until then people and other runs can change it."""
 
     def __init__(
-        self, access: Access, function: Callable[[Any], Any], items: Mapping[str, Any], retries: int
+        self,
+        access: Access,
+        code: Code,
+        items: Items,
+        *,
+        retries: int,
+        budget: float | None,
+        redo: str | None,
     ) -> None:
-        self._access, self._function, self._retries = access, function, retries
-        self._caller = claims.Caller()
+        self._access, self._code, self._items, self._retries = access, code, items, retries
+        self._caller, self._backoff = claims.Caller(), Backoff()
+        self.admission = Admission(access)
+        if recording() == "off" and (budget is not None or self.admission.scope.has_budget()):
+            raise InvalidInput(UNMETERED)
         access.engine.callers.add(self._caller)
+        ledger_of(access.engine).flush()
+        # Which results stand follows from the code, so it is not for the caller's role to decide.
+        self._agenda = agenda = access.write(
+            lambda tx: Preparation(tx, access.plan, code, redo).run(items, budget is not None),
+            access.author._replace(role=Role.ENGINE),
+        )
+        _say(*agenda.news)
+        if budget is not None:
+            self.admission.limit(f"map:{agenda.version.id}", budget, agenda.spent)
+        self.around = self.admission.surroundings()
         # By token.
         self.running: dict[str, Item] = {}
         # The rest is by task id.
-        self._arguments = access.write(lambda tx: self._add(tx, items)) if items else {}
+        self._given = agenda.given
         self._ended: Counter[str] = Counter()
         self._stopped: dict[str, str | None] = {}
         self._with_losses: dict[str, ItemEnding] = {}
-        # Where the search for a ready item resumes, valid while the board is at event `_seq`.
-        self._position, self._seq = float("-inf"), -1
-
-    def _add(self, tx: Transaction, items: Mapping[str, Any]) -> dict[str, Any]:
-        tx.author, plan, arguments = tx.author.at_work(), self._access.plan, {}
-        for subject, argument in items.items():
-            record = once_named(tx.store, plan, subject) or invariants.create(tx, plan, subject)
-            if record.task.id in arguments:
-                raise InvalidInput(
-                    f"Two items name task {quoted(record.task)}, by its old and its new subject. "
-                    "Nothing was run. Leave one out."
-                )
-            arguments[record.task.id] = argument
-        return arguments
+        # Where the search for a ready item resumes, as of event `_seq`.
+        self._position, self._seq = float("-inf"), 0
+        self._began: float | None = None
+        self._bar = tqdm(
+            desc=inert(function_name(code.function)),
+            total=agenda.n_to_run,
+            unit="item",
+            delay=1,
+            mininterval=0.5,
+            leave=False,
+            disable=bool(access.engine.panels),
+        )
 
     def step(self, endings: Sequence[ItemEnding], width: int) -> list[ItemCall]:
         """In one commit, save what has ended, and start items until `width` are running."""
+        for ending in endings:
+            self._hear_of(ending, width)
+        if endings:
+            ledger_of(self._access.engine).flush()
+        if width:
+            room = self.admission.room(width, len(self.running) - len(endings))
+            width = self._backoff.narrowed(room)
         over = {ending.token for ending in endings}
         busy = {item.task.id for token, item in list(self.running.items()) if token not in over}
-        if not endings and (len(busy) >= width or not self._access.read(self._has_ready)):
+        if not endings and (len(busy) >= width or not self._access.read(self._has_due)):
             return []
-        tokens = [os.urandom(8).hex() for _ in range(width - len(busy))]
+        author = self._access.author.at_work()
+        tokens = [os.urandom(8).hex() for _ in range(min(width, len(self._given)) - len(busy))]
 
         def change(tx: Transaction) -> tuple[list[Record], list[Item], float, int]:
-            tx.author = tx.author.at_work()
-            position = self._position if tx.head.seq == self._seq else float("-inf")
+            # A note makes nothing ready, and items write many.
+            is_as_left = self._seq and not tx.store.has_more_than_notes(self._seq)
+            position = self._position if is_as_left else float("-inf")
             ended = [self._end(tx, ending) for ending in endings]
-            if any(r.is_takeable or tx.store.has_dependents(r.task.id) for r in ended):
+            if any(tx.store.has_dependents(record.task.id) for record in ended):
                 position = float("-inf")
             started: list[Item] = []
             some = list(busy)[:1]  # An item that has crashed before runs alone.
@@ -186,7 +118,7 @@ class Batch:
                 if record is None or (runs_alone and (busy or started)):
                     break
                 position = record.position
-                record = attempts.start(tx, record, token, supervised=True)
+                record = attempts.start(tx, self._made_ready(tx, record), token, supervised=True)
                 started.append(Item(tx.head.board, record.task, token))
                 if runs_alone:
                     break
@@ -196,7 +128,7 @@ class Batch:
             (self.running[e.token].task.id, e.result) for e in endings if e.status is None
         )
         try:
-            ended, started, self._position, self._seq = self._access.write(change)
+            ended, started, self._position, self._seq = self._access.write(change, author)
             self.running.update((item.token, item) for item in started)
         except BaseException:  # It may have committed, which would leave the task held.
             self._release(tokens, "it was interrupted as it was taken", crashed=False)
@@ -206,17 +138,52 @@ class Batch:
         caller_of.update((item.token, self._caller) for item in started)
         if started:
             keep_lease_renewed(self._access.engine)
-        return [ItemCall(self._function, self._arguments[item.task.id], item) for item in started]
+            self._began = self._began or time.monotonic()
+        function, given = self._code.function, self._given
+        return [
+            ItemCall(function, given[item.task.id].value, item, self.around) for item in started
+        ]
+
+    def _hear_of(self, ending: ItemEnding, width: int) -> None:
+        task_id = self.running[ending.token].task.id
+        self.admission.count(task_id, ending)
+        if ending.status == Status.COMPLETED:
+            self._backoff.succeeded()
+        elif ending.status == Status.FAILED:
+            tries = self._ended[task_id] + 1
+            if seconds := self._backoff.failed(task_id, tries, ending.pushback, width):
+                self._bar.clear()
+                _say(f"The server asks for fewer requests. No item starts for {seconds:,.0f} s.")
+
+    def _made_ready(self, tx: Transaction, record: Record) -> Record:
+        """With the version that it is about to run under, which starting it saves."""
+        version = self._agenda.version
+        item = MapItem(version.function, self._given[record.task.id].key, version.id)
+        if record.item and record.item[:3] == item[:3] and record.item.since is not None:
+            return without_old_notes(tx, record)
+        spent = usage.account(tx.store, usage.account_of_task(record.task.id)).spent
+        item = item._replace(since=tx.head.seq, spent_before=spent)
+        return without_old_notes(tx, record._replace(item=item))
 
     def _has_ready(self, store: Store) -> bool:
-        busy = {item.task.id for item in list(self.running.values())}
-        return self._next(store, float("-inf"), busy) is not None
+        return next(self._ready(store, float("-inf"), self._busy()), None) is not None
+
+    def _has_due(self, store: Store) -> bool:
+        return self._next(store, self._position, self._busy()) is not None
+
+    def _busy(self) -> set[str]:
+        return {item.task.id for item in list(self.running.values())}
+
+    def _ready(self, store: Store, after: float, busy: set[str]) -> Iterator[str]:
+        for task_id in store.ready_items(self._access.plan, self._agenda.version.function, after):
+            if task_id in self._given and not (task_id in busy or task_id in self._stopped):
+                yield task_id
 
     def _next(self, store: Store, after: float, busy: set[str]) -> Record | None:
+        """Items that wait to be tried again get their turn once the search comes round."""
         for position in dict.fromkeys((after, float("-inf"))):
-            for task_id in store.ready_ids(self._access.plan, position):
-                if task_id in self._arguments and not (task_id in busy or task_id in self._stopped):
-                    return store.get(task_id)
+            for task_id in filter(self._backoff.is_due, self._ready(store, position, busy)):
+                return store.get(task_id)
         return None
 
     def is_agents(self, ending: ItemEnding) -> bool:
@@ -242,9 +209,17 @@ class Batch:
         if status == Status.COMPLETED:
             record, refusal = self._complete(tx, record, ending)
             if refusal is None:
+                if isinstance(result, Result) and result.losses.keys() >= (
+                    result.data.keys() or {""}
+                ):
+                    maps.forbid_reuse(
+                        tx.store, task.id, self._agenda.version.id
+                    )  # Nothing was kept.
                 return record
             status, result = Status.FAILED, fitted(refusal)
         is_ours = record.token == token and record.holder
+        if status is None and is_ours and self.admission.refusal:
+            return attempts.let_go(tx, record)
         if status is None:
             reason = result or "it was stopped"
             return attempts.interrupt(tx, record, reason, crashed=False) if is_ours else record
@@ -261,11 +236,18 @@ class Batch:
         author, verdict, token, result = tx.author, ending.verdict, ending.token, ending.result
         why = "" if verdict else "It was set as the item ended."
         if ending.agent is not None:
-            tx.author = author._replace(role=Role.AGENT, actor=ending.agent, via="tools")
+            author = author._replace(role=Role.AGENT, actor=ending.agent, via="tools")
         outcome = attempts.finish(
-            tx, record, token, Status.COMPLETED, result, verdict, stays=True, why_unchecked=why
+            tx.by(author),
+            record,
+            token,
+            Status.COMPLETED,
+            result,
+            verdict,
+            stays=True,
+            why_unchecked=why,
         )
-        tx.author, record = author, outcome.record
+        record = outcome.record
         if outcome.refusal and outcome.refusal.code == attempts.CHECK_FAILED:
             return record, f"Its check failed.\n{verdict.output if verdict else ''}".rstrip()
         if record.token == ending.token and record.holder:
@@ -274,6 +256,7 @@ class Batch:
 
     def _forget(self, ending: ItemEnding, task: Task) -> None:
         self._ended[task.id] += 1
+        self._bar.update(task.status in FINISHED)
         self._with_losses.pop(task.id, None)
         if isinstance(ending.result, Result) and ending.result.losses:
             self._with_losses[task.id] = ending
@@ -287,13 +270,13 @@ class Batch:
             caller = caller_of.get(record.token or "")
             is_active = record.is_held and not record.task.waiting
             is_elsewhere = caller is None or caller.works_elsewhere()
-            return record.task.id in self._arguments and is_active and is_elsewhere
+            return record.task.id in self._given and is_active and is_elsewhere
 
         def has_work(store: Store) -> bool:
             running = store.running(self._access.plan)
             return any(map(is_worked_on, running)) or self._has_ready(store)
 
-        return not self.running and not self._access.read(has_work)
+        return not self.running and bool(self.admission.refusal or not self._access.read(has_work))
 
     def give_up(self, tokens: Iterable[str], error: BaseException, *, crashed: bool) -> None:
         """Have these items handed out again."""
@@ -307,30 +290,58 @@ class Batch:
         for token in list(tokens):
             self._access.engine.releases.append(attempts.Release(token, reason, crashed))
 
-    def outcome(self) -> list[Task]:
+    def close(self) -> None:
+        """However the run ends, note how long it took and what it did to its own variables."""
+        self._bar.close()
+        self.admission.close()
+        if self._began is None:
+            return
+        seconds, changed = time.monotonic() - self._began, self._code.changed_by_run()
+        note_changes(self._code.function, self._items.given)
+
+        def save(store: Store) -> None:
+            maps.add_seconds(store, self._agenda.version.id, seconds)
+            if changed:
+                self._code.remember(store, self._access.plan, changed)
+
+        with suppress(NbtasksError):  # At worst, the next run sees a change.
+            self._access.engine.maintain(save)
+
+    def outcome(self) -> list[Record]:
         """The items' tasks in the items' order, with the values that only this run has."""
-        found = self._access.read(lambda store: list(map(store.get, self._arguments)))
-        tasks = [record.task for record in found if record]
-        for reason in set(filter(None, self._stopped.values())):
-            print(reason, file=sys.stderr)
-        if failed := [task for task in tasks if task.status == Status.FAILED]:
-            print(_failures(failed, len(tasks)), file=sys.stderr)
+        found = self._access.read(lambda store: list(map(store.get, self._given)))
+        records = list(filter(None, found))
+        _say(*{self.admission.refusal, *self._stopped.values()})
+        if failed := [record.task for record in records if record.task.status == Status.FAILED]:
+            _say(_failures(failed, len(records)))
         warned: set[str] = set()
-        for position, task in enumerate(tasks):
-            if task.status == Status.DELETED:  # Its row only keeps the others beside their items.
-                tasks[position] = task._replace(data=None)
+        for position, record in enumerate(records):
+            task = record.task
+            if task.status == Status.DELETED or self._is_another_runs(record):
+                task = task._replace(data=None)  # Its row only keeps the others beside their items.
             elif (ending := self._with_losses.get(task.id)) and task.data is not None:
-                tasks[position] = task._replace(data=task.data | ending.unkept)
+                task = task._replace(data=dict(task.data) | ending.unkept)
                 if isinstance(ending.result, Result) and ending.result.losses.keys() - warned:
                     warned.update(ending.result.losses)
-                    results.warn_of_loss(task, ending.result, 4)
-        return tasks
+                    results.warn_of_loss(task, ending.result, 5)
+            records[position] = record._replace(task=task)
+        return records
+
+    def _is_another_runs(self, record: Record) -> bool:
+        """Whether other code gave it its result while this ran, as from another kernel."""
+        is_ours = record.item and record.item.version == self._agenda.version.id
+        return not is_ours and record.task.id not in self._agenda.kept
+
+
+def _say(*lines: str | None) -> None:
+    for line in filter(None, lines):
+        print(inert(line), file=sys.stderr, flush=True)
 
 
 def _failures(failed: Sequence[Task], total: int) -> str:
     first = failed[0]
     return (
         f"{len(failed)} of {total} failed. The first is task {quoted(first)}: "
-        f"{one_line(first.result or '', 200)!r}.\nA failed item runs again only after "
-        f"board.reopen({first.id!r}), or board.reset() for the whole plan."
+        f"{one_line(first.result or '', 200)!r}.\nA failed item runs again only with "
+        f"redo='failed', or after board.reopen({first.id!r})."
     )

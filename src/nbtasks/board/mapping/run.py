@@ -1,119 +1,29 @@
-"""`map` and `amap`: name the items, and run them on this thread, an executor or asyncio."""
+"""`map` and `amap`: run the items on this thread, an executor or asyncio."""
 
 import asyncio
-import dataclasses
-import functools
-import hashlib
 import inspect
 import os
 import pickle
-import re
 import sys
 import time
-from collections.abc import Callable, Iterable, Mapping, Set
+from collections.abc import Callable, Iterable
 from concurrent import futures
+from contextlib import closing
 from numbers import Integral
-from pathlib import PurePath
-from typing import Any, cast
+from typing import Any, NamedTuple, cast
 
+import pandas as pd
+
+from nbtasks.board import limits
 from nbtasks.board.access import Access
 from nbtasks.board.claims import caller_of
-from nbtasks.board.limits import checked_subject
-from nbtasks.board.mapping.batch import Batch, ItemCall, ItemEnding
+from nbtasks.board.mapping.batch import Batch
+from nbtasks.board.mapping.call import ItemCall, ItemEnding, Surroundings
+from nbtasks.board.mapping.compare import results_of
+from nbtasks.board.mapping.items import name_items
+from nbtasks.board.mapping.versions import REDO_CHOICES, code_of
 from nbtasks.board.waiting import POLL_SECONDS
 from nbtasks.core.errors import InvalidInput, NbtasksError
-from nbtasks.core.task import Task
-from nbtasks.core.text import one_line, storable
-
-_LONGEST = 200
-_MOST_VALUES = 1_000
-_WAY_OUT = "Give subject=, a function that returns a different name for each item."
-
-
-def by_subject(
-    function: Callable[..., object], items: Iterable[Any], subject: Callable[[Any], object] | None
-) -> dict[str, Any]:
-    """The items by their subjects, in order."""
-    if not callable(function):
-        raise InvalidInput(f"Give the function first and then the items, not {function!r:.60}.")
-    if subject is not None and not callable(subject):
-        raise InvalidInput(f"subject must be a function of an item, not {subject!r:.60}.")
-    if hasattr(items, "columns") and hasattr(items, "iterrows"):
-        raise InvalidInput("For an item for each row of a DataFrame, give df.to_dict('records').")
-    if isinstance(items, str) or not isinstance(items, Iterable):
-        raise InvalidInput(f"The items must be a list or another iterable, not {items!r:.60}.")
-    name_of = subject or _default_subject(function)
-    named: dict[str, Any] = {}
-    for number, item in enumerate(items):
-        given = name_of(item)
-        name = checked_subject("" if given is None else str(given))
-        if name in named:
-            raise InvalidInput(
-                f"Items {list(named).index(name)} and {number} are both named "
-                f"{one_line(name, 80)!r}. Nothing was run. {_WAY_OUT}"
-            )
-        named[name] = item
-    return named
-
-
-def _default_subject(function: Callable[..., object]) -> Callable[[Any], str]:
-    before: list[str] = []
-    after: list[str] = []
-    if isinstance(function, functools.partial):
-        before = [_shown(value) for value in function.args]
-        after = [f"{key}={_shown(value)}" for key, value in function.keywords.items()]
-        function = function.func
-    name = getattr(function, "__name__", None) or _shown(function)
-    if name == "<lambda>":
-        raise InvalidInput(f"A lambda has no name to give its tasks. {_WAY_OUT}")
-
-    def subject(item: object) -> str:
-        text = storable(f"{name}({', '.join([*before, _shown(item), *after])})")
-        if len(text) <= _LONGEST:
-            return text
-        return f"{text[: _LONGEST - 15]}… {hashlib.sha256(text.encode()).hexdigest()[:12]})"
-
-    return subject
-
-
-def _shown(value: Any) -> str:
-    """As `repr`, but whatever the hash seed, the system and the options for printing numbers."""
-    numpy, pandas = sys.modules.get("numpy"), sys.modules.get("pandas")
-    too_large = f"This {type(value).__name__} is too large to name a task. {_WAY_OUT}"
-    is_array = numpy and isinstance(value, numpy.ndarray | numpy.generic)
-    is_table = pandas and isinstance(value, pandas.Series | pandas.DataFrame)
-    if (is_array or is_table) and value.size > _MOST_VALUES:
-        raise InvalidInput(too_large)
-    if is_array:
-        value = (value.astype(str) if value.dtype.kind in "mM" else value).tolist()
-    elif isinstance(value, PurePath):
-        value = value.as_posix()
-    if isinstance(value, str | bytes):
-        return repr(value)
-    if is_table or isinstance(value, Mapping):
-        return "{" + ", ".join(f"{_shown(k)}: {_shown(v)}" for k, v in value.items()) + "}"
-    if isinstance(value, Set):
-        return "{" + ", ".join(sorted(map(_shown, value))) + "}"
-    if type(value) in (list, tuple):
-        parts = ", ".join(map(_shown, value))
-        return f"[{parts}]" if isinstance(value, list) else f"({parts}{',' * (len(value) == 1)})"
-    if names := _printed_fields(value):
-        parts = ", ".join(f"{name}={_shown(getattr(value, name))}" for name in names)
-        return f"{type(value).__name__}({parts})"
-    text = one_line(repr(value))
-    if re.search(r" at 0x[0-9a-fA-F]+", text):
-        raise InvalidInput(f"{text[:80]} is named by its address, which changes. {_WAY_OUT}")
-    if hasattr(value, "shape") and ".." in text:
-        raise InvalidInput(too_large)
-    return text
-
-
-def _printed_fields(value: Any) -> list[str]:
-    """The fields in the repr of a named tuple, or of a dataclass that has not written its own."""
-    if dataclasses.is_dataclass(value) and hasattr(type(value).__repr__, "__wrapped__"):
-        return [field.name for field in dataclasses.fields(value) if field.repr]
-    return list(getattr(value, "_fields", ())) if isinstance(value, tuple) else []
-
 
 # How soon an idle worker gets an item that a person has reopened.
 _LOOK_SECONDS = 0.25
@@ -123,38 +33,63 @@ _NO_WORKERS = (
 )
 
 
+class MapOptions(NamedTuple):
+    subject: Callable[[Any], object] | None
+    retries: int
+    budget: float | None
+    version: str | None
+    redo: str | None
+
+
 def map_items(
     access: Access,
     function: Callable[[Any], object],
     items: Iterable[Any],
-    subject: Callable[[Any], object] | None,
     executor: futures.Executor | None,
-    retries: int,
-) -> list[Task]:
+    options: MapOptions,
+) -> pd.DataFrame:
     if inspect.iscoroutinefunction(function):
         raise InvalidInput("For a coroutine function, use await board.amap(...).")
-    named = by_subject(function, items, subject)
     pool = None if executor is None else _checked_executor(executor, function)
-    batch = Batch(access, function, named, _count(retries, "retries", 0))
-    if pool is None:
-        _run_here(batch)
-    else:
-        _run_on(pool, batch)
-    return batch.outcome()
+    if batch := _prepared(access, function, items, options):
+        with closing(batch):
+            if pool is None:
+                _run_here(batch)
+            else:
+                _run_on(pool, batch)
+    return results_of(access, batch.outcome() if batch else [])
 
 
 async def amap_items(
     access: Access,
     function: Callable[[Any], object],
     items: Iterable[Any],
-    subject: Callable[[Any], object] | None,
     concurrency: int,
-    retries: int,
-) -> list[Task]:
-    named, width = by_subject(function, items, subject), _count(concurrency, "concurrency", 1)
-    batch = Batch(access, function, named, _count(retries, "retries", 0))
-    await _run_async(batch, min(width, len(named)))
-    return batch.outcome()
+    options: MapOptions,
+) -> pd.DataFrame:
+    width = _count(concurrency, "concurrency", 1)
+    if batch := _prepared(access, function, items, options):
+        with closing(batch):
+            await _run_async(batch, width)
+    return results_of(access, batch.outcome() if batch else [])
+
+
+def _prepared(
+    access: Access, function: Callable[[Any], object], items: Iterable[Any], options: MapOptions
+) -> Batch | None:
+    """None if there are no items."""
+    subject, retries, budget, version, redo = options
+    if redo is not None and not (isinstance(redo, str) and redo in REDO_CHOICES):
+        raise InvalidInput(
+            f"redo is {redo!r:.60}. Use {', '.join(map(repr, REDO_CHOICES))} or None."
+        )
+    retries, budget = _count(retries, "retries", 0), limits.checked_budget(budget)
+    name = None if version is None else limits.checked_name(str(version), "version")
+    named = name_items(function, items, subject)
+    if not named.given:
+        return None
+    code = code_of(function, name, named.classes)
+    return Batch(access, code, named, retries=retries, budget=budget, redo=redo)
 
 
 def _run_here(batch: Batch) -> None:
@@ -187,12 +122,17 @@ def _run_on(executor: futures.Executor, batch: Batch) -> None:
     sent: dict[futures.Future[ItemEnding], str] = {}
     endings: list[ItemEnding] = []
     width, measured_at = 1, float("-inf")
+    is_here = isinstance(executor, futures.ThreadPoolExecutor)
+    must_probe = not is_here and batch.admission.may_meet_a_budget()
     try:
         while True:
             if time.monotonic() - measured_at > 5:  # A cluster can grow and shrink.
                 had, width, measured_at = width, _workers(executor), time.monotonic()
                 if had and not width:
                     print(_NO_WORKERS, file=sys.stderr)
+            if must_probe:
+                must_probe, probe = False, executor.submit(Surroundings.can_reach, batch.around)
+                batch.admission.is_out_of_reach = not probe.result()
             # An empty cluster gets an item too, which is what makes an adaptive one grow.
             for call in batch.step(endings, max(1, width)):
                 sent[executor.submit(ItemCall.run, call)] = call.item.token

@@ -23,19 +23,24 @@ CREATE INDEX nbtasks_events_by_kind ON nbtasks_events (task_id, kind, seq);
 -- `record` is the state of a task as JSON. The other columns exist to be searched.
 -- `waiting` counts its open blockers, and a refused budget.
 -- `queued` marks a change that its agent has not been told of.
+-- `map` is the function whose item it is, if any.
 CREATE TABLE nbtasks_tasks (
     id TEXT PRIMARY KEY, plan TEXT NOT NULL, subject TEXT NOT NULL, status TEXT NOT NULL,
     position DOUBLE PRECISION NOT NULL, takeable INTEGER NOT NULL, waiting INTEGER NOT NULL,
     holder TEXT, live_jobs INTEGER, finished_at DOUBLE PRECISION,
-    words TEXT NOT NULL, record TEXT NOT NULL, queued INTEGER, parent TEXT, mirrored INTEGER);
+    words TEXT NOT NULL, record TEXT NOT NULL, queued INTEGER, parent TEXT, mirrored INTEGER,
+    map TEXT NOT NULL DEFAULT '');
 CREATE INDEX nbtasks_in_order ON nbtasks_tasks (plan, position);
 CREATE INDEX nbtasks_by_status ON nbtasks_tasks (status, takeable, position);
-CREATE INDEX nbtasks_next ON nbtasks_tasks (plan, takeable, waiting, position);
+CREATE INDEX nbtasks_next ON nbtasks_tasks (plan, map, takeable, waiting, position);
 CREATE INDEX nbtasks_held ON nbtasks_tasks (holder) WHERE holder IS NOT NULL;
 CREATE INDEX nbtasks_with_jobs ON nbtasks_tasks (live_jobs) WHERE live_jobs IS NOT NULL;
 CREATE INDEX nbtasks_finished ON nbtasks_tasks (finished_at) WHERE finished_at IS NOT NULL;
 CREATE INDEX nbtasks_queued ON nbtasks_tasks (queued, plan) WHERE queued IS NOT NULL;
-CREATE INDEX nbtasks_own ON nbtasks_tasks (status, takeable, position) WHERE mirrored IS NULL;
+CREATE INDEX nbtasks_own ON nbtasks_tasks (status, takeable, position)
+    WHERE mirrored IS NULL AND map = '';
+CREATE INDEX nbtasks_own_finished ON nbtasks_tasks (finished_at)
+    WHERE finished_at IS NOT NULL AND map = '';
 CREATE INDEX nbtasks_subtasks_in_order ON nbtasks_tasks (parent, position) WHERE parent IS NOT NULL;
 CREATE INDEX nbtasks_subtasks ON nbtasks_tasks (parent, status) WHERE parent IS NOT NULL;
 
@@ -85,6 +90,20 @@ CREATE INDEX nbtasks_usage_of_session ON nbtasks_usage (session_id);
 
 -- The tables, arrays and figures of results: see `usage.FileRow`.
 CREATE TABLE nbtasks_files (digest TEXT PRIMARY KEY, kind TEXT NOT NULL, content TEXT NOT NULL);
+
+-- The next three are those of `map`: see `usage.py`. The counts are derived from the tasks.
+CREATE TABLE nbtasks_versions (
+    id TEXT PRIMARY KEY, plan TEXT NOT NULL, name TEXT NOT NULL, function TEXT NOT NULL,
+    digests TEXT NOT NULL, changed TEXT NOT NULL, started_at DOUBLE PRECISION NOT NULL,
+    ran_at DOUBLE PRECISION NOT NULL, seconds DOUBLE PRECISION NOT NULL);
+CREATE TABLE nbtasks_results (
+    version TEXT NOT NULL, task_id TEXT NOT NULL, item TEXT NOT NULL, subject TEXT NOT NULL,
+    status TEXT NOT NULL, result TEXT, data TEXT, traceback TEXT, active_time DOUBLE PRECISION,
+    cost_usd DOUBLE PRECISION, is_reusable INTEGER NOT NULL, PRIMARY KEY (version, task_id, item));
+CREATE INDEX nbtasks_results_of_task ON nbtasks_results (task_id);
+CREATE TABLE nbtasks_map_counts (
+    plan TEXT NOT NULL, function TEXT NOT NULL, status TEXT NOT NULL, n BIGINT NOT NULL,
+    active_at DOUBLE PRECISION NOT NULL, PRIMARY KEY (plan, function, status));
 
 -- What each budget counts: see `usage.Account`.
 CREATE TABLE nbtasks_accounts (

@@ -65,6 +65,26 @@ CREATE TABLE nbtasks_accepted_checks (
 """
 
 _VERSION_3_CHANGES = """
+ALTER TABLE nbtasks_tasks ADD COLUMN map TEXT NOT NULL DEFAULT '';
+DROP INDEX nbtasks_next;
+CREATE INDEX nbtasks_next ON nbtasks_tasks (plan, map, takeable, waiting, position);
+DROP INDEX nbtasks_own;
+CREATE INDEX nbtasks_own ON nbtasks_tasks (status, takeable, position)
+    WHERE mirrored IS NULL AND map = '';
+CREATE INDEX nbtasks_own_finished ON nbtasks_tasks (finished_at)
+    WHERE finished_at IS NOT NULL AND map = '';
+CREATE TABLE nbtasks_versions (
+    id TEXT PRIMARY KEY, plan TEXT NOT NULL, name TEXT NOT NULL, function TEXT NOT NULL,
+    digests TEXT NOT NULL, changed TEXT NOT NULL, started_at DOUBLE PRECISION NOT NULL,
+    ran_at DOUBLE PRECISION NOT NULL, seconds DOUBLE PRECISION NOT NULL);
+CREATE TABLE nbtasks_results (
+    version TEXT NOT NULL, task_id TEXT NOT NULL, item TEXT NOT NULL, subject TEXT NOT NULL,
+    status TEXT NOT NULL, result TEXT, data TEXT, traceback TEXT, active_time DOUBLE PRECISION,
+    cost_usd DOUBLE PRECISION, is_reusable INTEGER NOT NULL, PRIMARY KEY (version, task_id, item));
+CREATE INDEX nbtasks_results_of_task ON nbtasks_results (task_id);
+CREATE TABLE nbtasks_map_counts (
+    plan TEXT NOT NULL, function TEXT NOT NULL, status TEXT NOT NULL, n BIGINT NOT NULL,
+    active_at DOUBLE PRECISION NOT NULL, PRIMARY KEY (plan, function, status));
 CREATE TABLE nbtasks_files (digest TEXT PRIMARY KEY, kind TEXT NOT NULL, content TEXT NOT NULL);
 CREATE TABLE nbtasks_accounts (
     name TEXT PRIMARY KEY, spent DOUBLE PRECISION NOT NULL, costliest DOUBLE PRECISION,
@@ -127,7 +147,11 @@ def _to_version_2(store: Store) -> None:
     for record in _version_1_records(store):
         head.count(record.task.status, 1)
         if record.delivery == "queued" or len(record.task.notes) >= NOTES_PER_PAGE:
-            store.put(record, record)
+            queued = 1 if record.delivery == "queued" else None
+            store._sql(
+                "UPDATE nbtasks_tasks SET queued = ?, record = ? WHERE id = ?",
+                (queued, store._encode(record, record), record.task.id),
+            )
         if event := version_1_annotation(record, head.seq + 1):
             store.append(event)
             head.seq += 1

@@ -24,7 +24,8 @@ _NO_NOTE = f"kind IN {tuple(kind for kind in get_args(Kind) if kind != 'note')}"
 KEPT_RENDERINGS = 256
 _ABOUT_TASKS = (
     "events", "tasks", "note_pages", "subjects", "blockers", "plans", "renderings", "files",
-    "requests", "usage", "logs", "accepted_checks", "accounts",
+    "requests", "usage", "logs", "accepted_checks",
+    "versions", "results", "map_counts", "accounts",
 )  # fmt: skip
 _BATCH = 12
 
@@ -244,6 +245,10 @@ class Store(TaskQueries):
             (*used.values(), NO_LIMIT if last is None else last),
         )[::-1]
 
+    def has_more_than_notes(self, after: int) -> bool:
+        query = "SELECT 1 FROM nbtasks_events WHERE seq > ? AND kind <> 'note' LIMIT 1"
+        return bool(self._sql(query, (after,)))
+
     def status_history(self, plan: str) -> list[Event]:
         """The events, from any plan and without notes, that say how long the plan's tasks ran."""
         return self._events(
@@ -341,7 +346,7 @@ class Store(TaskQueries):
 
 def own_tasks(store: Store, status: Status, *, takeable: bool) -> Iterator[Record]:
     """Tasks of the plans that are not mirrored, in order. It is cheap to stop early."""
-    where = "status = ? AND takeable = ? AND mirrored IS NULL"
+    where = "status = ? AND takeable = ? AND mirrored IS NULL AND map = ''"
     return _in_order(store, where, status.value, int(takeable))
 
 
@@ -369,9 +374,14 @@ def latest_mirrors(store: Store, since: float, limit: int) -> list[str]:
 
 
 def first_open_requests(store: Store, limit: int) -> list[tuple[int, str, str | None, str, int]]:
-    """Each one's id, kind, task and text, and how many are open in all, but for edits."""
+    """Each one's id, kind, task and text, and how many are open in all, but for edits.
+
+    One about an item of a map has no text, which could quote the item or its result.
+    """
     query = (
-        "SELECT id, kind, task_id, substr(text, 1, 4000), count(*) OVER () "
+        "SELECT id, kind, task_id, CASE WHEN EXISTS (SELECT 1 FROM nbtasks_tasks t "
+        "WHERE t.id = task_id AND map <> '') THEN '' ELSE substr(text, 1, 4000) END, "
+        "count(*) OVER () "
         "FROM nbtasks_requests WHERE state = 'open' AND kind <> 'edit' ORDER BY id LIMIT ?"
     )
     return list(store._sql(query, (limit,)))

@@ -24,6 +24,7 @@ _SEARCHED_CHARACTERS = 4_000
 _TASK_COLUMNS = (
     "plan", "subject", "status", "position", "takeable", "waiting",
     "holder", "live_jobs", "finished_at", "words", "record", "queued", "parent", "mirrored",
+    "map",
 )  # fmt: skip
 _INSERT_TASK = (
     f"INSERT INTO nbtasks_tasks ({', '.join(_TASK_COLUMNS)}, id) "
@@ -90,6 +91,12 @@ def _names(record: Record) -> set[tuple[str, str]]:
     return {(record.task.plan, name) for name in (*digests, inherited_name(record)) if name}
 
 
+def _counted_as(record: Record | None) -> tuple[str, str, str] | None:
+    if record is None or record.item is None:
+        return None
+    return record.task.plan, record.item.function, record.task.status.value
+
+
 class TaskQueries(Database):
     def __init__(self) -> None:
         # A task's pages get a new random key at each change, so no entry is ever out of date.
@@ -143,9 +150,10 @@ class TaskQueries(Database):
         ]
 
     def first_ready(self, plan: str, owner: str | None = None) -> Record | None:
-        """With `owner`, the first that is that owner's or nobody's."""
+        """With `owner`, the first that is that owner's or nobody's. Never an item of a map."""
         size = 1 if owner is None else 20
-        clauses = f"WHERE plan = ? AND position > ? AND {_READY} ORDER BY position LIMIT ?"
+        where = f"plan = ? AND map = '' AND position > ? AND {_READY}"
+        clauses = f"WHERE {where} ORDER BY position LIMIT ?"
         found = self._records(clauses, (plan, -1e300, size))
         while found:
             for record in found:
@@ -154,20 +162,24 @@ class TaskQueries(Database):
             found = self._records(clauses, (plan, found[-1].position, 500))
         return None
 
-    def ready_ids(self, plan: str, after: float) -> Iterator[str]:
-        """Of the ready tasks below this position, in order."""
+    def items_of(self, plan: str, function: str) -> list[Record]:
+        """Those of the maps of this function, deleted ones too."""
+        return self._records("WHERE plan = ? AND map = ?", (plan, function))
+
+    def ready_items(self, plan: str, function: str, after: float) -> Iterator[str]:
+        """The ids of a function's ready items below this position, in order."""
         query = (
-            f"SELECT id, position FROM nbtasks_tasks WHERE plan = ? AND position > ? AND {_READY} "
-            "ORDER BY position LIMIT ?"
+            "SELECT id, position FROM nbtasks_tasks WHERE plan = ? AND map = ? AND position > ? "
+            f"AND {_READY} ORDER BY position LIMIT ?"
         )
-        rows = self._sql(query, (plan, max(after, -1e300), 1))
+        rows = self._sql(query, (plan, function, max(after, -1e300), 1))
         while rows:
             yield from (task_id for task_id, _ in rows)
-            rows = self._sql(query, (plan, rows[-1][1], 500))
+            rows = self._sql(query, (plan, function, rows[-1][1], 500))
 
     def takeable(self, plan: str) -> list[Record]:
-        """The pending and interrupted tasks, ready or not."""
-        return self._records("WHERE plan = ? AND takeable = 1", (plan,))
+        """The pending and interrupted tasks, ready or not, without the items of maps."""
+        return self._records("WHERE plan = ? AND map = '' AND takeable = 1", (plan,))
 
     def running(self, plan: str) -> list[Record]:
         """Those in progress and not interrupted."""
@@ -266,8 +278,8 @@ class TaskQueries(Database):
         return [r for r in found if r.task.subject == subject and r.task.status in UNFINISHED]
 
     def finished_since(self, since: float, limit: int) -> list[Record]:
-        """The latest first."""
-        clauses = "WHERE finished_at >= ? ORDER BY finished_at DESC LIMIT ?"
+        """The latest first, without the items of maps."""
+        clauses = "WHERE finished_at >= ? AND map = '' ORDER BY finished_at DESC LIMIT ?"
         return self._records(clauses, (since, limit))
 
     def subjects(self, plan: str, limit: int) -> dict[str, str]:
@@ -331,9 +343,13 @@ class TaskQueries(Database):
                 1 if record.delivery == "queued" else None,
                 task.parent,
                 None,  # Saving a mirrored plan marks its tasks.
+                record.item.function if record.item else "",
                 task.id,
             ),
         )
+        if _counted_as(record) != _counted_as(before):
+            self._count_item(before, -1, task)
+            self._count_item(record, 1, task)
         for plan, digest in _names(record) - (_names(before) if before else set()):
             self._sql(
                 "INSERT INTO nbtasks_subjects VALUES (?, ?, ?) ON CONFLICT DO NOTHING",
@@ -345,6 +361,15 @@ class TaskQueries(Database):
                 "UPDATE nbtasks_tasks SET waiting = waiting + ? "
                 "WHERE id IN (SELECT task_id FROM nbtasks_blockers WHERE blocker = ?)",
                 (1 if record.blocks_others else -1, task.id),
+            )
+
+    def _count_item(self, record: Record | None, more: int, changed: Task) -> None:
+        if key := _counted_as(record):
+            self._sql(
+                "INSERT INTO nbtasks_map_counts VALUES (?, ?, ?, ?, ?) "
+                "ON CONFLICT (plan, function, status) DO UPDATE "
+                "SET n = nbtasks_map_counts.n + excluded.n, active_at = excluded.active_at",
+                (*key, more, changed.updated_at.timestamp() if changed.updated_at else 0.0),
             )
 
     def _encode(self, record: Record, before: Record | None) -> str:

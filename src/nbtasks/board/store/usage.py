@@ -6,11 +6,13 @@ are functions, not part of `Store`, so that a hook which needs none does not pay
 
 from __future__ import annotations
 
+import json
 from collections.abc import Collection, Mapping
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from nbtasks.board.store.database import Database, placeholders
 from nbtasks.board.store.tasks import TaskQueries
+from nbtasks.core.result_data import data_from_json
 
 # The task id of work outside any task.
 NO_TASK = ""
@@ -115,13 +117,56 @@ class Account(NamedTuple):
         return self._replace(spent=self.spent + more.spent, costliest=max(known, default=None))
 
 
-Row = RequestRow | UsageRow | LogRow | Account
+class VersionRow(NamedTuple):
+    """One version of a function's code in one plan. Times are seconds since 1970."""
+
+    id: str
+    plan: str
+    # What users see as `code_version`: the start of its digest, or the name that they gave.
+    name: str
+    function: str
+    # A JSON object with the digest of each name that it depends on.
+    digests: str
+    # The names that differ from the version before, with commas between them.
+    changed: str
+    started_at: float
+    ran_at: float
+    # How long its runs have taken together.
+    seconds: float = 0.0
+
+
+class ResultRow(NamedTuple):
+    """How an item last finished under one version. `item` is the digest of its value."""
+
+    version: str
+    task_id: str
+    item: str
+    subject: str
+    status: str
+    result: str | None
+    # The task's data, as JSON.
+    data: str | None
+    traceback: str | None
+    active_time: float | None
+    cost_usd: float | None
+    # 0 once the item must run again. The row can still be compared.
+    is_reusable: int = 1
+
+    @property
+    def values(self) -> dict[str, Any]:
+        """With a `Kept` in place of each table, array and figure, so that no file is read."""
+        return dict(dict.items(data_from_json(json.loads(self.data)))) if self.data else {}
+
+
+Row = RequestRow | UsageRow | LogRow | Account | VersionRow | ResultRow
 
 _TABLES = {
     RequestRow: "nbtasks_requests",
     UsageRow: "nbtasks_usage",
     LogRow: "nbtasks_logs",
     Account: "nbtasks_accounts",
+    VersionRow: "nbtasks_versions",
+    ResultRow: "nbtasks_results",
 }
 
 

@@ -67,10 +67,12 @@ _PLAIN_FIELD = re.compile(r"[*_]?([^:：*_]{1,20}?)[*_]?\s*[:：][*_]?\s*(.*)")
 _FENCE = re.compile(r"\s*+(`{3,}+(?!.*`)|~{3,})")
 _FOOTER = re.compile(
     r"> (Not shown: .* \(`nbtasks list --all`\)\. ?)?(… marks a cut \(`nbtasks show ID`\)\.)?"
-    r"|> Needs you: .* \(`nbtasks inbox`\)"
+    r"|> Needs you: .* \(`nbtasks inbox`\)|> Map .* \(`nbtasks list`\)"
 )
 _WRAPPED = re.compile(
-    r"^[-*+] .*+(?:\n  (?!\s*[-*+] ).++)++|^> N.*+(?:\n> (?!Needs you: |Not shown: ).++)++", re.M
+    r"^[-*+] .*+(?:\n  (?!\s*[-*+] ).++)++"
+    r"|^> [MN].*+(?:\n> (?!Needs you: |Not shown: |Map ).++)++",
+    re.M,
 )
 
 

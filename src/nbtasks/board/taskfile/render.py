@@ -9,7 +9,7 @@ from itertools import chain, islice, takewhile, zip_longest
 from typing import NamedTuple
 
 from nbtasks.board.record import Record
-from nbtasks.board.store import queries
+from nbtasks.board.store import maps, queries
 from nbtasks.board.store.queries import Head, Store
 from nbtasks.board.taskfile.escape import (
     CUT,
@@ -41,7 +41,7 @@ _MAX_LINES = 49
 RECENT_SECONDS = 3 * 24 * 3600
 _RECENT_COUNT = 10
 
-_SHOWN_REQUESTS = 3
+_SHOWN_REQUESTS = _SHOWN_MAPS = 3
 _SHOWN_SESSIONS = 20
 
 _ACTIVE, _COMPLETED = "# Active Tasks", "# Completed (recent)"
@@ -209,7 +209,9 @@ def _size(lines: Sequence[str]) -> int:
 
 def render(store: Store, head: Head, language: str, loose: Sequence[Paragraph]) -> Rendering:
     since = store.now().timestamp() - RECENT_SECONDS
-    totals = store.status_counts()
+    totals, every_map = store.status_counts(), maps.map_counts(store)
+    for status, count in chain.from_iterable(each.counts.items() for each in every_map):
+        totals[Status(status)] -= count
     finished = store.finished_since(since, _RECENT_COUNT)
     sessions = queries.latest_mirrors(store, since, _SHOWN_SESSIONS)
     latest = list(islice(queries.unfinished_in(store, sessions[0]), _MAX_LINES)) if sessions else []
@@ -229,7 +231,7 @@ def render(store: Store, head: Head, language: str, loose: Sequence[Paragraph]) 
     mark = FileMark(head.board, head.seq, head.next_id, text_digest(""))
     # The footer gets room for the largest numbers that it could hold.
     frame = [_ACTIVE, "", "", _COMPLETED, "", "", _footer(counts, has_cut=True), mark.line]
-    requests = _requests(store)
+    requests = _requests(store) + _maps(every_map, since)
     room = _Room(language, requests + frame + [NOTHING[language]] * (not finished))
 
     running = room.admit(wanted(Status.IN_PROGRESS, takeable=False), TIGHT, LINE)
@@ -267,10 +269,21 @@ def _requests(store: Store) -> list[str]:
     lines, found = [], queries.first_open_requests(store, _SHOWN_REQUESTS)
     for number, kind, task_id, text, _ in found:
         about = f" on task {escape(task_id)}" if task_id else ""
-        lines.append(f"{kind} {number}{about}: {escape(cut(text, 100))}")
+        lines.append(f"{kind} {number}{about}{text and f': {escape(cut(text, 100))}'}")
     if found and (more := found[0][-1] - len(found)):
         lines.append(f"{more} more")
     return [*(f"> Needs you: {line} (`nbtasks inbox`)" for line in lines), *[""] * bool(lines)]
+
+
+def _maps(every: Sequence[maps.MapCounts], since: float) -> list[str]:
+    """A line for each recent map. Items and results are data, which stays out of the file."""
+    lines = []
+    for plan, function, counts, _ in [m for m in every if m.active_at >= since][:_SHOWN_MAPS]:
+        name = function.partition("(")[0] + f" in {plan}" * (plan != "main")
+        shown = (Status.COMPLETED, Status.FAILED, Status.IN_PROGRESS, Status.PAUSED, Status.PENDING)
+        states = ", ".join(f"{counts[s]} {s.replace('_', ' ')}" for s in shown if s in counts)
+        lines.append(f"> Map {escape(cut(name, 60))}: {states} (`nbtasks list`)")
+    return lines + [""] * bool(lines)
 
 
 def _assemble(

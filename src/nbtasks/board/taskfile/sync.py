@@ -181,7 +181,7 @@ def _finished_since(tx: Transaction, seq: int, language: str) -> tuple[DailyNote
     for event in tx.store.events(after=seq):
         if event.kind == "status" and event.data["status"] in FINISHED:
             record = tx.store.get(event.task_id)
-            if record and record.day:
+            if record and record.day and not record.item:
                 text = finished_task(tx.store, record, event, language)
                 notes.append(DailyNote(record.day, f"nbtasks {tx.head.board}.{event.seq}", text))
     return tuple(notes)
