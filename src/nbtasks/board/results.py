@@ -13,7 +13,7 @@ from typing import Any
 from nbtasks.board import result_files
 from nbtasks.board.limits import MAX_TEXT, checked_text, fitted
 from nbtasks.board.lookup import quoted
-from nbtasks.board.result_files import CannotKeep
+from nbtasks.board.result_files import MAX_BYTES, TOO_LARGE, CannotKeep
 from nbtasks.core.errors import NbtasksWarning
 from nbtasks.core.result_data import Kept, Result, data_to_json
 from nbtasks.core.task import Task
@@ -23,7 +23,7 @@ _MAX_DEPTH = 30
 _MOST_LOSSES = 100
 _MOST_FILES = 5_000
 _SIMPLE = {bool, int, float, str, list, dict}
-_TOO_LARGE = f"is past the limit of {MAX_TEXT:,} characters of JSON"
+_TOO_LONG = f"is past the limit of {MAX_TEXT:,} characters of JSON"
 
 
 def result_of(value: object, *, strict: bool = False) -> str | None:
@@ -75,11 +75,10 @@ def with_data(fields: Mapping[str, Any], text: str | None = None) -> Result:
             data[key] = _plain(value, files[key], iter(range(MAX_TEXT // 2)))
         except Exception as error:  # Other people's types can raise anything.
             losses[key] = str(error) if isinstance(error, CannotKeep) else "cannot be read"
-    for size_of, limit, why in (
-        (lambda key: _size({key: data[key]}), MAX_TEXT, _TOO_LARGE),
-        (lambda key: _bytes(files[key]), result_files.MAX_BYTES, result_files.TOO_LARGE),
+    for sizes, limit, why in (
+        ({key: _bytes(files[key]) for key in data if key not in losses}, MAX_BYTES, TOO_LARGE),
+        ({key: _size({key: value}) for key, value in data.items()}, MAX_TEXT, _TOO_LONG),
     ):
-        sizes = {key: size_of(key) for key in data if key not in losses}
         excess = sum(sizes.values()) - limit
         for key in sorted(sizes, key=sizes.__getitem__, reverse=True):
             if excess > 0:
@@ -119,7 +118,7 @@ def _plain(value: Any, files: dict[Kept, bytes] | None, room: Iterator[int], dep
     `room` runs out on one that is far too large.
     """
     if next(room, None) is None:
-        raise CannotKeep(_TOO_LARGE)
+        raise CannotKeep(_TOO_LONG)
     if depth > _MAX_DEPTH:
         raise CannotKeep(f"is nested more than {_MAX_DEPTH} deep")
     numpy, pandas = sys.modules.get("numpy"), sys.modules.get("pandas")
@@ -132,7 +131,7 @@ def _plain(value: Any, files: dict[Kept, bytes] | None, room: Iterator[int], dep
         return kept
     if numpy and isinstance(value, numpy.ndarray | numpy.generic):
         if value.size > MAX_TEXT:
-            raise CannotKeep(_TOO_LARGE)
+            raise CannotKeep(_TOO_LONG)
         if value.dtype.kind in "mM":  # In nanoseconds, these would become integers.
             value = value.astype(f"{value.dtype.kind}8[us]")
         value = value.tolist()

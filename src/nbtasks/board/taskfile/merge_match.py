@@ -261,8 +261,9 @@ class Matcher:
         ]
         found: dict[Entry, str] = {}
         for _, entry, task_id in sorted(pairs, key=lambda pair: -pair[0]):
-            if entry not in found and gone.pop(task_id, None):
+            if entry not in found and task_id in gone:
                 found[entry] = task_id
+                del gone[task_id]
         return found
 
     def _may_replace(self, entry: Entry, old: Entry, task_id: str) -> bool:
