@@ -44,6 +44,9 @@ _STATUS = re.compile(
     r"|Process running with session ID (\d+)$)",
     re.M,
 )
+# A script prints these as JSON, or after a label. Without them, a failed command would read as ok.
+_PRINTED_CODE = re.compile(r"\bexit(?:[_ ]?code)?\"?[=: ] ?(-?\d{1,10})\b", re.I)
+_PRINTED_PROCESS = re.compile(r"\bsession(?:[_ ]?id)?\"?[=: ] ?(\d+)\b", re.I)
 _REFUSED = re.compile(
     r"(?:exec command |patch |user )?rejected (?:by user|MCP)|.*Rejected\(.*by user"
 )
@@ -175,6 +178,9 @@ def _unescaped(escape: re.Match[str]) -> str:
 
 class Script(Struct):
     calls: list[str]
+    # Whether its text names `exit_code` and `session_id`, and so may print them.
+    prints_code: bool
+    prints_process: bool
     output: str = ""
 
 
@@ -208,7 +214,7 @@ def begin(draft: _Draft, call: CallRow, given: Fields) -> None:
         inner = CallRow(names[place], None, tool, None, call.reply_at, at, call.time)
         _add(draft, inner, kept(fields))
         inner.trusted = False  # The script may fail before it gets there.
-    state.scripts[name] = Script(names)
+    state.scripts[name] = Script(names, "exit_code" in script, "session_id" in script)
     state.unreported = [*state.unreported[-_MOST_UNREPORTED:], *names]
 
 
@@ -319,7 +325,7 @@ def _read_script_output(draft: _Draft, name: str, text: str, at: float, time: fl
 
 
 def _printed_results(draft: _Draft, script: Script) -> dict[str, _CallResult]:
-    """The results that a script printed whole. Other output is its only command's or test's."""
+    """The results of a script's commands, where its output shows whose each is."""
     names = [n for n in script.calls if draft.calls[n].tool in ("exec_command", "write_stdin")]
     lines = script.output.split("\n") if names else []
     objects = [as_object(line) for line in lines if line.startswith("{") and '"output"' in line]
@@ -332,9 +338,13 @@ def _printed_results(draft: _Draft, script: Script) -> dict[str, _CallResult]:
             )
             for name, shown in zip(names, objects, strict=True)
         }
+    if len(names) == 1:
+        codes = _PRINTED_CODE.findall(script.output) if script.prints_code else []
+        process = _PRINTED_PROCESS.search(script.output) if script.prints_process else None
+        code = int(codes[0]) if len(set(codes)) == 1 else None
+        return {names[0]: _CallResult(script.output, code, process[1] if process else None)}
     tests = [name for name in names if draft.calls[name].test]
-    only = names if len(names) == 1 else tests
-    return {only[0]: _CallResult(script.output)} if len(only) == 1 else {}
+    return {tests[0]: _CallResult(script.output)} if len(tests) == 1 else {}
 
 
 def _stopped(
