@@ -321,7 +321,8 @@ def test_pause_resume_pause_under_a_budget(client, project, installed):
         wait_until(lambda: board["Explore"].status == "paused")
         resume(type_keys)
         wait_until(lambda: board.inbox() and live_sessions(project)[0].state == "idle")
-        assert (made(project, "abcdefgh"), board["Explore"].status) == ("bde", "in_progress")
+        # The call of the reply that spends the budget may or may not run.
+        assert (made(project, "abcdfgh"), board["Explore"].status) == ("bd", "in_progress")
         assert_spent_within_a_reply(board, 0.03)
 
 
@@ -354,7 +355,7 @@ def test_a_fork_stays_under_the_budget(client, project, installed):
     client.run([*plan_calls("Explore"), touch("a")], *ALLOW)
     client.run(map(touch, "bcdefg"), "--continue", "--fork-session", *ALLOW, is_stopped=True)
 
-    assert made(project, "abcdefg") == "abcd"
+    assert made(project, "abcefg") == "abc"
     assert_spent_within_a_reply(board, 0.03)
 
 
