@@ -340,6 +340,21 @@ def frame_of(board):
     return Responder(view_of(board, writable=True)).frame()
 
 
+def test_the_panel_shows_a_tasks_part_of_the_transcript(followed, board):
+    board.add("Earlier")
+    working_on(followed, board, budget=5)
+    followed.tool(*BASH, {})
+    followed.tool("Read", {"file_path": "schema.sql"}, {})
+    question = {"rid": "1", "type": "taskLog", "task": "2", "earlier": 100}
+    prompt, *calls = json.loads(Responder(view_of(board)).respond(question))["value"]["entries"]
+    assert prompt["message"]["role"] == "user"
+    assert [(c["call"]["tool"], c["result"]) for c in calls][-2:] == [
+        ("Bash", "ok"),
+        ("Read", "ok"),
+    ]
+    assert "TaskCreate" not in [entry["call"]["tool"] for entry in calls]
+
+
 def test_totals_follow_the_transcript_and_spend_a_budget(followed, board):
     session = followed
     board.add("Earlier")

@@ -76,6 +76,19 @@ def test_it_covers_all_attempts_in_order_and_no_other_task(board, work):
     assert conversation(responder, since=part["entries"][0]["at"], earlier=3)[0] == lines[-5:]
 
 
+def test_a_prompt_shows_before_its_first_reply(board):
+    openai, responder, seen = need_module("openai"), Responder(view_of(board)), []
+
+    def look(*_):
+        wait_until(lambda: ask(responder, "task", task="1")["value"]["sessions"])
+        seen.extend(conversation(responder)[0])
+
+    with ModelServer(edit=look) as server, board.track("Sales"):
+        client = openai.OpenAI(base_url=server.url, api_key="dummy", max_retries=0)
+        client.chat.completions.create(model="m", messages=[{"role": "user", "content": "Why?"}])
+    assert seen == ["user: Why?"]
+
+
 def test_only_the_logs_that_are_shown_are_read(board, work, project, monkeypatch):
     for subject in ("Sales", "Costs", "Sales", "Sales", "Sales"):
         work(subject, "Go", 0)
@@ -188,6 +201,8 @@ def test_it_follows_its_end_while_the_cell_runs_until_one_scrolls_up(lab, show, 
         (project / "120").touch()
         wait_until(lambda: is_in_sight("Finished"))
         panel.has_status("Sales", "Completed")
+        log.get_by_role("button", name="select 129").click()
+        wait_until(lambda: is_in_sight("129 rows"))
         assert panel.fits(360)
     lab.value("del os.environ['NBTASKS_PRICES']")
 

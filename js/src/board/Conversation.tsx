@@ -12,6 +12,7 @@ const BATCH = 100;
 /** The last entries, whichever they are. Any other part starts at a fixed one, and so holds still. */
 const END = { since: null as number | null, earlier: BATCH };
 const NEAR = 8;
+const FIRST = "li:not(.nbt-run)";
 
 interface Props {
   task: string;
@@ -33,27 +34,42 @@ export function TaskConversation({ task, isRunning = false }: Props) {
   const scrolledTo = useRef(0);
   const hold = (earlier = 0) => setPart({ since: entries[0]?.at ?? null, earlier });
 
-  useLayoutEffect(() => {
+  const opened = useRef<Element | null>(null);
+
+  function keepPlace() {
     const [area, kept] = [box.current, anchor.current];
     if (!area) return;
     if (isFollowing) area.scrollTo(0, area.scrollHeight);
-    else if (kept && kept.element !== area.querySelector("li:not(.nbt-run)")) {
+    else if (opened.current) {
+      const top = offsetIn(area, opened.current);
+      const hidden = top + opened.current.clientHeight - area.clientHeight;
+      area.scrollBy(0, Math.max(0, Math.min(top, hidden)));
+    } else if (kept && kept.element !== area.querySelector(FIRST)) {
       area.scrollBy(0, offsetIn(area, kept.element) - kept.top);
       anchor.current = null;
     }
     scrolledTo.current = area.scrollTop;
+  }
+
+  useLayoutEffect(() => {
+    keepPlace();
+    // An opened call's text comes later, and a narrower panel wraps every line anew.
+    const observer = new ResizeObserver(keepPlace);
+    if (box.current?.lastElementChild) observer.observe(box.current.lastElementChild);
+    return () => observer.disconnect();
   }, [value, isFollowing]);
 
   function onScroll({ currentTarget }: Event) {
     const { scrollTop, scrollHeight, clientHeight } = currentTarget as HTMLElement;
     const [was, isAtEnd] = [scrolledTo.current, scrollTop + clientHeight > scrollHeight - NEAR];
     scrolledTo.current = scrollTop;
+    if (scrollTop !== was) opened.current = null;
     if (isAtEnd && scrollTop > was) setPart(END);
     else if (isFollowing && !isAtEnd && scrollTop < was) hold();
   }
 
   function showEarlier() {
-    const [area, element] = [box.current, box.current?.querySelector("li:not(.nbt-run)")];
+    const [area, element] = [box.current, box.current?.querySelector(FIRST)];
     anchor.current = area && element ? { element, top: offsetIn(area, element) } : null;
     hold(BATCH);
   }
@@ -61,6 +77,7 @@ export function TaskConversation({ task, isRunning = false }: Props) {
   // What a person opens must not be scrolled away by the next reply.
   function onClick({ target }: MouseEvent) {
     const opens = (target as Element).closest("li button:not([aria-expanded=true])");
+    opened.current = opens?.closest("li") ?? null;
     if (isFollowing && opens) hold();
   }
 

@@ -186,9 +186,7 @@ def detail_of(feed: Feed, record: Record, row: TaskRow, events: Sequence[Event])
         ],
         check=inert(task.check or ""),
         verdicts=[_verdict(e) for e in reversed(events) if e.kind == "checked"][:_SHOWN_VERDICTS],
-        sessions=feed.read(lambda store: overview.sessions_of(store, task.id, _SHOWN_SESSIONS))
-        if row.usage
-        else [],
+        sessions=[],
     )
 
 

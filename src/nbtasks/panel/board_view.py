@@ -52,6 +52,7 @@ if TYPE_CHECKING:
 _GRACE_SECONDS = 1.0
 PAGE_SIZE = 100
 _COLUMN_SIZE = 30
+_SHOWN_RUNS = 5
 _SHOWN_RUNNING = _PACED_PLANS = 3
 _SHOWN_NEEDS = _SHOWN_DELETED_JOBS = 10
 _RECENT_SECONDS = 12 * 3600
@@ -296,6 +297,7 @@ class BoardView:
         record = feed.record(task_id)
         events = feed.events(task_id=record.task.id, last=board_rows.SHOWN_EVENTS)
         detail = detail_of(feed, record, rows_of(feed, [record])[0], events)
+        detail.sessions = feed.read(lambda s: overview.sessions_of(s, record.task.id, _SHOWN_RUNS))
         if record.task.status == Status.PENDING:
             front, _ = feed.page(record.task.plan, statuses=[Status.PENDING], limit=1)
             detail.front = front[0].task.id if front else None
