@@ -19,7 +19,6 @@ from nbtasks.board.record import Record
 from nbtasks.board.spending import task_totals
 from nbtasks.board.store import overview, supervision, usage
 from nbtasks.board.store.queries import Plan
-from nbtasks.board.waiting import is_all_paused
 from nbtasks.core.errors import Conflict, StoreError
 from nbtasks.core.task import Status, Task
 from nbtasks.panel import board_protocol as protocol
@@ -143,7 +142,7 @@ class BoardView:
             sessions=live,
             deleted_jobs=rows_of(self._feed, deleted[:_SHOWN_DELETED_JOBS]),
             warnings=[line(warning, 1_000) for warning in warnings],
-            is_all_paused=self._feed.read(is_all_paused),
+            is_all_paused=self._feed.read(supervision.is_all_paused),
         )
 
     def _outside(self, spend: overview.UsageSums | None, shown: set[str]) -> Outside | None:
