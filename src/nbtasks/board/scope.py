@@ -127,7 +127,7 @@ class Scope:
         if latest_scope.get() is self:  # No `reset`: a cell's scope closes in another context.
             latest_scope.set(self.parent)
         for turn in list(self._reservations):
-            turn.unreserve()
+            turn.outlive_scope()
         if error and is_stop_button(error):
             return None
         return self.stopped or stop_in(error)
@@ -345,7 +345,8 @@ class ModelTurn:
         # The scopes whose requests it stands for, once it is announced.
         self.within = (scope, None if scope.is_open else scope.parent)
         self._reserved: list[tuple[Ledger, Reservation]] = []
-        self._floor = 0.0
+        self._floor = self._prepaid = 0.0
+        self._is_unread = False
         self._sent_in: Scope | None = None
         self._announced: ModelTurn | None = None
 
@@ -383,6 +384,7 @@ class ModelTurn:
         return self._place.log
 
     def set_reading(self, is_reading: bool) -> None:
+        self._is_unread = not is_reading
         self.expire_in(_UNREAD_SECONDS)
         for _, reservation in self._reserved:
             reservation.is_reading = is_reading
@@ -395,15 +397,13 @@ class ModelTurn:
         if not self.is_open:
             return None
         self.is_open, cost = False, bill.cost
-        if dropped and self._floor > (cost or 0.0):
+        if (dropped or self._prepaid) and self._floor > (cost or 0.0):
             cost = self._floor
         tokens = bill.tokens._asdict() if bill.tokens else {}
         is_partial = dropped or cost is None
-        self._place.add(Totals(cost_usd=cost, activity="", is_partial=int(is_partial), **tokens))
-        if cost is not None:
-            for engine, by_account in self._limits.items():
-                ledger_of(engine).charge(by_account, cost, is_floor=dropped)
-        elif self.has_budget:
+        due = None if cost is None else cost - self._prepaid
+        self._pay(Totals(cost_usd=due, activity="", is_partial=int(is_partial), **tokens), dropped)
+        if cost is None and self.has_budget:
             for run in self._runs:
                 run.uncounted = _no_price(bill.model) if bill.tokens else _no_usage(bill, dropped)
         if self._announced:
@@ -412,6 +412,19 @@ class ModelTurn:
             self._sent_in._metered[bill.tokens and bill.tokens.output_tokens] += 1
         self.unreserve()
         return cost
+
+    def _pay(self, totals: Totals, is_floor: bool) -> None:
+        self._place.add(totals)
+        if totals.cost_usd is not None:
+            for engine, by_account in self._limits.items():
+                ledger_of(engine).charge(by_account, totals.cost_usd, is_floor=is_floor)
+
+    def outlive_scope(self) -> None:
+        """A stream left open may never be closed, so it pays its reservation now."""
+        if self.is_open and self._is_unread:
+            self._prepaid = self._floor
+            self._pay(Totals(cost_usd=self._floor or None, activity="", is_partial=1), True)
+        self.unreserve()
 
     def release(self) -> None:
         if self.is_open:

@@ -128,6 +128,7 @@ class _HttpxStream:
 
 def patch_httpx(httpx: ModuleType) -> None:
     """For httpx and httpx2. On the class, so that it reaches the clients that exist already."""
+    original, original_async = httpx.Client.send, httpx.AsyncClient.send
     sync_stream = type("MeteredStream", (_HttpxStream, httpx.SyncByteStream), {})
     async_stream = type("MeteredStream", (_HttpxStream, httpx.AsyncByteStream), {})
 
@@ -149,8 +150,8 @@ def patch_httpx(httpx: ModuleType) -> None:
         else:
             response.stream = stream_type(exchange, response)
 
-    @around(httpx.Client, "send")
-    def send(original: Function, client: Any, request: Any, **options: Any) -> Any:
+    @functools.wraps(original)
+    def send(client: Any, request: Any, **options: Any) -> Any:
         is_model = _may_be_model(request.method, request.url)
         if not (exchange := is_model and _recognise(request.url, request.read())):
             return original(client, request, **options)
@@ -165,12 +166,12 @@ def patch_httpx(httpx: ModuleType) -> None:
             raise
         return response
 
-    @around(httpx.AsyncClient, "send")
-    async def send_async(original: Function, client: Any, request: Any, **options: Any) -> Any:
+    @functools.wraps(original_async)
+    async def send_async(client: Any, request: Any, **options: Any) -> Any:
         is_model = _may_be_model(request.method, request.url)
         if not (exchange := is_model and _recognise(request.url, await request.aread())):
-            return await original(client, request, **options)
-        lazily = functools.partial(original, client, **options | {"stream": True})
+            return await original_async(client, request, **options)
+        lazily = functools.partial(original_async, client, **options | {"stream": True})
         response = await _send_async(
             exchange, request.headers, lambda b: lazily(with_body(request, b))
         )
@@ -182,6 +183,9 @@ def patch_httpx(httpx: ModuleType) -> None:
             await response.aclose()
             raise
         return response
+
+    # Not through `around`, whose extra call all other traffic would pay for.
+    httpx.Client.send, httpx.AsyncClient.send = send, send_async
 
 
 def patch_aiohttp(aiohttp: ModuleType) -> None:

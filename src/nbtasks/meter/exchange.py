@@ -2,18 +2,19 @@
 
 import _thread
 import gc
+import json
 import re
 import time
 import warnings
 from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 from urllib.parse import unquote
 
 import msgspec
 from msgspec import Raw
 
-from nbtasks.core.errors import NbtasksWarning
+from nbtasks.core.errors import InvalidInput, NbtasksWarning, Stopped
 from nbtasks.core.secrets import excerpt
 from nbtasks.core.tool_values import Fields, as_object
 from nbtasks.meter import prices
@@ -38,9 +39,6 @@ _LAST_EVENT = re.compile(
 )
 _EVENT = re.compile(rb"(?s).*?\r?\n\r?\n")
 _NO_CHOICES = re.compile(rb'"choices": ?(?:\[\s*\]|null)')
-_HINT = "Use a server that reports token usage, or remove the budget."
-_decode_fields = msgspec.json.Decoder(dict[str, Raw]).decode
-_decode_list = msgspec.json.Decoder(list[Raw]).decode
 
 _collecting: set[int] = set()  # The thread in which the garbage collector is running.
 gc.callbacks.append(
@@ -53,13 +51,23 @@ gc.callbacks.append(
 def recognise(url: str, body: bytes) -> "Exchange | None":
     """The exchange for a request whose path is that of a model's API, if its body is too."""
     address = unquote(url.partition("?")[0]).rstrip("/")
-    try:
-        fields = _decode_fields(body)
-    except (msgspec.MsgspecError, ValueError, RecursionError):
-        fields = {}
+    fields: dict[str, Raw] = _split(body, dict[str, Raw]) or {}
     api, keys = _KEYS.get(re.split("[/:]", address)[-1].lower(), ("gemini", ()))
     is_sure = api == "gemini" or address.endswith("/chat/completions")
     return Exchange(api, address, fields) if is_sure or fields.keys() & keys else None
+
+
+def _split(data: bytes | Raw, kind: Any) -> Any:
+    """A JSON object or array whose values stay undecoded, since most were in the last request."""
+    try:
+        return msgspec.json.decode(data, type=kind)
+    except msgspec.ValidationError:
+        return None
+    except (msgspec.DecodeError, ValueError, RecursionError):
+        value = loaded(data)  # It may hold a lone surrogate, which some servers take.
+        if isinstance(value, dict):
+            return {name: Raw(json.dumps(item)) for name, item in value.items()}
+        return [Raw(json.dumps(item)) for item in value] if isinstance(value, list) else None
 
 
 @contextmanager
@@ -69,7 +77,7 @@ def _never_failing() -> Iterator[None]:
         yield
     except Exception as error:
         message = f"A model request could not be fully metered: {error!r:.200}"
-        with warnings.catch_warnings(action="default", category=NbtasksWarning):
+        with suppress(NbtasksWarning):  # Where warnings are errors.
             warnings.warn(message, NbtasksWarning, stacklevel=2)
 
 
@@ -92,14 +100,21 @@ class Exchange:
 
     def is_priced(self) -> bool:
         """Where the request names no model, or the gateway states each cost, the reply decides."""
-        is_open = self.model is None or self._host == "openrouter"
-        return is_open or prices.is_priced(self.model, self._host)
+        try:
+            return (
+                not self.model
+                or self._host == "openrouter"
+                or prices.is_priced(self.model, self._host)
+            )
+        except InvalidInput as error:  # An SDK would retry it, and report a failed connection.
+            raise Stopped(str(error), code="no_price") from None
 
     def begin(self, turn: Turn, is_signed: Callable[[], bool]) -> bytes | None:
         """Returns the body to send in place of the caller's, if that would get no usage."""
-        self._turn, self._since, self._keeps_text = turn, time.time(), recording() == "text"
+        self._turn, self._since = turn, time.time()
         with _never_failing():
-            self._transcript(turn).add_request(turn, self._messages(), self._keeps_text)
+            is_continued = any(map(self._field, ("previous_response_id", "conversation")))
+            self._transcript(turn).add_request(turn, self._messages(), is_continued)
         turn.log.write("request", since=self._since)
         if turn.has_budget and self._api == "chat" and self._field("stream") and not is_signed():
             options = as_object(self._field("stream_options"))
@@ -119,10 +134,10 @@ class Exchange:
         for name in self._fields.keys() & _SYSTEM:
             given = self._field(name)
             content = given.get("parts") if isinstance(given, dict) else given
-            found.append(msgspec.json.encode({"role": "system", "content": content}))
+            found.append(json.dumps({"role": "system", "content": content}).encode())
         names = ("input",) if self._api == "responses" else ("messages", "contents", "prompt")
         for raw in (self._fields[name] for name in names if name in self._fields):
-            found += map(bytes, _decode_list(raw) if memoryview(raw)[0] == ord("[") else [raw])
+            found += map(bytes, _split(raw, list[Raw]) or [raw])
         return found
 
     def is_refused(self, status: int) -> bool:
@@ -215,12 +230,12 @@ class Exchange:
         self.close()
 
     def _charge(self, turn: Turn, is_whole: bool, has_ended: bool) -> None:
-        reply, data, bill = Reply(), bytes(self._data), Bill(self.model, None, None, _HINT)
+        reply, data, bill = Reply(), bytes(self._data), Bill(self.model, None, None)
         runs: list[Reply] = []
         with _never_failing():
             reply = read_reply(self._api, data)
             reply.terms = reply.terms._replace(billed=self._billed or reply.terms.billed)
-            runs = [reply, *reply.other_runs]
+            runs, bill = [reply, *reply.other_runs], bill._replace(tokens=reply.tokens)
             bill = self._bill(runs)
         if reply.is_error and not reply.tokens and not reply.is_streamed:
             turn.release()  # Some gateways report an error under a status of success.
@@ -232,18 +247,18 @@ class Exchange:
         is_dropped = not is_whole or (reply.is_error and not reply.tokens)
         with _never_failing():
             charged = turn.charge(bill, dropped=is_dropped)
-            if is_dropped and charged:
+            if charged and charged != bill.cost:  # Its reservation was more.
                 reply.terms, runs = reply.terms._replace(billed=charged), [reply]
             said = words_of(reply.messages)
             if self._api == "embeddings":
                 said = f"[embeddings, {len(data):,} bytes]"
-            text = excerpt(said, LONGEST_TEXT) if self._keeps_text else None
+            text = excerpt(said, LONGEST_TEXT) if recording() == "text" else None
             self._log(
                 turn, reply, {"text": text or None} | ({"dropped": True} if is_dropped else {})
             )
             for run in runs[1:]:
                 self._log(turn, run, {})
-            self._transcript(turn).add_reply(turn, reply.messages, self._keeps_text)
+            self._transcript(turn).add_reply(turn, reply.messages)
 
     def _bill(self, runs: list[Reply]) -> Bill:
         reply = runs[0]
@@ -254,7 +269,7 @@ class Exchange:
         for run in runs:
             run.model, run.terms = run.model or reply.model, run.terms._replace(host=self._host)
         if reply.tokens is None:
-            return Bill(reply.model, None, reply.terms.billed, _HINT)
+            return Bill(reply.model, None, reply.terms.billed)
         counted = [(run, run.tokens) for run in runs if run.tokens]
         costs = [
             prices.reply_cost(run.model, *tokens, terms=run.terms, time=self._since)

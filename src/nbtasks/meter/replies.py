@@ -36,10 +36,10 @@ def loaded(data: Any) -> Any:
     """The value of JSON, or None. Only the standard library takes a lone surrogate."""
     try:
         return msgspec.json.decode(data)
-    except (ValueError, msgspec.DecodeError):
+    except (ValueError, RecursionError, msgspec.DecodeError):
         try:
             return json.loads(bytes(data))
-        except ValueError:
+        except (ValueError, RecursionError):
             return None
 
 

@@ -4,7 +4,7 @@ A pool's own threads start in no scope, since they go on to run the jobs of othe
 """
 
 import functools
-import inspect
+import os
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from types import ModuleType
@@ -26,11 +26,7 @@ def around(owner: type, name: str) -> Callable[[Function], None]:
         def method(*args: Any, **options: Any) -> Any:
             return wrapper(original, *args, **options)
 
-        @functools.wraps(original)
-        async def coroutine(*args: Any, **options: Any) -> Any:
-            return await wrapper(original, *args, **options)
-
-        setattr(owner, name, coroutine if inspect.iscoroutinefunction(wrapper) else method)
+        setattr(owner, name, method)
 
     return replace
 
@@ -60,6 +56,9 @@ def _ending_quietly(function: Function) -> Function:
 
 
 def patch_threading(threading: ModuleType) -> None:
+    if hasattr(os, "register_at_fork"):  # A forked worker would never learn that the scope ended.
+        os.register_at_fork(after_in_child=lambda: latest_scope.set(None))
+
     @around(threading.Thread, "start")
     def start(original: Function, thread: Any) -> Any:
         if current_scope() is None or thread.ident is not None:

@@ -15,7 +15,7 @@ from nbtasks.core.secrets import excerpt
 from nbtasks.core.text import one_line
 from nbtasks.core.tool_values import Fields, as_id, as_list, as_object, first_text
 from nbtasks.meter.replies import loaded
-from nbtasks.meter.scope import Turn
+from nbtasks.meter.scope import Turn, recording
 
 LONGEST_TEXT = 20_000
 _LONGEST_ACTIVITY = 200
@@ -42,23 +42,27 @@ class _Entry(NamedTuple):
 
 
 class Transcript:
-    """What one log has of its conversations. With `keeps_text` false, no words are written."""
+    """What one log has of its conversations."""
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._read: set[int] = set()  # Messages by their bytes, so that each is decoded once.
         self._logged: set[int] = set()
+        self._n_replies = 0
         self._open_calls: deque[tuple[_Entry, str]] = deque(maxlen=_MOST_OPEN_CALLS)
 
-    def add_request(self, turn: Turn, messages: list[bytes], keeps_text: bool) -> None:
-        """Words after the model's last turn are new in this conversation, even if said before."""
+    def add_request(self, turn: Turn, messages: list[bytes], is_continued: bool) -> None:
+        """Words after the model's last turn are new in this conversation, even if said before.
+
+        If it `is_continued`, the server has the conversation so far, and the request lacks it.
+        """
         hashes, end, latest = list(map(hash, messages)), len(messages), list[_Entry]()
         while end:
             found = list(_entries(loaded(messages[end - 1])))
             if any(entry.kind in ("assistant", "call") for entry in found):
                 break
             end, latest[:0] = end - 1, found
-        history = hash(tuple(hashes[:end]))
+        history = hash((*hashes[:end], self._n_replies if is_continued else -1))
         with self._lock:
             unread = [
                 m for m, key in zip(messages[:end], hashes, strict=False) if key not in self._read
@@ -74,26 +78,26 @@ class Transcript:
                     else self._is_new(hash((history, entry.key)))
                 ):
                     new.append(entry)
-            self._write(turn, new, keeps_text, _calls_before(messages, end))
+            self._write(turn, new, _calls_before(messages, end))
 
-    def add_reply(self, turn: Turn, messages: list[Fields], keeps_text: bool) -> None:
+    def add_reply(self, turn: Turn, messages: list[Fields]) -> None:
         """Its calls. Its words go in the record of the reply."""
         entries = [entry for message in messages for entry in _entries(message)]
-        whole = _Entry("assistant", words_of(messages))
+        whole = _Entry("assistant", "".join(e.text for e in entries if e.kind == "assistant"))
         with self._lock:
+            self._n_replies += 1
             self._logged.update(entry.key for entry in (whole, *entries))
-            self._write(turn, [e for e in entries if e.kind != "assistant"], keeps_text, ())
+            self._write(turn, [e for e in entries if e.kind != "assistant"], ())
 
     def _is_new(self, key: int) -> bool:
         is_new = key not in self._logged
         self._logged.add(key)
         return is_new
 
-    def _write(
-        self, turn: Turn, entries: list[_Entry], keeps_text: bool, asked: Iterable[_Entry]
-    ) -> None:
+    def _write(self, turn: Turn, entries: list[_Entry], asked: Iterable[_Entry]) -> None:
         """`asked` are the calls that the results among these entries may answer."""
         unanswered = list(asked) if any(entry.kind == "result" for entry in entries) else []
+        keeps_text = recording() == "text"
         for entry in entries:
             text = excerpt(entry.text, LONGEST_TEXT) if keeps_text else None
             if entry.kind not in ("call", "result"):
