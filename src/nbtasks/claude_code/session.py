@@ -261,7 +261,9 @@ class HookSession:
     def note_payers(self, since: float) -> None:
         """From then on, work on a step of its own is charged to the latest task with a budget."""
         ids = self.budgeted_ids()
-        if ids != (self.payers[-1][1] if self.payers else []):
+        last_change, before = self.payers[-1] if self.payers else (0.0, [])
+        if ids != before:
+            since = max(since, last_change)
             self.payers.append((since, ids))
             self.to_log.append({"type": "budgeted", "time": since, "ids": ids})
 
