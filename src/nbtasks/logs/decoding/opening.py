@@ -46,8 +46,8 @@ def _piped(pull: Callable[[], bytes], failures: list[str]) -> io.BufferedReader:
     return io.BufferedReader(_Pipe(pull, failures), BUFFER_BYTES)
 
 
-def from_path(path: str) -> io.BufferedReader:
-    return io.BufferedReader(io.FileIO(path), BUFFER_BYTES)
+def from_path(path: str, buffer_bytes: int = BUFFER_BYTES) -> io.BufferedReader:
+    return io.BufferedReader(io.FileIO(path), buffer_bytes)
 
 
 def from_open_file(file: IO[Any], failures: list[str]) -> io.BufferedReader:

@@ -40,6 +40,7 @@ from nbtasks.logs.tables.batch import times
 Records = Iterable[tuple[int, Fields]]
 
 _BLOCK_BYTES = limits.MIB
+_SEEK_BYTES = 1 << 14  # Each seek to a line fills the buffer anew. Whole blocks pass it by.
 T = TypeVar("T")
 Row = CallRow | NoteRow | PromptRow
 Values = dict[str, Any]
@@ -80,9 +81,10 @@ class Lines:
 
 def _read_texts(path: str, wanted: LineFilter) -> Iterator[Text]:
     """At least the wanted text, in the order of the file. May raise `OSError`."""
-    with opening.from_path(path) as file:
+    with opening.from_path(path, _SEEK_BYTES) as file:
+        head = file.peek()
         for format in binary_formats():
-            if format.recognise(path, file.peek()):
+            if format.recognise(path, head):
                 yield from format.texts(path)
                 return
         stream, likely = opening.as_utf8(file, []), None
