@@ -6,7 +6,9 @@ import { Empty } from "../parts/Banner";
 import { byColumn } from "../parts/Columns";
 import { Footer, Pager, type Shortcuts } from "../parts/Footer";
 import { Rows } from "../parts/Rows";
-import { Choice, Filters, Progress, Search, totalOf, Views } from "../parts/Toolbar";
+import { Choice, Filters, Progress, Search, TASK_VIEWS, totalOf, Views } from "../parts/Toolbar";
+import type { View } from "../protocol";
+import { Results } from "../results/Results";
 import { actionsFor, change, DELETE, withNote } from "./actions";
 import { Messages, Warnings } from "./Messages";
 import { NeedsYou } from "./NeedsYou";
@@ -59,6 +61,7 @@ export function BoardPanel({ frame }: { frame: BoardFrame }) {
   const [query, setQuery] = useState(EVERYTHING);
   const [editing, setEditing] = useState<Kept | null>(null);
   const [replayed, setReplayed] = useState<string | null>(null);
+  const [isResults, setIsResults] = useState(false);
   const refine = (some: Partial<Query>) => setQuery({ ...query, offset: 0, ...some });
 
   const shown = usePage(frame, query);
@@ -138,30 +141,59 @@ export function BoardPanel({ frame }: { frame: BoardFrame }) {
     );
   }
 
+  function showView(view: View | "results") {
+    setIsResults(view === "results");
+    // Results are of one plan.
+    const plan = several ? (query.plan ?? frame.plans.find((p) => totalOf(p.counts))?.name) : null;
+    refine(view === "results" ? { view: "list", plan } : { view });
+  }
+
+  const header = (
+    <div class="nbt-header">
+      {several ? (
+        <Choice label="Plan" value={query.plan ?? ""} onChange={(p) => refine({ plan: p || null })}>
+          {!isResults && <option value="">All plans</option>}
+          {frame.plans.map(({ name, counts }) => (
+            <option key={name} value={name}>
+              {name} ({count(totalOf(counts))})
+            </option>
+          ))}
+        </Choice>
+      ) : (
+        <strong class="nbt-name">{frame.plan === "main" ? "Tasks" : frame.plan}</strong>
+      )}
+      <Progress counts={counts} />
+      <Spend usage={totalUsage([...plans.map(({ usage }) => usage), outside?.usage])} />
+      <PauseAllButton frame={frame} />
+      <Views
+        views={connection.transport.kind === "report" ? TASK_VIEWS : [...TASK_VIEWS, "results"]}
+        view={isResults ? "results" : query.view}
+        onChange={showView}
+      />
+    </div>
+  );
+
+  const results = (
+    <Results
+      key={addTo}
+      plan={addTo}
+      failed={counts.failed ?? 0}
+      details={(versions) =>
+        selected && (
+          <TaskDetail
+            key={selected}
+            id={selected}
+            rows={[]}
+            versions={versions}
+            onReplay={setReplayed}
+          />
+        )
+      }
+    />
+  );
+
   const tasks = (
     <>
-      <div class="nbt-header">
-        {several ? (
-          <Choice
-            label="Plan"
-            value={query.plan ?? ""}
-            onChange={(p) => refine({ plan: p || null })}
-          >
-            <option value="">All plans</option>
-            {frame.plans.map(({ name, counts }) => (
-              <option key={name} value={name}>
-                {name} ({count(totalOf(counts))})
-              </option>
-            ))}
-          </Choice>
-        ) : (
-          <strong class="nbt-name">{frame.plan === "main" ? "Tasks" : frame.plan}</strong>
-        )}
-        <Progress counts={counts} />
-        <Spend usage={totalUsage([...plans.map(({ usage }) => usage), outside?.usage])} />
-        <PauseAllButton frame={frame} />
-        <Views view={query.view} onChange={(view) => refine({ view })} />
-      </div>
       <div class="nbt-toolbar">
         <Filters counts={counts} status={query.status} onChange={(status) => refine({ status })} />
         <Search
@@ -208,7 +240,14 @@ export function BoardPanel({ frame }: { frame: BoardFrame }) {
       <AllPaused frame={frame} />
       <NeedsYou frame={frame} />
       <Warnings frame={frame} />
-      {replayed ? <Replay session={replayed} onBack={() => setReplayed(null)} /> : tasks}
+      {replayed ? (
+        <Replay session={replayed} onBack={() => setReplayed(null)} />
+      ) : (
+        <>
+          {header}
+          {isResults ? results : tasks}
+        </>
+      )}
       <Messages location={frame.location} />
       <Footer
         live
@@ -216,7 +255,7 @@ export function BoardPanel({ frame }: { frame: BoardFrame }) {
         title={frame.location ?? undefined}
         shortcuts={frame.writable ? SHORTCUTS : []}
       >
-        {query.view !== "board" && !replayed && (
+        {query.view !== "board" && !replayed && !isResults && (
           <Pager offset={query.offset} size={frame.pageSize} total={page.total} onChange={turnTo} />
         )}
       </Footer>

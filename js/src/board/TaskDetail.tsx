@@ -5,6 +5,7 @@ import { Icon } from "../parts/Icon";
 import { Facts, Pane, Part } from "../parts/Pane";
 import { Phrases } from "../parts/Phrases";
 import { StatusMark } from "../parts/StatusMark";
+import { ResultValues } from "../results/ResultValues";
 import { actionsFor, change, DELETE, target, withNote } from "./actions";
 import { ChangesPart } from "./Changes";
 import { TaskConversation } from "./Conversation";
@@ -18,10 +19,12 @@ import { AddBox, Editor } from "./TextEntry";
 interface Props {
   id: string;
   rows: Row[];
+  /** The code versions whose values it shows, if not only the current result. */
+  versions?: string[];
   onReplay(session: string): void;
 }
 
-export function TaskDetail({ id, rows, onReplay }: Props) {
+export function TaskDetail({ id, rows, versions, onReplay }: Props) {
   // The task's row on the page is fresher than the details, but has cut text.
   const listed = rows.find((row) => row.id === id);
   const { transport } = useConnection();
@@ -64,6 +67,7 @@ export function TaskDetail({ id, rows, onReplay }: Props) {
       <Activity text={row.activity} />
       <TaskProgress row={row} />
       {writable && <Buttons row={row} front={detail?.front} />}
+      {(full.result || !!versions?.length) && <ResultValues task={id} versions={versions} />}
       {full.result && (
         <Part title={row.status === "failed" ? "Error" : "Result"}>
           <pre data-state={row.status === "failed" ? "failed" : undefined}>{full.result}</pre>

@@ -2,6 +2,7 @@ const PATHS = {
   list: "M2.5 4h11M2.5 8h11M2.5 12h11",
   board: "M3 3v10M8 3v6M13 3v8",
   timeline: "M2.5 4h5M5.5 8h6M9.5 12h4",
+  results: "M2.5 3h11v10h-11ZM2.5 6.5h11M6.5 3v10",
   search: "M7 2.5a4.5 4.5 0 1 0 0 9 4.5 4.5 0 0 0 0-9ZM10.5 10.5l3 3",
   add: "M8 3v10M3 8h10",
   close: "M4 4l8 8M12 4l-8 8",

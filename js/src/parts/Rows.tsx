@@ -39,7 +39,7 @@ export function Rows({ keys, topic, children }: Props) {
   const { selected } = useConnection().selection;
   const [focused, setFocused] = useState<string>();
 
-  useLayoutEffect(() => area.current?.scrollTo(0, 0), [topic]);
+  useLayoutEffect(() => area.current?.scrollTo({ top: 0 }), [topic]);
 
   // Opening the details reflows the rows.
   useLayoutEffect(() => reveal(area.current?.querySelector("[aria-current]")), [selected]);

@@ -4,7 +4,8 @@ import { type Counts, STATUSES, type Status, type View } from "../protocol";
 import { Icon } from "./Icon";
 import { StatusIcon, WORDS } from "./StatusMark";
 
-const VIEW_NAMES: Record<View, string> = { list: "List", board: "Board", timeline: "Timeline" };
+const VIEW_NAMES = { list: "List", board: "Board", timeline: "Timeline", results: "Results" };
+export const TASK_VIEWS: View[] = ["list", "board", "timeline"];
 const BAR_ORDER = ["completed", "failed", "in_progress", "paused"] as const;
 
 export const totalOf = (counts: Counts) => STATUSES.reduce((n, s) => n + (counts[s] ?? 0), 0);
@@ -27,13 +28,14 @@ export function Progress({ counts }: { counts: Counts }) {
   );
 }
 
-interface ViewsProps {
-  views?: View[];
-  view: View;
-  onChange(view: View): void;
+interface ViewsProps<V> {
+  views?: V[];
+  view: V;
+  onChange(view: NoInfer<V>): void;
 }
 
-export function Views({ views = Object.keys(VIEW_NAMES) as View[], view, onChange }: ViewsProps) {
+export function Views<V extends View | "results">(props: ViewsProps<V>) {
+  const { views = TASK_VIEWS as V[], view, onChange } = props;
   return (
     <fieldset class="nbt-segments" aria-label="View">
       {views.map((name) => (

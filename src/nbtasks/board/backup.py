@@ -21,6 +21,7 @@ from nbtasks.board.store.queries import Head, OutsideVersion, Plan, Store
 from nbtasks.board.store.supervision import open_requests
 from nbtasks.board.store.usage import (
     Account,
+    FileRow,
     LogRow,
     RequestRow,
     ResultRow,
@@ -46,6 +47,7 @@ _ROW_KEYS: dict[type[Row], str] = {
     RequestRow: "request",
     UsageRow: "usage",
     LogRow: "log",
+    FileRow: "file",
     Account: "account",
     VersionRow: "code_version",
     ResultRow: "result",

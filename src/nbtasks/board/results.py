@@ -31,19 +31,20 @@ def result_of(value: object, *, strict: bool = False) -> str | None:
     if isinstance(value, Result):
         return value
     if (fields := fields_of(value)) is not None:
-        return with_data(fields, text_of(value))
+        has_files = any(map(result_files.kind_of, fields.values()))
+        return with_data(fields, None if has_files else _text(value))
     parts = value[:100] if isinstance(value, list | tuple) else [value]
     if any(map(result_files.kind_of, parts)):
-        return with_data({"value": value}, text_of(value))
+        return with_data({"value": value}, _text(value))
     if value is None:
         return None
-    return checked_text(text_of(value), "result") if strict else fitted(text_of(value))
+    return checked_text(_text(value), "result") if strict else fitted(_text(value))
 
 
 def of_item(value: object) -> Result:
     """The result of an item of a map, which is data whatever its type."""
     fields = fields_of(value)
-    return with_data({"value": value}, text_of(value)) if fields is None else with_data(fields)
+    return with_data({"value": value}, _text(value)) if fields is None else with_data(fields)
 
 
 def fields_of(value: Any) -> dict[str, Any] | None:
@@ -59,7 +60,7 @@ def fields_of(value: Any) -> dict[str, Any] | None:
         return None
     fields: dict[str, Any] = {}
     for key, item in items:
-        name = storable(text_of(key))
+        name = storable(_text(key))
         while name in fields:  # As with 1 and "1".
             name += "_"
         fields[name] = item
@@ -105,7 +106,7 @@ def _size(data: dict[str, Any]) -> int:
     return len(json.dumps(data_to_json(data), ensure_ascii=False, separators=(",", ":")))
 
 
-def text_of(value: object) -> str:
+def _text(value: object) -> str:
     try:
         return str(value)
     except Exception:

@@ -34,12 +34,14 @@ class CellResult:
         if isinstance(value, str | Number):
             text = one_line(str(value), _LONGEST_RESULT) or None
         elif isinstance(value, Mapping):
-            fields, text = results.fields_of(value) or {}, results.text_of(value)
+            fields = results.fields_of(value) or {}
         elif kind and not (kind == "png" and self._png):
             fields = {"figure" if kind == "png" else "value": value}
         if is_finished and (png := self._png):
             with suppress(ValueError):  # A broken picture must not cost the cell its task.
                 content = base64.b64decode(png) if isinstance(png, str) else png
                 fields.setdefault("figure", result_files.Picture(content))
+        if isinstance(value, Mapping):
+            return fields if self._png else value
         text = text or " and ".join(map(result_files.summary_of, fields.values())) or None
-        return results.with_data(fields, text) if fields or isinstance(value, Mapping) else text
+        return results.with_data(fields, text) if fields else text

@@ -22,7 +22,7 @@ from nbtasks.board.store.queries import Plan
 from nbtasks.core.errors import Conflict, StoreError
 from nbtasks.core.task import Status, Task
 from nbtasks.panel import board_protocol as protocol
-from nbtasks.panel import board_rows
+from nbtasks.panel import board_rows, results_view
 from nbtasks.panel.board_changes import (
     RUN_COMMANDS,
     ChangesQuestion,
@@ -66,7 +66,9 @@ class BoardView:
         commands = (*protocol.COMMANDS, *RUN_COMMANDS) if writable else ()
         self.requests = (*protocol.QUESTIONS, ChangesQuestion, *QUESTIONS, *commands)
         self._writable = writable
+        self.requests += (*results_view.QUESTIONS, *(results_view.RetryFailed,) * writable)
         self._feed = Feed(board)
+        self._results = results_view.ResultsView(self._feed)
         self._timelines: dict[str, tuple[Task, Timeline]] = {}
         self._overdue: Future[str] | None = None
         # The first connection may take long without anything being wrong.
@@ -170,6 +172,8 @@ class BoardView:
             return changes_of(self._feed, request.task)
         if isinstance(request, RunCommand):
             return act_on_run(self._feed, request)
+        if isinstance(request, results_view.ResultsRequest):
+            return self._results.answer(request)
         if isinstance(request, QUESTIONS):
             return self._logs.answer(request)
         if isinstance(request, protocol.TaskLogQuestion):

@@ -158,12 +158,22 @@ class ResultRow(NamedTuple):
         return dict(dict.items(data_from_json(json.loads(self.data)))) if self.data else {}
 
 
-Row = RequestRow | UsageRow | LogRow | Account | VersionRow | ResultRow
+class FileRow(NamedTuple):
+    """A result's table, array or figure, by its SHA-256. It stays, since history refers to it."""
+
+    digest: str
+    kind: Literal["parquet", "npy", "png"]
+    # In base64, which both databases and a backup hold as it is.
+    content: str
+
+
+Row = FileRow | RequestRow | UsageRow | LogRow | Account | VersionRow | ResultRow
 
 _TABLES = {
     RequestRow: "nbtasks_requests",
     UsageRow: "nbtasks_usage",
     LogRow: "nbtasks_logs",
+    FileRow: "nbtasks_files",
     Account: "nbtasks_accounts",
     VersionRow: "nbtasks_versions",
     ResultRow: "nbtasks_results",
