@@ -50,7 +50,7 @@ def test_read_send_back_and_merge(lab, show, board, claude):
         assert serious_violations(lab.page, ".nbt") == []
 
         claude.will(*writes("model", "fitted\n"))
-        panel.box("What to change").fill("Fit it for real")
+        panel.needs.get_by_role("textbox").fill("Fit it for real")
         panel.button("Send back").click()
         expect(panel.needs).to_contain_text("+fitted")
         assert "Fit it for real" in claude.runs[1]["prompt"]

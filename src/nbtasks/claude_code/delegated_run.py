@@ -87,13 +87,15 @@ def _prompt(store: Store, task_id: str, told: Sequence[str]) -> tuple[str, list[
     parts += new(task.description)
     blockers = (found.task for found in map(store.get, task.blocked_by) if found)
     results = (f"{t.subject}: {one_line(t.result or t.status, 2_000)}" for t in blockers)
+    subtasks = [found.task for found in store.open_subtasks(task.id, _SUBTASKS_NAMED)]
     lists = {
         "It is a part of": new(*(above.subject for above in store.ancestors(task))),
         "It builds on": new(*results),
         "Its new notes" if told else "Its notes": new(*task.notes),
         "Its open subtasks. Put each on your task list with exactly this subject, and do it": [
-            found.task.subject for found in store.open_subtasks(task.id, _SUBTASKS_NAMED)
+            subtask.subject for subtask in subtasks
         ],
+        "Notes on them": new(*(f"{t.subject}: {note}" for t in subtasks for note in t.notes)),
     }
     parts += ["\n- ".join([f"{title}:", *items]) for title, items in lists.items() if items]
     if task.check:

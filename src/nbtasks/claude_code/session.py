@@ -166,6 +166,8 @@ class HookSession:
         if task_id and is_new_run and (record := self._tx.store.get(task_id)):
             self.task_id, self.job, self.is_unattended = task_id, job, False
             self._tx.set_state(record, delivery="delivered")  # By its prompt.
+            if job and self.told and (start := history.claim_of(self._tx.store, record.task)):
+                self.told = start.seq
             self.follow_plan(record.task.plan)
             self.log_own_task(record.task, Status.IN_PROGRESS)
 
