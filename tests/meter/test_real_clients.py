@@ -2,6 +2,7 @@
 
 import json
 import os
+import time
 from pathlib import Path
 
 import pytest
@@ -10,7 +11,7 @@ from nbtasks import Board, read_logs
 from tests.support import postgres
 from tests.support.kernel import Kernel
 from tests.support.metered import cost_of, tokens_on, total_of
-from tests.support.model_clients import CLIENTS, KEY, PROMPT, WAYS
+from tests.support.model_clients import AGENTS, CLIENTS, KEY, PROMPT, WAYS
 from tests.support.model_server import PRICES, ModelServer
 from tests.support.needs import lacking, need_module
 
@@ -20,7 +21,7 @@ SETUP = """
 import os, sys
 sys.path.insert(0, {root!r})
 os.environ.update({variables!r})
-from tests.support.model_clients import CLIENTS, WAYS, go_offline
+from tests.support.model_clients import *
 go_offline()
 %load_ext nbtasks
 
@@ -108,6 +109,61 @@ def test_a_spent_budget_stops_every_way_at_its_first_try(kernel, name):
             )
             assert ran.error == "Stopped", ran
     assert len(server.requests) == len(WAYS)
+
+
+@pytest.mark.parametrize("name", AGENTS)
+def test_a_frameworks_agent_needs_no_adapter(kernel, name):
+    with ModelServer([("sales", {"region": "north"})]) as server:
+        kernel.run(f"%%task {name} --budget 2\nawait AGENTS[{name!r}]({server.url!r})")
+    board = Board(kernel.folder)
+    assert tokens_on(board, name) == total_of(server.billed)
+    logs = read_logs(board)
+    session = logs.tasks.set_index("subject").session_id[name]
+    call = logs.tool_calls[logs.tool_calls.session_id == session].iloc[0]
+    assert (call.tool, call.summary) == ("sales", "north")
+    said = logs.messages[logs.messages.session_id == session]
+    assert sum(PROMPT in text for text in said.text) == 1
+    log = (kernel.folder / ".nbtasks" / "logs" / f"{session}.jsonl").read_text()
+    assert log.count("north fell by 4%") == 1
+
+
+@pytest.mark.parametrize("name", AGENTS)
+def test_a_spent_budget_stops_a_frameworks_agent(kernel, name):
+    with ModelServer([("sales", {"region": "north"})]) as server:
+        ran = kernel.attempt(
+            "from nbtasks import Board\n"
+            f"with Board().track('Stop {name}', budget=0.001, timeout=0):\n"
+            f"    await AGENTS[{name!r}]({server.url!r})"
+        )
+    assert (ran.error, len(server.requests)) == ("Stopped", 1), ran
+
+
+def test_a_cell_waits_at_its_budget_with_its_cost_on_show_and_then_goes_on(kernel):
+    board = Board(kernel.folder)
+    task = board.add("Wait")
+    with ModelServer() as server:
+        cell = kernel.send(f"%%task Wait --budget 0.01\nawait outcomes('gemini', {server.url!r})")
+        while not (asked := [request for request in board.inbox() if request.task_id == task.id]):
+            time.sleep(0.02)
+        assert (len(server.billed), tokens_on(board, "Wait")) == (2, total_of(server.billed))
+        board.answer(asked[0], "1")
+        assert kernel.collect(cell).status == "ok"
+    assert len(server.billed) == len(WAYS)
+
+
+def test_streams_that_are_never_read_cannot_escape_a_budget(kernel):
+    with ModelServer() as server:
+        ran = kernel.attempt(
+            "from nbtasks import Board\n"
+            f"create = openai_client({server.url!r}).responses.create\n"
+            "with Board().track('Break', budget=0.03, timeout=0):\n"
+            "    create(model=MODEL, input='Whole')\n"
+            "    kept = []\n"
+            "    for _ in range(20):\n"
+            "        kept.append(create(model=MODEL, input='Never read', stream=True))"
+        )
+    assert ran.error == "Stopped", ran
+    assert cost_of([server.billed[0]] * (len(server.billed) - 2)) < 0.03
 
 
 @pytest.mark.postgres

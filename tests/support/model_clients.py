@@ -145,3 +145,65 @@ CLIENTS = {
     "over_http": over_http,
 }
 WAYS = [(is_async, stream) for is_async in (False, True) for stream in (False, True)]
+
+
+def sales(region: str) -> str:
+    """Give the sales of a region.
+
+    Args:
+        region: Its name.
+    """
+    return f"{region} fell by 4%"
+
+
+async def pydantic_ai_agent(url):
+    from pydantic_ai import Agent
+    from pydantic_ai.models.anthropic import AnthropicModel
+    from pydantic_ai.providers.anthropic import AnthropicProvider
+
+    model = AnthropicModel(MODEL, provider=AnthropicProvider(base_url=url, api_key=KEY))
+    async with Agent(model, tools=[sales]).run_stream(PROMPT) as run:
+        await run.get_output()
+
+
+async def langchain_agent(url):
+    from langchain.agents import create_agent
+    from langchain_openai import ChatOpenAI
+
+    model = ChatOpenAI(model=MODEL, base_url=url, api_key=KEY, streaming=True)
+    await create_agent(model, [sales]).ainvoke({"messages": ASKED})
+
+
+async def agno_agent(url):
+    from agno.agent import Agent
+    from agno.models.google import Gemini
+    from google import genai
+
+    model = Gemini(id=MODEL, client=genai.Client(api_key=KEY, http_options={"base_url": url}))
+    await Agent(model=model, tools=[sales], telemetry=False).arun(PROMPT)
+
+
+async def smolagents_agent(url):
+    from smolagents import OpenAIModel, ToolCallingAgent, tool
+
+    model = OpenAIModel(MODEL, api_base=url, api_key=KEY)
+    ToolCallingAgent([tool(sales)], model, verbosity_level=-1).run(PROMPT)
+
+
+async def openai_agent(url):
+    import agents
+
+    model = agents.OpenAIResponsesModel(MODEL, openai_client(url, is_async=True))
+    agent = agents.Agent("analyst", model=model, tools=[agents.function_tool(sales)])
+    run = agents.Runner.run_streamed(
+        agent, PROMPT, run_config=agents.RunConfig(tracing_disabled=True)
+    )
+    async for _ in run.stream_events():
+        pass
+
+
+# With no adapter.
+AGENTS = {
+    run.__name__: run
+    for run in (pydantic_ai_agent, langchain_agent, agno_agent, smolagents_agent, openai_agent)
+}
