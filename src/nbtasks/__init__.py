@@ -9,6 +9,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from IPython.core.interactiveshell import InteractiveShell
 
+    from nbtasks.agents.approvals import approval
     from nbtasks.agents.plan_tools import PlanTools
     from nbtasks.board.board import Board
     from nbtasks.core import __version__ as __version__
@@ -45,6 +46,7 @@ __all__ = [
     "Task",
     "TaskNotFound",
     "TaskPanel",
+    "approval",
     "read_logs",
 ]
 
@@ -67,6 +69,7 @@ _HOMES = {
     "TaskNotFound": "core.errors",
     "TaskPanel": "notebook.panel",
     "__version__": "core",
+    "approval": "agents.approvals",
     "read_logs": "logs.logs",
 }
 

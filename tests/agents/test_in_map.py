@@ -9,7 +9,6 @@ from functools import partial
 import pytest
 
 from nbtasks import Board, PlanTools, read_logs
-from nbtasks.core.errors import NbtasksWarning
 from tests.support.needs import need_module
 from tests.support.processes import wait_for
 
@@ -90,12 +89,11 @@ def test_the_plan_tools_see_only_the_item(board):
     assert [(t.status, t.result) for t in board] == [(s, f"I {s}") for s in ("completed", "failed")]
 
 
-def test_tools_on_another_plan_are_warned_of_once(board, project):
+def test_tools_on_another_plan_are_still_metered_on_the_item(board, project):
     plan = PlanTools(Board(project, plan="other"))
-    with pytest.warns(NbtasksWarning, match="another board or plan") as caught:
-        frame = board.map(partial(run, plan), [1, 2], subject=str)
-    assert len(caught) == 1
+    frame = board.map(partial(run, plan), [1, 2], subject=str)
     assert frame.status.tolist() == ["completed"] * 2
+    assert board.tasks.cost_usd.tolist() == [1, 2]
 
 
 def test_a_spent_budget_leaves_the_other_items_for_later(board):
@@ -112,8 +110,13 @@ def test_one_framework_agent_serves_concurrent_items(board):
     from pydantic_ai import Agent
     from pydantic_ai.models.test import TestModel
 
-    model = TestModel(call_tools=["get_next_pending_task"])
-    agent = Agent(model, capabilities=[PlanTools(board).pydantic_ai()])
+    model = TestModel(call_tools=["subject"])
+    plan = PlanTools(board)
+
+    def subject():
+        return plan.get_next_pending_task()["name"]
+
+    agent = Agent(model, tools=[subject], capabilities=[plan.pydantic_ai()])
 
     async def ask(name):
         return (await agent.run(name)).output

@@ -203,7 +203,7 @@ def test_a_limit_ends_the_run_and_keeps_the_request(framework, limit, kind, requ
     board = Board()
     board.add("Load")
     server, ran, error = run_to_its_end(framework, PlanTools(board, **limit))
-    ends = {"pydantic_ai": "RunCancelled", "agents": "RunStopped"}
+    ends = {"pydantic_ai": "RunCancelled", "agents": "RunStopped", "langchain": "Stopped"}
     ends["smolagents"] = "AgentGenerationError"
     assert (error and type(error).__name__) == ends.get(framework)
     assert (ran, len(server.requests), board["Load"].interrupted) == ([], requests, True)
@@ -218,10 +218,10 @@ def test_a_misspelt_approval_raises_before_any_request(framework):
 
 
 @pytest.mark.parametrize("framework", FRAMEWORKS)
-def test_a_budget_with_no_price_spends_nothing(framework, monkeypatch):
+def test_a_budget_with_no_price_spends_nothing(framework, monkeypatch, capsys):
     monkeypatch.delenv("NBTASKS_PRICES")
-    with pytest.warns(NbtasksWarning, match="NBTASKS_PRICES"):
-        server, _, _ = run_to_its_end(framework, PlanTools(budget=1))
+    server, _, error = run_to_its_end(framework, PlanTools(budget=1))
+    assert "NBTASKS_PRICES" in f"{error}{capsys.readouterr().err}"
     assert server.requests == []
 
 

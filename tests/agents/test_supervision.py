@@ -58,7 +58,7 @@ def test_an_approval_covers_the_arguments_that_a_partial_binds():
 
 @pytest.mark.parametrize("end", ["fail", "delete", "reopen"])
 def test_a_waiting_call_is_refused_when_its_task_ends(end):
-    board, plan = working(approve=["drop"], timeout=60)
+    board, plan = working(approve=[drop], timeout=60)
     with ThreadPoolExecutor() as pool:
         call = pool.submit(plan.call, drop, name="a")
         wait_for(board.inbox)

@@ -12,15 +12,11 @@ from nbtasks.agents.worker import Worker
 from nbtasks.board import invariants, limits
 from nbtasks.core.errors import NbtasksError, TaskNotFound
 from nbtasks.core.task import UNFINISHED, Status, Task
-from nbtasks.core.task_list import PLAN_TOOLS
-
-_NAMES = (*PLAN_TOOLS, "add_note", "set_dependencies", "attach_job")
 
 
 class ExtendedTools:
     def __init__(self, supervisor: Supervisor) -> None:
         self._supervisor = supervisor
-        self._access = supervisor.agent.access
         supervisor.news.begin()
 
     @property
@@ -28,7 +24,7 @@ class ExtendedTools:
         return self._supervisor.agent
 
     def functions(self) -> list[replies.Tool]:
-        names = (*_NAMES, *(["ask_person"] if self._supervisor.can_ask else []))
+        names = (*replies.OUR_TOOLS, *([replies.ASK_PERSON] if self._supervisor.can_ask else []))
         return [replies.as_function(getattr(self, name)) for name in names]
 
     def add_tasks(self, task_names: Names, parent: OptionalText = None) -> str:
@@ -46,7 +42,7 @@ class ExtendedTools:
         if record is None:
             return None  # News is held back, since a loop ends on None.
         task = record.task
-        blockers = self._access.read(lambda store: list(map(store.get, task.blocked_by)))
+        blockers = self._agent.access.read(lambda store: list(map(store.get, task.blocked_by)))
         details = {
             "description": task.description,
             "notes": list(task.notes),
@@ -73,7 +69,7 @@ class ExtendedTools:
     def list_all_tasks(self) -> list[str]:
         """List every task with its status, result and what it waits for."""
         tasks = self._agent.tasks()
-        stuck = self._access.read(lambda store: store.stranded(self._access.plan))
+        stuck = self._agent.access.read(lambda store: store.stranded(self._agent.access.plan))
         unmet = {task.id: task.subject for task, _ in tasks if task.status != Status.COMPLETED}
         lines = []
         for task, is_ours in tasks:
@@ -95,7 +91,7 @@ class ExtendedTools:
         """
         try:
             text = limits.required_text("" if note is None else str(note), "note")
-            self._access.change(self._find(task_name), lambda tx, found: tx.note(found, text))
+            self._agent.access.change(self._find(task_name), lambda tx, found: tx.note(found, text))
         except NbtasksError as error:
             return self._with_news(f"Error: {error}")
         return self._with_news(f"Note added to '{task_name}'.")
@@ -109,7 +105,7 @@ class ExtendedTools:
         """
         try:
             task, blockers = self._find(task_name), list(map(self._find, as_names(depends_on)))
-            self._access.change(
+            self._agent.access.change(
                 task, lambda tx, found: invariants.update(tx, found, blocked_by=blockers)
             )
         except NbtasksError as error:
@@ -139,7 +135,9 @@ class ExtendedTools:
         name = None if session in (None, "") else str(session)
         try:
             task = self._find(task_name)
-            attach(self._access, task, command, replies.as_process_id(pid), host or None, name)
+            attach(
+                self._agent.access, task, command, replies.as_process_id(pid), host or None, name
+            )
         except NbtasksError as error:
             return self._with_news(f"Error: {error}")
         return self._with_news(f"Job attached to '{task_name}'.")
@@ -158,7 +156,7 @@ class ExtendedTools:
     def _find(self, task_name: object) -> Task:
         name = as_name(task_name)
         try:
-            return self._access.read(lambda store: self._agent.find(store, name)).task
+            return self._agent.access.read(lambda store: self._agent.find(store, name)).task
         except TaskNotFound as error:
             raise NbtasksError(replies.explain(error, name), code=error.code) from None
 

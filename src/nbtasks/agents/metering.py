@@ -16,16 +16,6 @@ LONGEST_TEXT = 20_000
 _LONGEST_ACTIVITY = 200
 
 
-def tokens_from_total(
-    total_input: int | None, output: int | None, read: int | None, written: int | None
-) -> Tokens | None:
-    """From an input count that includes the cache. Frameworks give zeros for unknown usage."""
-    if not total_input and not output:
-        return None
-    read, written = read or 0, written or 0
-    return Tokens(max(0, (total_input or 0) - read - written), output or 0, read, written)
-
-
 def price(model: str | None, tokens: Tokens) -> float | None:
     from nbtasks.logs.prices import reply_cost
 

@@ -6,17 +6,19 @@ import importlib
 import inspect
 import os
 import warnings
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from numbers import Integral
 from pathlib import Path
 from typing import Any, TypeVar
 
 from nbtasks.agents import tool_replies as replies
+from nbtasks.agents.approvals import GuardedCall, When, checked_condition
 from nbtasks.agents.extended_tools import ExtendedTools
 from nbtasks.agents.supervision import Supervisor
 from nbtasks.agents.tool_replies import Name, Names, OptionalText, Tool
 from nbtasks.agents.worker import Worker
 from nbtasks.board import limits
+from nbtasks.board.author import login_name
 from nbtasks.board.board import Board, access_of
 from nbtasks.board.scope import OwnBudget
 from nbtasks.core.errors import InvalidInput, MissingExtra, NbtasksWarning
@@ -41,7 +43,8 @@ class PlanTools:
     Args:
         owner: Take only tasks of this owner, or of none.
         ask: Give `all_tools` an eighth tool, `ask_person`.
-        approve: The tools, or their names, that a person must approve each call of.
+        approve: The tools, or their names, that a person must approve each call of. A mapping
+            gives each a condition: a function of its arguments that says whether to ask.
         budget: Dollars for this agent.
         check: Called with a task and its result. Returns None to accept it, or text to refuse.
         timeout: Seconds to wait for a person before the run ends.
@@ -61,7 +64,7 @@ class PlanTools:
         *,
         owner: str | None = None,
         ask: bool = False,
-        approve: Iterable[str | Tool] = (),
+        approve: Iterable[str | Tool] | Mapping[Any, When] = (),
         budget: float | None = None,
         check: Callable[[Task, str | None], object] | None = None,
         timeout: float | None = None,
@@ -70,7 +73,10 @@ class PlanTools:
             kind = type(board).__name__
             raise InvalidInput(f"PlanTools takes a Board, not {kind}. Use PlanTools(Board(...)).")
         self._board = Board(":memory:") if board is None else board
-        agent = Worker(access_of(self._board).through("tools"))
+        access = access_of(self._board).through("tools")
+        is_named = access.actor != login_name()
+        agent = Worker(access if is_named else access._replace(actor="agent"))
+        agent.is_named = is_named
         if check is not None and not callable(check):
             raise InvalidInput(
                 "PlanTools takes a function of a task and its result as check. For a command, "
@@ -82,11 +88,11 @@ class PlanTools:
             account, name = f"agent:{os.urandom(8).hex()}", f"Agent {agent.access.actor}"
             agent.run.budget = OwnBudget(account, dollars, name, asks=True)
         is_one = isinstance(approve, str) or not isinstance(approve, Iterable)
-        self._supervisor = Supervisor(
-            agent,
-            ask=bool(ask),
-            approve=frozenset(map(_tool_name, [approve] if is_one else approve)),
-        )
+        given: Any = [approve] if is_one else approve
+        pairs = list(given.items() if isinstance(given, Mapping) else ((t, None) for t in given))
+        conditions = {_tool_name(tool): checked_condition(when) for tool, when in pairs}
+        self._supervisor = Supervisor(agent, ask=bool(ask), approve=conditions)
+        self._unchecked = {tool for tool, _ in pairs if isinstance(tool, str)}
 
     @property
     def _agent(self) -> Worker:
@@ -180,6 +186,7 @@ class PlanTools:
         Returns text for the model about what a person has changed, or None. Raises `Stopped` when
         the run must end, as when there is a budget and `model` has no known price.
         """
+        self._refuse_unchecked_names()
         return self._supervisor.block(self._supervisor.before_request(model))
 
     def record_reply(
@@ -204,7 +211,6 @@ class PlanTools:
             limits.checked_name(model, "model"),
             Tokens(*(int(count or 0) for count in counts)) if is_known else None,
             None if id is None else str(id),
-            'For a streamed chat completion, ask for stream_options={"include_usage": True}.',
         )
 
     def call(self, function: Tool, /, **arguments: Any) -> Any:
@@ -214,14 +220,23 @@ class PlanTools:
         """
         if not callable(function):
             raise InvalidInput(f"call takes the tool's function, not {function!r:.60}.")
-        is_async = inspect.iscoroutinefunction(function)
-        call = self._supervisor.acall if is_async else self._supervisor.call
-        shown = _with_bound_arguments(function, arguments)
-        return call(_tool_name(function), shown, lambda: function(**arguments))
+        self._refuse_unchecked_names()
+        call = GuardedCall(
+            _tool_name(function), _with_bound_arguments(function, arguments), function
+        )
+        return self._supervisor.call_like(function)(call, lambda: function(**arguments))
 
-    def _equipment(self) -> tuple[Supervisor, list[Tool], str]:
+    def _refuse_unchecked_names(self) -> None:
+        if names := sorted(self._unchecked - self._supervisor.tool_names):
+            raise InvalidInput(
+                f"approve names {', '.join(map(repr, names))}. In a loop of your own, give it the "
+                "functions: with a misspelt name, the tool would run unasked."
+            )
+
+    def _equipment(self) -> tuple[Supervisor, list[Tool]]:
         self._supervisor.begin()
-        return self._supervisor, self.all_tools, self.all_instructions
+        self._supervisor.instructions = self.all_instructions
+        return self._supervisor, self.all_tools
 
     def _warn_if_unsupervised(self) -> None:
         is_needed = self._supervisor.approve or self._agent.run.budget
@@ -248,10 +263,11 @@ class PlanTools:
             check=agent.check,
             timeout=agent.run.timeout,
         )
-        return copy, (self._board,), {"budget": agent.run.budget}
+        return copy, (self._board,), {"budget": agent.run.budget, "names": self._unchecked}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         self._agent.run.budget = state["budget"]  # Copies on workers spend from one budget.
+        self._unchecked = state["names"]
 
 
 def _tool_name(tool: object) -> str:
@@ -279,7 +295,7 @@ def _with_bound_arguments(tool: Tool, arguments: dict[str, Any]) -> dict[str, An
 def _adapter(name: str) -> Any:
     try:
         return importlib.import_module(f"nbtasks.agents.adapters.{name}")
-    except ImportError as error:
+    except (ImportError, AttributeError) as error:
         raise MissingExtra(
             f"Supervising this agent needs a recent {name.replace('_', '-')} ({error}). "
             "Install or upgrade it."

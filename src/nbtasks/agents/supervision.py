@@ -1,24 +1,27 @@
-"""What happens before each model request and around each tool call of a supervised agent.
+"""What happens around the run, each model call and each tool call of a supervised agent."""
 
-Such code is written once, as `Steps`: a generator that yields each wait and is sent its answer.
-"""
+from __future__ import annotations
 
-import json
-import sys
+import inspect
+import threading
+import time
 import warnings
-from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping
+import weakref
+from collections.abc import Awaitable, Callable, Iterable, Iterator
 from contextlib import contextmanager, nullcontext, suppress
-from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
-from nbtasks.agents.metering import LONGEST_TEXT, OpenCall, as_json, call_text, price
-from nbtasks.agents.news import News, quote
-from nbtasks.agents.tool_replies import as_name, as_names
+from nbtasks.agents import approvals
+from nbtasks.agents.approvals import GuardedCall, When
+from nbtasks.agents.metering import LONGEST_TEXT, OpenCall, as_json, price
+from nbtasks.agents.news import News
+from nbtasks.agents.tool_replies import ASK_PERSON, OUR_TOOLS, Tool, as_name, as_names
 from nbtasks.agents.worker import Worker
-from nbtasks.board import waiting
 from nbtasks.board.author import Author, calling_agent
 from nbtasks.board.claims import current_item
-from nbtasks.board.scope import ModelTurn, Scope, innermost_scope
+from nbtasks.board.ledger import ledger_of
+from nbtasks.board.lookup import quoted
+from nbtasks.board.scope import UNMETERED, ModelTurn, Scope, innermost_scope
 from nbtasks.board.waiting import Steps
 from nbtasks.core.errors import (
     InvalidInput,
@@ -31,26 +34,28 @@ from nbtasks.core.errors import (
 )
 from nbtasks.core.events import Role
 from nbtasks.core.secrets import excerpt
-from nbtasks.core.task import ALWAYS, YES, RequestKind
-from nbtasks.core.task_list import PLAN_TOOLS
-from nbtasks.meter.scope import Bill, Tokens
+from nbtasks.core.text import one_line
+from nbtasks.meter.scope import Bill, Halt, Tokens, latest_scope, recording
 
 T = TypeVar("T")
 
-# Gives a tool's output from what its framework returns, and whether the tool failed.
-Reader = Callable[[Any], tuple[object, bool]]
-
-ASK_PERSON = "ask_person"
-_OUR_TOOLS = (*PLAN_TOOLS, "add_note", "set_dependencies", "attach_job")
+_GO_ON = "It is no longer yours. Go on to the next task."
 
 
-def _as_it_is(result: object) -> tuple[object, bool]:
-    return result, False
+class Replies(NamedTuple):
+    """How a framework's tools reply."""
+
+    # Makes a reply of our text.
+    instead: Callable[[str], Any] = str
+    # Gives the output in a reply, and whether the tool failed.
+    read: Callable[[Any], tuple[object, bool]] = lambda result: (result, False)
+    # The exceptions with which a tool steers its framework.
+    not_errors: tuple[type[BaseException], ...] = ()
+    # False where the meter finds the calls in the conversation.
+    logs: bool = True
 
 
-@dataclass
-class _ToolResult:
-    value: Any = None
+_PLAIN = Replies()
 
 
 class _AgentState:
@@ -60,43 +65,77 @@ class _AgentState:
         self.agent, self.news = agent, News(agent.access)
         # Raised before the next request, so that each call of this turn still gets its result.
         self.stop: Stopped | None = None
+        # Whether the framework's own result says that the run was stopped.
+        self.shows_stop = False
         # Why the calls that were meant for the agent's last task may no longer run.
         self.task_lost: str | None = None
-        # The latest request, for a reply that is reported from another thread or asyncio task.
+        # In a loop of one's own, the latest request and reply.
         self.turn: ModelTurn | None = None
         self.last_reply: str | None = None
+        self.open_runs: list[Scope] = []
+
+
+class AgentScope(Scope):
+    def __init__(self, supervisor: Supervisor) -> None:
+        super().__init__(supervisor.agent.run)
+        # Weak, as a context can keep its last scope, and a discarded agent must free its task.
+        self.supervisor = weakref.ref(supervisor)
+
+    def block(self, steps: Steps[T]) -> T:
+        began = time.monotonic()
+        try:
+            return super().block(approvals.while_open(self, steps))
+        finally:
+            for supervisor in set(_supervisors()):
+                supervisor.seconds_waited += time.monotonic() - began
+
+    @contextmanager
+    def left(self) -> Iterator[None]:
+        """While a streamed run waits for its reader, whose own work is not the agent's."""
+        latest_scope.set(self.parent)
+        yield
+        # Not after an exception: the garbage collector closes a stream in whatever scope it is in.
+        latest_scope.set(self)
+
+
+def _supervisors() -> Iterator[Supervisor]:
+    """Those of the runs that the code is in, the innermost first."""
+    scope = innermost_scope()
+    while scope:
+        if scope.is_open and isinstance(scope, AgentScope) and (found := scope.supervisor()):
+            yield found
+        scope = scope.parent
+
+
+def supervising() -> Supervisor | None:
+    return next(_supervisors(), None)
 
 
 class Supervisor:
     """One agent's pauses, approvals, questions, budgets and time-outs."""
 
-    def __init__(self, agent: Worker, *, ask: bool, approve: frozenset[str]) -> None:
+    def __init__(self, agent: Worker, *, ask: bool, approve: dict[str, When]) -> None:
         self._own = _AgentState(agent)
         self.can_ask, self.approve = ask, approve
-        self._access = agent.access
+        # The agent's tools as far as they are known. `approve` may name no others.
+        self.tool_names = {*OUR_TOOLS, *([ASK_PERSON] if ask else [])}
+        self.instructions = ""
         self.has_begun = False
+        self.seconds_waited = 0.0
         self._model: str | None = None
         self._warned: set[str] = set()
+        self._ending = threading.Lock()
 
     @property
-    def _run(self) -> _AgentState:
+    def _state(self) -> _AgentState:
         item, own = current_item.get(), self._own.agent
         if item is None:
             return self._own
         if self not in item.runs:
-            board = self._access.read(lambda store: store.head().board)
+            board = own.access.read(lambda store: store.head().board)
             state = self._own
-            if (board, self._access.plan) == (item.board, item.task.plan):
-                agent = Worker(self._access, item)
-                agent.run.budget, agent.run.timeout = own.run.budget, own.run.timeout
-                item.agent, item.check = self._access.actor, own.check or item.check
-                state = _AgentState(agent)
-            else:
-                self._warn(
-                    "This agent runs inside an item of a map, but its PlanTools is on another "
-                    "board or plan, so the item's pause, budget and check do not reach it. Give "
-                    "PlanTools the Board whose map you call."
-                )
+            if (board, own.access.plan) == (item.board, item.task.plan):
+                state = _AgentState(own.for_item(item))
             item.runs.setdefault(self, state)
         found: _AgentState = item.runs[self]
         return found
@@ -104,126 +143,220 @@ class Supervisor:
     @property
     def agent(self) -> Worker:
         """The worker for the code that asks: inside an item of a `map`, that item's."""
-        return self._run.agent
+        return self._state.agent
 
     @property
     def news(self) -> News:
-        return self._run.news
+        return self._state.news
+
+    def withheld_tools(self) -> tuple[str, ...]:
+        """An item is one piece of work, and its prompt may be under test."""
+        return OUR_TOOLS if current_item.get() else ()
+
+    def instructions_for_run(self) -> str:
+        return "" if current_item.get() else self.instructions
 
     def scope(self) -> Scope:
-        """The agent's scope: the open one that the code is directly in, or else a new one."""
-        around, run = innermost_scope(), self.agent.run
-        return around if around and around.run is run else Scope(run)
+        """The innermost scope if the code is in this agent's, or else a new one."""
+        around = innermost_scope()
+        return around if around and self.agent.run in around.runs() else AgentScope(self)
 
-    def begin(self) -> None:
+    def begin(self, name: str | None = None) -> None:
         """From now on the agent keeps a paused task, and its work is logged."""
         self.has_begun = True
+        if name:
+            self._own.agent.offer_name(name)
+            self.agent.offer_name(name)
         if not self.agent.supervised:
             self.agent.supervise()
             with suppress(StoreError):  # The request or the call that follows is stopped.
                 self.news.begin()
 
-    def check_tool_names(self, names: Iterable[str]) -> None:
+    def check_tool_names(self, names: Iterable[str], unguarded: Iterable[str] = ()) -> None:
         """A misspelt name in `approve` would let the tool run unasked."""
-        known = set(names)
-        if unknown := sorted(self.approve - known):
+        if remote := sorted(self.approve.keys() & unguarded):
+            raise InvalidInput(
+                f"nbtasks cannot guard {', '.join(map(repr, remote))}, which approve names, as it "
+                "is not run by a function in this process. Give the agent a function instead."
+            )
+        known = {*names, *self.tool_names}
+        if unknown := sorted(self.approve.keys() - known):
             raise InvalidInput(
                 f"approve names {', '.join(map(repr, unknown))}, but the agent has no such tool. "
                 f"Its tools are: {', '.join(sorted(known))}."
             )
+        self.tool_names = known
 
-    def before_request(
-        self, model: str | None = None, *, blocking: bool = True
-    ) -> Steps[str | None]:
-        """Wait while paused, and give a person's news. Raises `Stopped` if the run must end."""
-        self.begin()
-        state, scope, model = self._run, self.scope(), model or self._model
+    @contextmanager
+    def running(self, name: str | None) -> Iterator[AgentScope]:
+        """One run of a framework. It ends with its task free, and not well if it was stopped."""
+        self.begin(name)
+        state, scope = self._state, AgentScope(self)
+        if recording() == "off" and scope.has_budget():
+            raise InvalidInput(UNMETERED)
+        state.open_runs.append(scope.__enter__())
+        try:
+            yield scope
+        except BaseException as error:
+            stopped = self._end(state, scope, error)
+            # A `Halt`, a group with one, or the error of a framework that tripped over one.
+            if stopped and not any(isinstance(e, Stopped) for e in (error, error.__cause__)):
+                raise stopped from None
+            raise
+        if stopped := self._end(state, scope, None):
+            raise stopped
+
+    def _end(self, state: _AgentState, scope: Scope, error: BaseException | None) -> Stopped | None:
+        """Gives the stop that is still to be raised."""
+        agent, is_shown = state.agent, state.shows_stop
+        raised = scope.close(error)
+        stopped = raised or scope.stopped or state.stop
+        if stopped and not isinstance(error, Stopped | Halt):
+            # The framework has its own word for it, which the task around it would not know.
+            around, is_own = scope.parent, stopped.code == "budget" and agent.run.budget
+            if around and not isinstance(around, AgentScope) and not (error and is_own):
+                around.stopped = stopped
+        if not agent.item:  # So that other processes see its last replies at once.
+            with suppress(NbtasksError):
+                ledger_of(agent.access.engine).flush()
+        with self._ending:
+            state.open_runs.remove(scope)
+            if not state.open_runs:
+                if stopped or not agent.item:
+                    how = f"in {one_line(describe_error(error), 300)}" if error else "early"
+                    agent.let_go(str(stopped or f"its run ended {how}"))
+                state.stop, state.task_lost, state.shows_stop = None, None, False
+                approvals.always.pop(agent.run, None)
+        return raised if error else None if is_shown else stopped
+
+    def stop_is_shown(self) -> None:
+        self._state.shows_stop = True
+
+    def news_when_free(self) -> Steps[str | None]:
+        """For a framework that takes messages earlier than it calls its model."""
+        with self.halting():
+            yield from self._despite_lost_task(self.scope().go_ahead)
+            return self.take_news()
+
+    def take_news(self) -> str | None:
+        state = self._state
         state.news.comes_with_requests = True
-        stop, state.stop = state.stop, None
+        lost, state.task_lost = state.task_lost, None
+        with suppress(StoreError):  # It goes out with the next request.
+            return "\n".join(filter(None, (state.news.take(), lost))) or None
+        return lost
+
+    def take_turn(self, model: str | None, *, blocking: bool) -> Steps[ModelTurn]:
+        """Until the caller may send one request, whose reply it then reports."""
+        scope = self.scope()
         if earlier := scope.announced():
             earlier.release()
+        turn = yield from self._despite_lost_task(
+            lambda: scope.take_turn(model, lambda: _is_priced(model), blocking=blocking)
+        )
+        scope.announce(turn)
+        turn.log.write("request")
+        return turn
+
+    @contextmanager
+    def halting(self) -> Iterator[None]:
+        """A stop holds for the rest of the run, and passes a framework's retries and fallbacks."""
         try:
-            if stop:
-                raise stop
-            if state.agent.item and state.agent.item.stopped:
-                raise Stopped(state.agent.item.stopped, code="ended")
-            state.turn = yield from self._despite_lost_task(
-                lambda: scope.take_turn(model, lambda: _is_priced(model), blocking=blocking)
-            )
+            yield
         except Stopped as stopped:
-            state.task_lost = None
+            self._state.stop = self.scope().stopped = stopped
+            raise Halt(stopped) from None
+
+    def is_orphaned(self) -> Stopped | None:
+        """A sub-agent has no next task to go on to, once the one that it works for is lost."""
+        lost = self._state.task_lost
+        return Stopped(lost, code="ended") if lost and calling_agent.get() else None
+
+    def before_request(self, model: str | None) -> Steps[str | None]:
+        """For a loop of one's own. Raises `Stopped` if the run must end."""
+        self.begin(model)
+        state = self._state
+        try:
+            state.turn = yield from self.take_turn(model or self._model, blocking=True)
+        except Stopped as stopped:
+            state.stop = state.task_lost = None
             state.agent.let_go(str(stopped))
             raise
-        scope.announce(state.turn)
-        state.turn.log.write("request")
-        lost, state.task_lost = state.task_lost, None
-        return "\n".join(filter(None, (state.news.take(), lost))) or None
+        return self.take_news()
 
-    def record_reply(
+    def record_reply(self, model: str, tokens: Tokens | None, reply_id: str | None) -> None:
+        """For a loop of one's own."""
+        self.begin(model)
+        state, self._model = self._state, model
+        turn = self.scope().announced() or (
+            state.turn if state.turn and state.turn.is_open else None
+        )
+        # With no new request, it is reported twice. After one, it is a server that reuses ids.
+        if turn or not reply_id or reply_id != state.last_reply:
+            state.last_reply = reply_id
+            hint = 'For a streamed chat completion, ask for stream_options={"include_usage": True}.'
+            self.charge(turn, model, tokens, hint, reply_id=reply_id)
+
+    def charge(
         self,
+        turn: ModelTurn | None,
         model: str | None,
         tokens: Tokens | None,
-        reply_id: str | None,
         hint: str,
-        text: object = None,
-    ) -> None:
-        """Count it unless the meter has. `hint` says how to turn on usage, if it came with none."""
-        self.begin()
-        state, scope, self._model = self._run, self.scope(), model
-        turn = scope.announced() or (state.turn if state.turn and state.turn.is_open else None)
-        if turn is None and reply_id and reply_id == state.last_reply:
-            return  # Reported twice. After a new request it is a server that reuses ids.
-        state.last_reply = reply_id
-        bill = Bill(model, tokens, price(model, tokens) if tokens else None, hint)
-        if turn := scope.report(turn, bill):
-            said = excerpt(text, LONGEST_TEXT) if isinstance(text, str) and text else None
-            turn.log.write(
-                "reply", id=reply_id, model=model, usage=tokens and tokens._asdict(), text=said
-            )
-            if tokens is None and not turn.has_budget:
-                self._warn(
-                    f"A reply of {model!r} came with no usage, so its tokens and cost are missing. "
-                    f"{hint}".rstrip()
-                )
-
-    def call(
-        self,
-        tool: str,
-        arguments: Mapping[str, Any],
-        run: Callable[[], T],
         *,
-        instead: Callable[[str], Any] = str,
-        read: Reader = _as_it_is,
-    ) -> Any:
-        """Give what `run` returns, or `instead(text)` if the tool may not or need not run."""
-        call, text = self.block(self._admit(tool, arguments))
-        if text is not None:
-            return instead(text)
-        with self._running(call, read) as result:
-            result.value = run()
-        return result.value
+        reply_id: str | None = None,
+        text: str | None = None,
+    ) -> None:
+        """Count a reply, unless the meter has. `hint` says how to turn on usage."""
+        bill = Bill(model, tokens, price(model, tokens) if tokens else None, hint)
+        if turn := self.scope().report(turn, bill):
+            said = excerpt(text, LONGEST_TEXT) if text and recording() != "usage" else None
+            usage = tokens and tokens._asdict()
+            turn.log.write("reply", id=reply_id, model=model, usage=usage, text=said)
+            self.warn_of_no_usage(turn, model, tokens, hint)
+
+    def warn_of_no_usage(
+        self, turn: ModelTurn, model: str | None, tokens: Tokens | None, hint: str
+    ) -> None:
+        """Under a budget, the next request is stopped instead."""
+        message = f"A reply of {model!r} came with no usage, so its cost is missing. {hint}"
+        if tokens is None and not turn.has_budget and message not in self._warned:
+            self._warned.add(message)
+            warnings.warn(message, NbtasksWarning, stacklevel=2)
+
+    def call(self, call: GuardedCall, run: Callable[[], Any], how: Replies = _PLAIN) -> Any:
+        """Give what `run` returns, or text for the model if the tool may not or need not run."""
+        tool_run = self.block(self._admit(call, how))
+        if tool_run.text is None:
+            with self._running_tool(tool_run):
+                tool_run.result = run()
+        return tool_run.end()
 
     async def acall(
-        self,
-        tool: str,
-        arguments: Mapping[str, Any],
-        run: Callable[[], Awaitable[T]],
-        *,
-        instead: Callable[[str], Any] = str,
-        read: Reader = _as_it_is,
+        self, call: GuardedCall, run: Callable[[], Awaitable[Any]], how: Replies = _PLAIN
     ) -> Any:
-        call, text = await self.wait(self._admit(tool, arguments))
-        if text is not None:
-            return instead(text)
-        with self._running(call, read) as result:
-            result.value = await run()
-        return result.value
+        tool_run = await self.wait(self._admit(call, how))
+        if tool_run.text is None:
+            with self._running_tool(tool_run):
+                tool_run.result = await run()
+        return tool_run.end()
+
+    def call_like(self, function: Tool) -> Callable[..., Any]:
+        return self.acall if inspect.iscoroutinefunction(function) else self.call
 
     def ask(self, question: object, options: object) -> Steps[str]:
         """The reply of `ask_person`."""
         try:
+            text, choices = as_name(question), as_names(options)
             return (
-                yield from self._answer_to("question", as_name(question), options=as_names(options))
+                yield from approvals.answer_to(
+                    self.scope(),
+                    self.agent.access,
+                    "question",
+                    text,
+                    [text, choices],
+                    options=choices,
+                )
             )
         except Stopped as stopped:
             if stopped.code == "timeout" and not self.agent.supervised:
@@ -231,14 +364,6 @@ class Supervisor:
             return self._refusal(stopped)
         except NbtasksError as error:
             return f"Error: {error}"
-
-    def _answer_to(self, kind: RequestKind, text: str, **more: Any) -> Steps[str]:
-        scope = self.scope()
-        access = scope.claim.access if scope.claim else self._access
-        session_id = self.agent.run.log.session_id
-        return waiting.for_answer(
-            access, kind, text, scope.claim, scope.new_wait(), session_id=session_id, **more
-        )
 
     def block(self, steps: Steps[T]) -> T:
         with self._letting_go_if_interrupted():
@@ -250,128 +375,143 @@ class Supervisor:
 
     @contextmanager
     def _letting_go_if_interrupted(self) -> Iterator[None]:
+        """A loop of one's own has no end that we would see."""
+        is_own_loop = not self._state.open_runs
         try:
             yield
         except BaseException as error:
-            if is_stop_button(error):  # Some frameworks swallow it, and the cell ends well.
+            if is_own_loop and is_stop_button(error):
                 self.agent.let_go("its wait for a person was cut short")
             raise
 
-    def _admit(self, tool: str, given: Mapping[str, Any]) -> Steps[tuple[OpenCall, str | None]]:
-        """Start a call. If the tool is not to run, it ends here, with text for the model."""
+    def _admit(self, call: GuardedCall, how: Replies) -> Steps[_ToolRun]:
         self.begin()
-        arguments, scope = as_json(given), self.scope()
+        scope, state = self.scope(), self._state
         if turn := scope.announced():  # Its reply has come, reported or not.
             turn.unreserve()
-        call = OpenCall(scope.place(), tool, arguments)
+        with suppress(NbtasksError):  # The checks that follow report it.
+            self._take_task_back()
+        tool_run = _ToolRun(call, how, scope)
         try:
-            text = yield from self._objection(tool, arguments)
-            outcome = "refused"
-            if text is None and tool == ASK_PERSON and self.can_ask:
+            yield from self._despite_lost_task(scope.go_ahead)
+            if state.task_lost and not state.agent.run.claim and call.name not in OUR_TOOLS:
+                tool_run.text = f"Error: {call.name} was not run. {state.task_lost}"
+            elif any(approvals.needs_approval(call, s.approve) for s in {self, *_supervisors()}):
+                tool_run.text = yield from approvals.refusal_of(scope, state.agent.access, call)
+                tool_run.is_approved = True
+            if tool_run.text is None and call.name == ASK_PERSON and self.can_ask:
                 # Here and not in the tool, which a framework would run on a thread.
-                text = yield from self.ask(arguments.get("question"), arguments.get("options"))
-                outcome = "failed" if _is_error_text(text) else "ok"
-        except BaseException:
-            call.end("cancelled", "Its wait for a person was cut short.")
-            raise
-        if text is not None:
-            call.end(outcome, text)
-        return call, text
-
-    def _objection(self, tool: str, arguments: Mapping[str, Any]) -> Steps[str | None]:
-        state = self._run
-        try:
-            yield from self._despite_lost_task(self.scope().go_ahead)
-            if (
-                state.task_lost
-                and not state.agent.run.claim
-                and (state.stop or tool not in _OUR_TOOLS)
-            ):
-                return f"Error: {tool} was not run. {state.task_lost}"
-            if tool not in self.approve:
-                return None
-            key = json.dumps([tool, arguments], sort_keys=True)
-            answer = yield from self._answer_to("approval", call_text(tool, arguments), key=key)
+                asked = call.arguments
+                answer = yield from self.ask(asked.get("question"), asked.get("options"))
+                tool_run.text, tool_run.was_refused = answer, False
         except Stopped as stopped:
-            return self._refusal(stopped)
-        except NbtasksError as error:
-            return f"Error: {tool} was not run, as its approval could not be asked for. {error}"
-        if answer in (YES, ALWAYS):
-            return None
-        return f"Error: A person refused this call of {tool}, and said: {quote(answer, 4_000)}"
+            tool_run.text = self._refusal(stopped)
+        except BaseException:
+            tool_run.log("cancelled", "Its wait for a person was cut short.")
+            raise
+        return tool_run
 
-    def _has_lost_own_task(self, stopped: Stopped) -> bool:
-        """Then it takes the next. In an item there is no next, nor if an enclosing task ended."""
-        claim = self.agent.run.claim
-        if stopped.code != "ended" or claim is None or self.agent.item:
-            return False
+    @contextmanager
+    def _running_tool(self, tool_run: _ToolRun) -> Iterator[None]:
+        claim, scope = self.agent.run.claim, self.scope()
+        author = Author(
+            Role.AGENT, self.agent.access.actor, "tools", claim.token if claim else None
+        )
+        as_agent = calling_agent.set(author)
+        on_a_yes = approvals.approved_call.set([tool_run.call] if tool_run.is_approved else [])
         try:
-            self._access.read(claim.record)
-        except Stopped:
-            return True
-        return False
+            with nullcontext() if scope.is_open else scope:
+                yield
+        except Halt as halt:
+            scope.stopped = None
+            tool_run.text = self._refusal(halt.stopped)
+        except tool_run.how.not_errors as error:
+            tool_run.log("ok", describe_error(error))
+            raise
+        except BaseException as error:
+            tool_run.log("cancelled" if is_stop_button(error) else "failed", describe_error(error))
+            raise
+        finally:
+            approvals.approved_call.reset(on_a_yes)
+            calling_agent.reset(as_agent)
 
-    def _refusal(self, stopped: Stopped) -> str:
-        if self._has_lost_own_task(stopped):
-            self.agent.leave()
-            self._run.task_lost = f"{stopped} It is no longer yours. Go on to the next task."
-            return f"Error: {self._run.task_lost}"
-        if self.agent.run.claim:
-            self._run.task_lost = str(stopped)
-        self._run.stop = stopped
-        self.agent.let_go(str(stopped))
-        return f"Error: {stopped}"
+    def _take_task_back(self) -> None:
+        """A run that goes on from its history does not ask for its task again."""
+        state = self._state
+        if not state.stop and (task := state.agent.take_back()):
+            state.task_lost = f"Your last run left task {quoted(task)}. {_GO_ON}"
 
     def _despite_lost_task(self, steps: Callable[[], Steps[T]]) -> Steps[T]:
+        state = self._state
+        if stopped := state.stop or self.scope().stopped:
+            raise stopped
+        if state.agent.item and state.agent.item.stopped:
+            raise Stopped(state.agent.item.stopped, code="ended")
+        with suppress(StoreError):  # The steps report it.
+            self._take_task_back()
         while True:
             try:
                 value = yield from steps()
             except Stopped as stopped:
                 if not self._has_lost_own_task(stopped):
                     raise
-                if not self.agent.leave():
-                    self._run.task_lost = (
-                        f"{stopped} It is no longer yours. Go on to the next task."
-                    )
+                if not state.agent.leave():
+                    state.task_lost = f"{stopped} {_GO_ON}"
             else:
-                if self.agent.run.claim:
-                    self._run.task_lost = None
+                if state.agent.run.claim:
+                    state.task_lost = None
                 return value
 
-    @contextmanager
-    def _running(self, call: OpenCall, read: Reader) -> Iterator[_ToolResult]:
-        claim, result, scope = self.agent.run.claim, _ToolResult(), self.scope()
-        author = Author(Role.AGENT, self._access.actor, "tools", claim.token if claim else None)
-        reset = calling_agent.set(author)
+    def _has_lost_own_task(self, stopped: Stopped) -> bool:
+        """Then it takes the next. In an item there is no next, nor if an enclosing task ended."""
+        if stopped.code != "ended" or self.agent.item:
+            return False
         try:
-            with nullcontext() if scope.is_open else scope:
-                yield result
-        except BaseException as error:
-            call.end("cancelled" if is_stop_button(error) else "failed", describe_error(error))
-            raise
-        finally:
-            calling_agent.reset(reset)
-        output, has_failed = read(result.value)
-        call.end("failed" if has_failed or _is_error_text(output) else "ok", output)
+            for run in self.scope().runs():
+                if run.claim and run is not self.agent.run:
+                    run.access.read(run.claim.record)
+        except NbtasksError:
+            return False
+        return True
 
-    def check_price(self, model: str | None) -> None:
-        self._model = model
+    def _refusal(self, stopped: Stopped) -> str:
+        state = self._state
+        if self._has_lost_own_task(stopped):
+            state.agent.leave()
+            state.task_lost = state.task_lost or f"{stopped} {_GO_ON}"
+            return f"Error: {state.task_lost}"
+        if state.agent.supervised:
+            state.stop = self.scope().stopped = stopped
+        if not state.open_runs:
+            state.agent.let_go(str(stopped))
+        # It stays in the conversation, which a later run may go on from.
+        return f"Error: This call did not go through, and may be made again later. {stopped}"
 
-    def _warn(self, message: str) -> None:
-        if message not in self._warned:
-            self._warned.add(message)
-            warnings.warn(message, NbtasksWarning, stacklevel=2)
+
+class _ToolRun:
+    """One call of a tool. With `text`, the tool is not run, and the model reads that."""
+
+    def __init__(self, call: GuardedCall, how: Replies, scope: Scope) -> None:
+        self.call, self.how = call, how
+        self.text: str | None = None
+        self.result: Any = None
+        self.is_approved, self.was_refused = False, True
+        self._open = (
+            OpenCall(scope.place(), call.name, as_json(call.arguments)) if how.logs else None
+        )
+
+    def log(self, outcome: str, output: object) -> None:
+        if self._open:
+            self._open.end(outcome, output)
+
+    def end(self) -> Any:
+        output, has_failed = self.how.read(self.result) if self.text is None else (self.text, False)
+        has_failed |= isinstance(output, str) and output.startswith("Error:")
+        is_refused = self.text is not None and self.was_refused
+        self.log("refused" if is_refused else "failed" if has_failed else "ok", output)
+        return self.result if self.text is None else self.how.instead(self.text)
 
 
 def _is_priced(model: str | None) -> bool:
     """A model that is not named yet is judged by its reply."""
     return not model or price(model, Tokens(1, 1)) is not None
-
-
-def announce(stopped: Stopped) -> None:
-    """For a framework that ends its run without giving the reason."""
-    print(stopped, file=sys.stderr, flush=True)
-
-
-def _is_error_text(value: object) -> bool:
-    return isinstance(value, str) and value.startswith("Error:")

@@ -12,11 +12,14 @@ from nbtasks.board.claims import Item
 from nbtasks.board.limits import fitted
 from nbtasks.core.errors import InvalidInput, NbtasksError, TaskNotFound
 from nbtasks.core.task import Status, Task
+from nbtasks.core.task_list import PLAN_TOOLS
 from nbtasks.core.text import one_line
 from nbtasks.core.tool_values import first_text, unpacked
 
 Tool = Callable[..., Any]
 
+ASK_PERSON = "ask_person"
+OUR_TOOLS = (*PLAN_TOOLS, "add_note", "set_dependencies", "attach_job")
 EMPTY_PLAN = "No tasks in the plan."
 _OUTCOMES = {
     **dict.fromkeys(

@@ -2,9 +2,10 @@
 
 import threading
 import weakref
+from collections.abc import Callable
 from contextlib import suppress
 
-from nbtasks.board import attempts, gate, history
+from nbtasks.board import attempts, gate, history, limits, spending
 from nbtasks.board.access import Access
 from nbtasks.board.claims import Claim, Claimant, Item
 from nbtasks.board.lookup import named, not_found
@@ -15,7 +16,12 @@ from nbtasks.board.transaction import Transaction
 from nbtasks.core.errors import NbtasksError
 from nbtasks.core.events import Role
 from nbtasks.core.task import Status, Task
-from nbtasks.core.text import storable
+from nbtasks.core.text import one_line, storable
+
+_UNCOUNTED = (
+    "The budget cannot be counted: this task went to an agent whose model requests nbtasks does "
+    "not see. Supervise the agent, or limit it in its own client."
+)
 
 
 class Worker(Claimant):
@@ -28,11 +34,32 @@ class Worker(Claimant):
     def __init__(self, access: Access, item: Item | None = None) -> None:
         super().__init__(access)
         self.run, self.item = Run(access), item
-        self._taking = threading.Lock()
+        self.is_named = True
+        # The claim that its last run left unfinished.
+        self._left: Claim | None = None
+        self._taking = threading.RLock()
         if item:
             self.run.claim = Claim(access, item.task, item.token, retakes=True)
             item.on_end.append(self.run.claim.ended)
-        weakref.finalize(self, _release_all, self.claims).atexit = False
+        weakref.finalize(self, _release_all, self.claims, self.run).atexit = False
+
+    def for_item(self, item: Item) -> "Worker":
+        """The same agent, at work on one item."""
+        worker = Worker(self.access, item)
+        worker.run.budget, worker.run.timeout = self.run.budget, self.run.timeout
+        worker.is_named = self.is_named
+        item.agent, item.check = self.access.actor, self.check or item.check
+        return worker
+
+    def offer_name(self, name: str) -> None:
+        """It keeps the first name that it gets."""
+        if not self.is_named:
+            self.is_named, run = True, self.run
+            actor = one_line(name, limits.MAX_NAME)
+            self.access = run.access = run.log.access = self.access._replace(actor=actor)
+            run.budget = run.budget and run.budget._replace(owner=f"Agent {actor}")
+            if self.item:
+                self.item.agent = actor
 
     def take_task(self) -> Record | None:
         """The task that it holds, or else the next one, which it then holds."""
@@ -45,18 +72,46 @@ class Worker(Claimant):
                 if not gate.must_let_go(tx.store, held, held.task.blocked_by):
                     return held
                 tx.set_status(held, Status.PENDING)  # One of its blockers has been reopened.
-            return self.start_next(tx, token, None)
+            record = self.start_next(tx, token, None)
+            if record and not self.supervised and spending.covering(tx.store, record.task):
+                return record if _UNCOUNTED in record.task.notes else tx.note(record, _UNCOUNTED)
+            return record
 
         if self.item:
             return None if self.item.reported else self._record_of(self.run.claim)
+        claim = self._hold(choose)
+        return Record(claim.task) if claim else None
+
+    def take_back(self) -> Task | None:
+        """Take the task that its last run left. Returns that task if it is not to be had."""
+
+        def choose(tx: Transaction, token: str) -> Record | None:
+            record = tx.store.get(left.task.id) if left else None
+            if record is None or record.holder or record.is_budget_refused:
+                return None
+            if record.task.status == Status.PAUSED and record.token:
+                attempts.renew(tx.store)
+                return tx.set_state(record, holder=attempts.this_process(), supervised=True)
+            owner = record.task.owner if self.owner else None
+            is_free = record.is_takeable and owner in (None, self.owner)
+            if not is_free or gate.must_let_go(tx.store, record, record.task.blocked_by):
+                return None
+            return attempts.start(tx, record, token, supervised=True)
+
+        with self._taking:
+            left = self._left
+            return left.task if left and not self._hold(choose) else None
+
+    def _hold(self, choose: Callable[[Transaction, str], Record | None]) -> Claim | None:
         with self._taking:
             claim = self.take(choose)
+            self._left = None
             if claim is not self.run.claim:
                 self.leave()
                 self.run.claim = claim
                 if self.supervised:
                     self.run.log.work_on(claim)
-            return Record(claim.task) if claim else None
+            return claim
 
     def supervise(self) -> None:
         """From now on, keep a task that is paused, and log each change."""
@@ -71,6 +126,8 @@ class Worker(Claimant):
     def report_end(self, record: Record) -> None:
         """Call it with what came of finishing a task."""
         claim = self.run.claim
+        if self._left and self._left.task.id == record.task.id:
+            self._left = None
         if claim is None or claim.task.id != record.task.id:
             self.report(record.task)
         elif not claim.is_held(record):
@@ -92,6 +149,7 @@ class Worker(Claimant):
         if self.item:
             self.item.stopped = reason
         elif claim := self.run.claim:
+            self._left = claim
             self.drop(claim)
             claim.release(reason)
             with suppress(NbtasksError):
@@ -129,7 +187,9 @@ class Worker(Claimant):
         return self.access.read(query)
 
 
-def _release_all(by_task: dict[str, list[Claim]]) -> None:
+def _release_all(by_task: dict[str, list[Claim]], run: Run) -> None:
+    if run.budget and run.has_made_requests and not (run.claim and run.claim.retakes):
+        run.access.engine.releases.append(attempts.Release(run.log.session_id, "it is gone"))
     for claims in list(by_task.values()):
         for claim in claims:
             claim.release_later("its plan tools were discarded")

@@ -26,7 +26,7 @@ class AgentLog:
     def __init__(self, access: Access) -> None:
         self.session_id = f"{time.strftime('%Y%m%d-%H%M%S', time.gmtime())}-{os.urandom(4).hex()}"
         self.transcript: dict[Any, Any] = {}
-        self._access = access
+        self.access = access
         self._lock = threading.RLock()
         self._path: str | None = None
         self._has_warned = False
@@ -68,7 +68,7 @@ class AgentLog:
                 warnings.warn(message, NbtasksWarning, stacklevel=2)
 
     def _begin(self) -> str:
-        access, name = self._access, f"{self.session_id}.jsonl"
+        access, name = self.access, f"{self.session_id}.jsonl"
         location = access.engine.location
         if location.folder:
             make_state_folder(location)

@@ -12,6 +12,7 @@ from nbtasks.board.history import Verdict, attempt_number
 from nbtasks.board.limits import fitted
 from nbtasks.board.lookup import quoted
 from nbtasks.board.record import Record
+from nbtasks.board.store import supervision
 from nbtasks.board.store.queries import Store, lease_seconds
 from nbtasks.board.system import native
 from nbtasks.board.transaction import Transaction, is_new_result
@@ -243,3 +244,7 @@ def interrupt_abandoned(tx: Transaction, releases: list[Release]) -> None:
         for record in tx.store.held_by(this_process()):
             if release := by_token.get(record.token or ""):
                 interrupt(tx, record, release.reason, crashed=release.crashed)
+        # A discarded agent releases its session too: nobody is left to use a larger budget.
+        for request in supervision.open_requests(tx.store):
+            if request.kind == "budget" and not request.task_id and request.session_id in by_token:
+                tx.close_request(request, None)

@@ -59,6 +59,10 @@ def default_actor(role: Role) -> str:
     """The name under which the history shows a change."""
     get = os.environ.get
     is_claude = role == Role.MIRROR or (get("CLAUDECODE") and default_role() == Role.AGENT)
-    logins = map(get, ("JUPYTERHUB_USER", "USER", "LOGNAME", "USERNAME"))
-    names = (get("NBTASKS_ACTOR"), CLAUDE_CODE if is_claude else None, *logins)
-    return one_line(next(filter(None, names), "user"), 100)
+    name = get("NBTASKS_ACTOR") or (CLAUDE_CODE if is_claude else login_name())
+    return one_line(name, 100)
+
+
+def login_name() -> str:
+    logins = map(os.environ.get, ("JUPYTERHUB_USER", "USER", "LOGNAME", "USERNAME"))
+    return one_line(next(filter(None, logins), "user"), 100)

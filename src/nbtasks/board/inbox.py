@@ -38,6 +38,9 @@ def answer(access: Access, request: Request | int | str, text: object) -> Reques
         dollars = dollars_in(said) if found.kind == "budget" else None
         edit = supervision.open_edit(tx.store, found.task_id or "") if found.kind == "edit" else {}
         closed = tx.close_request(found, ALWAYS if is_always else YES if is_yes else said)
+        for other in supervision.open_requests(tx.store, found.task_id) if is_always else ():
+            if _same_tool(other) == _same_tool(found):
+                tx.close_request(other, ALWAYS)
         record = tx.store.get(found.task_id or "")
         if record and found.kind == "review":
             _end_review(tx, access, record, closed)
@@ -48,6 +51,11 @@ def answer(access: Access, request: Request | int | str, text: object) -> Reques
         return closed
 
     return access.write(change)
+
+
+def _same_tool(request: Request) -> tuple[object, ...]:
+    """Equal for the calls of one tool that one run has waiting."""
+    return request.kind, request.task_id, request.session_id, request.text.partition("(")[0]
 
 
 def dollars_in(text: str) -> float | None:

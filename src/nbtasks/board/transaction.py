@@ -147,7 +147,9 @@ class Transaction:
         if after.task.parent and ("parent" in data or "status" in data):
             self._let_parent_go(after)
         if "status" in data and after.is_takeable and self.author.role == Role.PERSON:
-            supervision.forget_refusals(self.store, after.task.id)
+            supervision.forget_answers(self.store, after.task.id, even_refusals=True)
+        elif data.get("status") in FINISHED or ("status" in data and self.author.role == Role.FILE):
+            supervision.forget_answers(self.store, after.task.id, even_refusals=False)
         # The merge itself keeps its questions up to date.
         if kind in ("status", "edited", "note") and self.author.role != Role.FILE:
             supervision.withdraw_edit(self.store, after.task.id, self.now)

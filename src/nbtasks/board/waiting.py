@@ -13,7 +13,6 @@ import threading
 import time
 from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
-from contextvars import ContextVar
 from typing import Any, TypeVar, cast
 
 from nbtasks.board import attempts, claims, gate, limits, spending
@@ -30,16 +29,13 @@ from nbtasks.board.store.queries import Store
 from nbtasks.board.store.supervision import ALL_PAUSED, is_all_paused
 from nbtasks.board.transaction import Transaction
 from nbtasks.core.errors import Stopped, StoreError
-from nbtasks.core.task import YES, Request, RequestKind, Status, Task
+from nbtasks.core.task import ALWAYS, YES, Request, RequestKind, Status, Task
 from nbtasks.core.text import inert, one_line
 
 T = TypeVar("T")
 Steps = Generator[float, None, T]
 
 POLL_SECONDS = 0.05
-
-# Set by an adapter whose framework waits on a worker thread, to end that wait with the run.
-cancellation: ContextVar[threading.Event | None] = ContextVar("cancellation", default=None)
 
 
 class Wait:
@@ -172,8 +168,9 @@ def for_answer(
         request = access.write(ask, access.author.at_work())
         request = yield from _until_closed(access, claim, request, wait)
         if request.answer is not None:
-            stands = task_id is not None and kind == "approval" and request.answer != YES
-            if stands or _use_answer(access, request):
+            is_refusal = kind == "approval" and request.answer not in (YES, ALWAYS)
+            is_ours = (is_refusal and task_id is not None) or _use_answer(access, request)
+            if is_ours or (kind == "approval" and request.answer == ALWAYS):
                 return request.answer
 
 
@@ -261,7 +258,7 @@ def _interruptible(loop: Any) -> Iterator[Callable[[], None] | None]:
     if threading.current_thread() is threading.main_thread():
         yield None
         return
-    cancelled, key = cancellation.get() or threading.Event(), os.urandom(8).hex()
+    cancelled, key = threading.Event(), os.urandom(8).hex()
     earlier, returned = _interrupt_under_way(), threading.Event()
 
     def raise_if_interrupted() -> None:

@@ -1,18 +1,28 @@
 """Supervision for an agent of the OpenAI Agents SDK."""
 
 import copy
+import inspect
 import json
+from collections.abc import Callable
+from contextlib import ExitStack
+from contextvars import ContextVar
+from types import SimpleNamespace
 from typing import Any
 
-from agents import AgentHooks, AgentsException, FunctionTool, ItemHelpers, function_tool
+import agents
+import agents.run_internal.run_loop
+from agents import AgentsException, FunctionTool, ItemHelpers, RunHooks, function_tool
+from agents.lifecycle import RunHooksBase
 from agents.models import get_default_model
-from agents.tool import default_tool_error_function
+from agents.tool import default_tool_error_function, invoke_function_tool
 
-from nbtasks.agents.adapters import Reminders
-from nbtasks.agents.metering import tokens_from_total
-from nbtasks.agents.supervision import Supervisor
+from nbtasks.agents.adapters import ModelCall, Reminders, around, tokens_from_total, when_supervised
+from nbtasks.agents.approvals import GuardedCall
+from nbtasks.agents.supervision import Replies, Supervisor, supervising
 from nbtasks.agents.tool_replies import Tool
+from nbtasks.board.scope import Scope
 from nbtasks.core.errors import Stopped
+from nbtasks.meter.scope import Halt, latest_scope
 
 
 class RunStopped(Stopped, AgentsException):
@@ -21,29 +31,162 @@ class RunStopped(Stopped, AgentsException):
     run_data = None
 
 
-def watch(agent: Any, supervisor: Supervisor, tools: list[Tool], instructions: str) -> None:
+def watch(agent: Any, supervisor: Supervisor, tools: list[Tool]) -> None:
     ours = {function.__name__: function_tool(function) for function in tools}
+    team = _team(agent)
+    if not any(member.mcp_servers for member in team):
+        _check_tool_names(supervisor, team, list(ours.values()))
     agent.tools = [*(tool for tool in agent.tools if tool.name not in ours), *ours.values()]
-    if not agent.mcp_servers:
-        supervisor.check_tool_names(t.name for t in agent.tools if isinstance(t, FunctionTool))
     base: Any = type(agent)
 
-    # A subclass, so that a clone of the agent and the tools of its MCP servers are covered too.
+    # A subclass, so that a clone of the agent is watched too.
     class Supervised(base):  # type: ignore[misc]
-        async def get_all_tools(self, run_context: Any) -> list[Any]:
-            found = await super().get_all_tools(run_context)
-            supervisor.check_tool_names(t.name for t in found if isinstance(t, FunctionTool))
-            return [_supervised(t, supervisor) if isinstance(t, FunctionTool) else t for t in found]
+        _nbtasks_supervisor = supervisor
 
-        async def get_system_prompt(self, run_context: Any) -> str:
-            own = await super().get_system_prompt(run_context)
-            return f"{own or ''}\n\n{instructions}".lstrip()
+        async def get_system_prompt(self, run_context: Any) -> str | None:
+            own: str | None = await super().get_system_prompt(run_context)
+            ours = supervisor.instructions_for_run()
+            return f"{own or ''}\n\n{ours}".lstrip() if ours else own
 
     agent.__class__ = Supervised
-    agent.hooks = _Hooks(supervisor, agent.hooks or AgentHooks())
 
 
-def _supervised(tool: FunctionTool, supervisor: Supervisor) -> FunctionTool:
+def _team(agent: Any) -> list[Any]:
+    """It, those that it hands off to, those that it has as tools, and so on."""
+    team = [agent]
+    for member in team:
+        handed = (h._agent_ref() if getattr(h, "_agent_ref", None) else h for h in member.handoffs)
+        for other in (*handed, *(getattr(tool, "_agent_instance", None) for tool in member.tools)):
+            if isinstance(other, agents.Agent) and not any(other is known for known in team):
+                team.append(other)
+    return team
+
+
+def _check_tool_names(supervisor: Supervisor, team: list[Any], more: list[Any]) -> None:
+    tools = [*more, *(tool for member in team for tool in member.tools)]
+    hosted = {tool.name for tool in tools if _guarded(tool, supervisor) is tool}
+    supervisor.check_tool_names((tool.name for tool in tools), unguarded=hosted)
+
+
+class _Run(RunHooks[Any]):
+    """One run of the SDK's runner, and our hooks around those that it was given."""
+
+    def __init__(self, own: RunHooks[Any], model: object) -> None:
+        self.stack, self._own, self._model = ExitStack(), own, model
+        self._reminders = Reminders[Any]()
+        self._scopes: dict[Supervisor, Scope] = {}
+        self._watcher: Supervisor | None = None
+        self._call: ModelCall | None = None
+        for name in vars(RunHooksBase).keys() - vars(_Run).keys():
+            if name.startswith("on_"):
+                setattr(self, name, getattr(own, name))
+
+    def turn_of(self, agent: Any) -> None:
+        """An agent that is handed off to works in the last one's scope, unless it has its own."""
+        self._watcher = getattr(agent, "_nbtasks_supervisor", self._watcher)
+        if self._watcher:
+            if self._watcher not in self._scopes:
+                running = self._watcher.running(agent.name or self._model_of(agent))
+                self._scopes[self._watcher] = self.stack.enter_context(running)
+            latest_scope.set(self._scopes[self._watcher])
+
+    async def before_request(self, supervisor: Supervisor, items: list[Any]) -> None:
+        try:
+            self._call = await ModelCall(supervisor, with_news=bool(self._watcher)).__aenter__()
+        except Halt as halt:
+            raise RunStopped(str(halt.stopped), code=halt.stopped.code) from None
+        news = self.stack.push(self._call).news
+        self._reminders.insert(items, news and {"role": "user", "content": news})
+
+    async def on_llm_end(self, context: Any, agent: Any, response: Any) -> None:
+        if self._call:
+            usage, cache = response.usage, response.usage.input_tokens_details
+            written = getattr(cache, "cache_write_tokens", 0)
+            tokens = tokens_from_total(
+                usage.input_tokens, usage.output_tokens, cache.cached_tokens, written
+            )
+            text = "".join(ItemHelpers.extract_last_text(item) or "" for item in response.output)
+            hint = "Give the agent model_settings=ModelSettings(include_usage=True)."
+            self._call.report(self._model_of(agent), tokens, text, hint)
+            self._call.__exit__()
+        await self._own.on_llm_end(context, agent, response)
+
+    async def on_tool_start(self, context: Any, agent: Any, tool: Any) -> None:
+        # It has no one function to guard, and no way to tell the model of a refusal.
+        if isinstance(tool, agents.ComputerTool) and (supervisor := supervising()):
+            await supervisor.acall(GuardedCall(tool.name, {}), _nothing, Replies(_refuse))
+        await self._own.on_tool_start(context, agent, tool)
+
+    def _model_of(self, agent: Any) -> str | None:
+        model = self._model or agent.model or get_default_model()
+        name = getattr(model, "model", model)
+        return name if isinstance(name, str) else None
+
+
+async def _nothing() -> None:
+    pass
+
+
+def _refuse(text: str) -> None:
+    raise RunStopped(text.removeprefix("Error: "), code="ended")
+
+
+_current_run: ContextVar[_Run | None] = ContextVar("nbtasks_openai_run", default=None)
+
+
+@around(agents.run.AgentRunner, "run")
+@around(agents.run, "start_streaming")
+async def _run(own: Any, *args: Any, **kwargs: Any) -> Any:
+    hooks, config = kwargs.get("hooks") or RunHooksBase(), kwargs.get("run_config")
+    if not isinstance(hooks, RunHooksBase):  # The SDK says what is wrong.
+        return await own(*args, **kwargs)
+    run = _Run(hooks, getattr(config, "model", None))
+    with run.stack:
+        run.stack.callback(_current_run.reset, _current_run.set(run))
+        run.turn_of(kwargs.get("starting_agent") or args[1])
+        return await own(*args, **{**kwargs, "hooks": run})
+
+
+@around(agents.AgentBase, "get_all_tools")
+async def _tools(own: Any, agent: Any, run_context: Any) -> list[Any]:
+    """The runner asks at the start of each turn, in the context in which that turn then runs."""
+    if run := _current_run.get():
+        run.turn_of(agent)
+    tools: list[Any] = await own(agent, run_context)
+    if (supervisor := supervising()) is None:
+        return tools
+    is_watched = getattr(agent, "_nbtasks_supervisor", None) is supervisor
+    if is_watched:
+        if supervisor.approve:
+            team = _team(agent)
+            served = [t for other in team[1:] for t in await other.get_mcp_tools(run_context)]
+            _check_tool_names(supervisor, team, [*tools, *served])
+        tools = [tool for tool in tools if tool.name not in supervisor.withheld_tools()]
+    return [_guarded(tool, supervisor) for tool in tools]
+
+
+# Not a hook, each of which runs in a context of its own.
+@when_supervised(agents.run_internal.run_loop, "maybe_filter_model_input")
+async def _before_request(supervisor: Supervisor, own: Any, **given: Any) -> Any:
+    request = await own(**given)
+    if run := _current_run.get():
+        request.input = list(request.input)
+        await run.before_request(supervisor, request.input)
+    return request
+
+
+def _guarded(tool: Any, supervisor: Supervisor) -> Any:
+    """A copy that asks first, or the tool itself if it is not one that runs here."""
+
+    def guard(function: Any, arguments_of: Callable[..., dict[str, Any]]) -> Any:
+        async def run(*given: Any) -> Any:
+            result = function(*given)
+            return await result if inspect.isawaitable(result) else result
+
+        return lambda *given: supervisor.acall(
+            GuardedCall(tool.name, arguments_of(*given)), lambda: run(*given)
+        )
+
     async def invoke(context: Any, given: str) -> Any:
         try:
             arguments = dict(json.loads(given or "{}"))
@@ -52,56 +195,32 @@ def _supervised(tool: FunctionTool, supervisor: Supervisor) -> FunctionTool:
         # The SDK turns a tool's exception into this text before anyone else sees it.
         failure = default_tool_error_function(context, Exception())
         return await supervisor.acall(
-            tool.name,
-            arguments,
-            lambda: tool.on_invoke_tool(context, given),
-            read=lambda result: (result, isinstance(result, str) and result == failure),
+            GuardedCall(tool.name, arguments, getattr(tool, "__wrapped__", None)),
+            lambda: invoke_function_tool(function_tool=tool, context=context, arguments=given),
+            Replies(read=lambda result: (result, isinstance(result, str) and result == failure)),
         )
 
-    wrapped = copy.copy(tool)
-    wrapped.on_invoke_tool = invoke
-    return wrapped
-
-
-class _Hooks(AgentHooks[Any]):
-    """Ours, around those that the agent had."""
-
-    def __init__(self, supervisor: Supervisor, own: AgentHooks[Any]) -> None:
-        self._supervisor, self._own = supervisor, own
-        self._reminders = Reminders[Any]()
-        for name in ("on_end", "on_handoff", "on_tool_start", "on_tool_end"):
-            setattr(self, name, getattr(own, name))
-
-    async def on_start(self, context: Any, agent: Any) -> None:
-        self._reminders.clear()
-        await self._own.on_start(context, agent)
-
-    async def on_llm_start(
-        self, context: Any, agent: Any, system_prompt: str | None, input_items: list[Any]
-    ) -> None:
-        try:
-            news = await self._supervisor.wait(self._supervisor.before_request(_model_of(agent)))
-        except Stopped as stopped:
-            raise RunStopped(str(stopped), code=stopped.code) from None
-        self._reminders.insert(input_items, {"role": "user", "content": news} if news else None)
-        await self._own.on_llm_start(context, agent, system_prompt, input_items)
-
-    async def on_llm_end(self, context: Any, agent: Any, response: Any) -> None:
-        usage, cache = response.usage, response.usage.input_tokens_details
-        written = getattr(cache, "cache_write_tokens", 0)
-        tokens = tokens_from_total(
-            usage.input_tokens, usage.output_tokens, cache.cached_tokens, written
+    guarded = copy.copy(tool)
+    if isinstance(tool, FunctionTool):
+        # The original keeps the time limit, which so starts only after our wait.
+        guarded.on_invoke_tool, guarded.timeout_seconds = invoke, None
+    elif isinstance(tool, agents.CustomTool):
+        guarded.on_invoke_tool = guard(tool.on_invoke_tool, lambda _, text: {"input": text})
+    elif isinstance(tool, agents.ShellTool | agents.LocalShellTool) and tool.executor:
+        guarded.executor = guard(tool.executor, lambda request: _fields(request.data.action))
+    elif isinstance(tool, agents.ApplyPatchTool):
+        edits = ("create_file", "update_file", "delete_file")
+        guarded.editor = SimpleNamespace(
+            **{e: guard(getattr(tool.editor, e), _fields) for e in edits}
         )
-        details = (getattr(item, "provider_data", None) for item in response.output)
-        about: dict[str, Any] = next(filter(None, details), {})
-        reply_id = about.get("response_id") or response.response_id
-        hint = "Give the agent model_settings=ModelSettings(include_usage=True)."
-        text = "".join(ItemHelpers.extract_last_text(item) or "" for item in response.output)
-        self._supervisor.record_reply(_model_of(agent), tokens, reply_id, hint, text)
-        await self._own.on_llm_end(context, agent, response)
+    else:
+        return tool
+    return guarded
 
 
-def _model_of(agent: Any) -> str | None:
-    model = agent.model or get_default_model()
-    name = getattr(model, "model", model)
-    return name if isinstance(name, str) else None
+def _fields(action: Any) -> dict[str, Any]:
+    names = getattr(action, "__dataclass_fields__", None) or vars(action)
+    given = {
+        name: getattr(action, name) for name in names if name not in ("ctx_wrapper", "call_id")
+    }
+    return {name: value for name, value in given.items() if value is not None}

@@ -1,47 +1,63 @@
 """Supervision as a pydantic-ai capability."""
 
 import asyncio
+import copy
 from typing import Any
 
-from pydantic_ai import FunctionToolset, ModelResponse, RunContext
-from pydantic_ai.capabilities import AbstractCapability
+from pydantic_ai import ApprovalRequired, CallDeferred, FunctionToolset, ModelResponse, RunContext
+from pydantic_ai.capabilities import AbstractCapability, CapabilityOrdering
 from pydantic_ai.models import ModelRequestContext
+from pydantic_ai.tool_manager import ToolManager
 
-from nbtasks.agents.metering import tokens_from_total
-from nbtasks.agents.supervision import Supervisor, announce
+from nbtasks.agents.adapters import ModelCall, announce, tokens_from_total, when_supervised
+from nbtasks.agents.approvals import GuardedCall
+from nbtasks.agents.supervision import Replies, Supervisor
 from nbtasks.agents.tool_replies import Tool
-from nbtasks.core.errors import Stopped
+from nbtasks.meter.scope import Halt
 
 
 class SupervisionCapability(AbstractCapability[Any]):
-    def __init__(self, supervisor: Supervisor, tools: list[Tool], instructions: str) -> None:
-        self._supervisor, self._instructions = supervisor, instructions
+    def __init__(self, supervisor: Supervisor, tools: list[Tool]) -> None:
+        self._supervisor = supervisor
         self._toolset = FunctionToolset[Any](tools)
+        self._call: ModelCall | None = None
 
-    def get_instructions(self) -> str:
-        return self._instructions
+    def get_ordering(self) -> CapabilityOrdering:
+        return CapabilityOrdering("innermost")  # To see a reply before a fallback rejects it.
 
-    def get_toolset(self) -> FunctionToolset[Any]:
-        return self._toolset
+    async def for_run(self, ctx: RunContext[Any]) -> "SupervisionCapability":
+        return copy.copy(self)
 
-    async def before_model_request(
-        self, ctx: RunContext[Any], request_context: ModelRequestContext
-    ) -> ModelRequestContext:
-        supervisor = self._supervisor
-        offered = request_context.model_request_parameters.function_tools
-        supervisor.check_tool_names(tool.name for tool in offered)
+    def get_instructions(self) -> str | None:
+        return self._supervisor.instructions_for_run() or None
+
+    def get_toolset(self) -> Any:
+        withheld = self._supervisor.withheld_tools()
+        return self._toolset.filtered(lambda _, tool: tool.name not in withheld)
+
+    async def wrap_run(self, ctx: RunContext[Any], *, handler: Any) -> Any:
+        name = ctx.agent.name if ctx.agent else None
+        # pydantic-ai names an agent after its variable, which is mostly this.
+        with self._supervisor.running(ctx.model.model_name if name in (None, "agent") else name):
+            return await handler()
+
+    async def on_run_error(self, ctx: RunContext[Any], *, error: BaseException) -> Any:
+        raise error.stopped if isinstance(error, Halt) else error
+
+    async def wrap_model_request(
+        self, ctx: RunContext[Any], *, request_context: ModelRequestContext, handler: Any
+    ) -> Any:
+        self._check_tool_names(ctx)
         try:
-            news = await supervisor.wait(
-                supervisor.before_request(request_context.model.model_name)
-            )
-        except Stopped as stopped:
-            announce(stopped)
+            async with ModelCall(self._supervisor, with_news=True) as self._call:
+                if self._call.news:
+                    ctx.enqueue(self._call.news)
+                return await handler(request_context)
+        except Halt as halt:
+            announce(halt)
             ctx.cancel()  # The run raises RunCancelled, which keeps its history.
-            await asyncio.sleep(0)  # The cancellation arrives here, ahead of the request.
-            raise
-        if news:
-            ctx.enqueue(news)
-        return request_context
+            await asyncio.sleep(0)  # The cancellation arrives here.
+            raise halt.stopped from None
 
     async def after_model_request(
         self, ctx: RunContext[Any], *, request_context: ModelRequestContext, response: ModelResponse
@@ -50,17 +66,31 @@ class SupervisionCapability(AbstractCapability[Any]):
         tokens = tokens_from_total(
             used.input_tokens, used.output_tokens, used.cache_read_tokens, used.cache_write_tokens
         )
-        model = response.model_name or request_context.model.model_name
-        self._supervisor.record_reply(
-            model,
-            tokens,
-            response.provider_response_id,
-            "Turn usage on in the model's server.",
-            response.text,
-        )
+        if self._call:
+            model = response.model_name or request_context.model.model_name
+            self._call.report(model, tokens, response.text)
         return response
 
-    async def wrap_tool_execute(
-        self, ctx: RunContext[Any], *, call: Any, tool_def: Any, args: Any, handler: Any
-    ) -> Any:
-        return await self._supervisor.acall(call.tool_name, args, lambda: handler(args))
+    def _check_tool_names(self, ctx: RunContext[Any]) -> None:
+        manager: Any = ctx.tool_manager
+        names = set(manager.tools)
+        # Also those that are kept out of this request.
+        manager.toolset.apply(lambda toolset: names.update(getattr(toolset, "tools", ())))
+        self._supervisor.check_tool_names(names)
+
+
+@when_supervised(ToolManager, "_raw_execute")
+async def _guard(supervisor: Supervisor, own: Any, manager: Any, valid: Any, **more: Any) -> Any:
+    tool = valid.tool
+    while hasattr(tool, "source_tool"):
+        tool = tool.source_tool
+    schema = getattr(getattr(tool, "call_func", None), "__self__", None)
+    call = GuardedCall(
+        valid.call.tool_name,
+        valid.validated_args,
+        getattr(schema, "function", None),
+        getattr(tool, "original_name", None),
+    )
+    is_watched = any(isinstance(c, SupervisionCapability) for c in valid.ctx.capabilities.values())
+    how = Replies(not_errors=(ApprovalRequired, CallDeferred), logs=is_watched)
+    return await supervisor.acall(call, lambda: own(manager, valid, **more), how)

@@ -1,104 +1,152 @@
 """Supervision for a smolagents agent, through copies of its model and its tools."""
 
 import copy
+import functools
+import time
 from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any, NoReturn
 
 import smolagents  # type: ignore[import-untyped]
-from smolagents import ChatMessage, MessageRole
+from smolagents import ChatMessage, CodeAgent, LocalPythonExecutor, MessageRole, MultiStepAgent
+from smolagents.local_python_executor import ExecutionTimeoutError  # type: ignore[import-untyped]
 
-from nbtasks.agents.adapters import Reminders
-from nbtasks.agents.metering import tokens_from_total
-from nbtasks.agents.supervision import ASK_PERSON, Supervisor
-from nbtasks.agents.tool_replies import Tool
+from nbtasks.agents.adapters import (
+    ModelCall,
+    Reminders,
+    around,
+    run_under,
+    tokens_from_total,
+    when_supervised,
+)
+from nbtasks.agents.approvals import GuardedCall
+from nbtasks.agents.supervision import Replies, Supervisor, supervising
+from nbtasks.agents.tool_replies import ASK_PERSON, Tool
 from nbtasks.core.errors import Refused
+from nbtasks.meter.scope import Halt
 
 
-def watch(agent: Any, supervisor: Supervisor, tools: list[Tool], instructions: str) -> None:
-    named = {**agent.tools, **{f.__name__: smolagents.tool(f) for f in tools}}
-    supervisor.check_tool_names(named.keys() - {"final_answer"})
-    runs_code = isinstance(agent, smolagents.CodeAgent)
-    agent.tools = {
-        name: tool if name == "final_answer" else _supervised(tool, supervisor, runs_code)
-        for name, tool in named.items()
-    }
-    agent.instructions = f"{agent.instructions or ''}\n\n{instructions}".lstrip()
-    agent.model = _supervised_model(agent, supervisor)
-    if runs_code:
-        # Its limit on a block of code would count the wait for a person, and leave it running.
-        agent.python_executor.timeout_seconds = None
+def watch(agent: Any, supervisor: Supervisor, tools: list[Tool]) -> None:
+    ours = {function.__name__: smolagents.tool(function) for function in tools}
+    local, remote = set(ours), set[str]()
+    for member in _team(agent):
+        is_local = getattr(member, "executor_type", "local") == "local"
+        (local if is_local else remote).update(member.tools.keys() - {"final_answer"})
+    supervisor.check_tool_names(local, unguarded=remote)
+    agent.tools |= ours
+    agent._nbtasks_tools = ours
 
 
-def _supervised(tool: Any, supervisor: Supervisor, runs_code: bool) -> Any:
+def _team(agent: Any) -> Iterator[Any]:
+    yield agent
+    for member in agent.managed_agents.values():
+        yield from _team(member)
+
+
+@around(MultiStepAgent, "run")
+def _equip(own: Any, agent: Any, *args: Any, **kwargs: Any) -> Any:
+    supervisor, instructions = vars(agent).get("_nbtasks_supervisor"), agent.instructions
+    if supervisor:
+        withheld, tools = supervisor.withheld_tools(), agent._nbtasks_tools | agent.tools
+        agent.tools = {name: tool for name, tool in tools.items() if name not in withheld}
+        if ours := supervisor.instructions_for_run():
+            agent.instructions = f"{instructions or ''}\n\n{ours}".lstrip()
+    if supervisor or supervising():
+        agent.tools = {name: _guarded(tool, agent) for name, tool in agent.tools.items()}
+        agent.model = _metered(agent)
+    try:
+        return own(agent, *args, **kwargs)
+    finally:
+        agent.instructions = instructions
+
+
+@around(MultiStepAgent, "_run_stream")
+def _run(own: Any, agent: Any, *args: Any, **kwargs: Any) -> Any:
+    if supervisor := vars(agent).get("_nbtasks_supervisor"):
+        name = agent.name or getattr(agent.model, "model_id", None)
+        return run_under(supervisor, name, own(agent, *args, **kwargs))
+    return own(agent, *args, **kwargs)
+
+
+@when_supervised(LocalPythonExecutor, "__call__")
+def _time_only_the_work(supervisor: Supervisor, own: Any, executor: Any, code: str) -> Any:
+    """smolagents too lets a slow block of code end before it raises, but it counts our waits."""
+    limit, executor.timeout_seconds = executor.timeout_seconds, None
+    began = time.monotonic() - supervisor.seconds_waited
+    try:
+        output = own(executor, code)
+    finally:
+        executor.timeout_seconds = limit
+    if limit is not None and time.monotonic() - supervisor.seconds_waited - began > limit:
+        raise ExecutionTimeoutError(f"The code ran for longer than its limit of {limit} seconds.")
+    return output
+
+
+def _guarded(tool: Any, agent: Any) -> Any:
+    if tool.name == "final_answer" or vars(tool).get("_nbtasks_agent") is agent:
+        return tool
+    own = vars(tool).get("_nbtasks_forward", tool.forward)
+
     def refuse(text: str) -> NoReturn:
         raise Refused(text)  # Or the code would go on as if the call had worked.
 
-    wrapped = copy.copy(tool)
-    own, instead = wrapped.forward, refuse if runs_code and tool.name != ASK_PERSON else str
-
+    @functools.wraps(own)
     def forward(*args: Any, **kwargs: Any) -> Any:
-        arguments = {**dict(zip(tool.inputs, args, strict=False)), **kwargs}
-        return supervisor.call(tool.name, arguments, lambda: own(*args, **kwargs), instead=instead)
+        if (supervisor := supervising()) is None:
+            return own(*args, **kwargs)
+        call = GuardedCall(tool.name, {**dict(zip(tool.inputs, args, strict=False)), **kwargs}, own)
+        instead = refuse if isinstance(agent, CodeAgent) and tool.name != ASK_PERSON else str
+        return supervisor.call(call, lambda: own(*args, **kwargs), Replies(instead))
 
-    wrapped.forward = forward
-    return wrapped
+    guarded = copy.copy(tool)
+    vars(guarded).update(forward=forward, _nbtasks_forward=own, _nbtasks_agent=agent)
+    return guarded
 
 
-def _supervised_model(agent: Any, supervisor: Supervisor) -> Any:
-    own, model = agent.model, copy.copy(agent.model)  # Other agents may share the original.
+def _metered(agent: Any) -> Any:
+    if vars(agent.model).get("_nbtasks_agent") is agent:
+        return agent.model
+    own = vars(agent.model).get("_nbtasks_model", agent.model)  # Other agents may share it.
     reminders, first_step = Reminders[Any](), None
-    events: list[Any] = []
 
-    def before(messages: list[Any]) -> list[Any]:
+    @contextmanager
+    def model_call(supervisor: Supervisor, messages: list[Any]) -> Iterator[ModelCall]:
         nonlocal first_step
         if first_step is not (first_step := next(iter(agent.memory.steps), None)):
             reminders.clear()  # A new conversation.
-        news = supervisor.block(supervisor.before_request(own.model_id))
-        told = ChatMessage(MessageRole.USER, [{"type": "text", "text": news}]) if news else None
-        reminders.insert(messages := list(messages), told)
-        return messages
-
-    def record(raw: Any, parts: list[Any]) -> None:
-        counts = [part.token_usage for part in parts]
-        cache = getattr(getattr(raw, "usage", None), "prompt_tokens_details", None)
-        tokens = tokens_from_total(
-            sum(count.input_tokens for count in counts if count),
-            sum(count.output_tokens for count in counts if count),
-            getattr(cache, "cached_tokens", 0),
-            getattr(cache, "cache_write_tokens", 0),
-        )
-        name = getattr(raw, "model", None) or own.model_id
-        hint = "Turn usage on in the model's server."
-        text = "".join(part.content for part in parts if isinstance(part.content, str))
-        supervisor.record_reply(name, tokens, getattr(raw, "id", None), hint, text)
+        is_watched = vars(agent).get("_nbtasks_supervisor") is supervisor
+        try:
+            with ModelCall(supervisor, own.model_id, with_news=is_watched) as call:
+                content = [{"type": "text", "text": call.news}]
+                reminders.insert(messages, call.news and ChatMessage(MessageRole.USER, content))
+                yield call
+                _report(call, own.model_id)
+        except Halt as halt:
+            raise halt.stopped from None  # smolagents raises its own error from this one.
 
     def generate(messages: list[Any], *args: Any, **kwargs: Any) -> Any:
-        reply = type(own).generate(model, before(messages), *args, **kwargs)
-        record(reply.raw, [reply])
-        return reply
+        if (supervisor := supervising()) is None:
+            return own.generate(messages, *args, **kwargs)
+        with model_call(supervisor, messages := list(messages)) as call:
+            call.parts.append(own.generate(messages, *args, **kwargs))
+        return call.parts[0]
 
     def generate_stream(messages: list[Any], *args: Any, **kwargs: Any) -> Iterator[Any]:
-        events.clear()
-        parts = []
-        for delta in type(own).generate_stream(model, before(messages), *args, **kwargs):
-            parts.append(delta)
-            yield delta
-        record(events[-1] if events else None, parts)
+        if (supervisor := supervising()) is None:
+            yield from own.generate_stream(messages, *args, **kwargs)
+            return
+        with model_call(supervisor, messages := list(messages)) as call:
+            yield from call.keeping(own.generate_stream(messages, *args, **kwargs))
 
-    # A streamed reply loses its cached tokens, id and model, so they are read from the client.
-    def retryer(send: Any, *args: Any, **kwargs: Any) -> Any:
-        sent = own.retryer(send, *args, **kwargs)
-        return keep_usage(sent) if kwargs.get("stream") else sent
-
-    def keep_usage(stream: Any) -> Iterator[Any]:
-        for event in stream:
-            if getattr(event, "usage", None):
-                events.append(event)
-            yield event
-
-    model.generate = generate
+    model = copy.copy(own)
+    vars(model).update(generate=generate, _nbtasks_model=own, _nbtasks_agent=agent)
     if hasattr(own, "generate_stream"):
         model.generate_stream = generate_stream
-    if hasattr(own, "retryer"):
-        model.retryer = retryer
     return model
+
+
+def _report(call: ModelCall, model: str | None) -> None:
+    counts = [part.token_usage for part in call.parts if part.token_usage]
+    given, made = sum(n.input_tokens for n in counts), sum(n.output_tokens for n in counts)
+    text = "".join(part.content for part in call.parts if isinstance(part.content, str))
+    call.report(model, tokens_from_total(given, made, 0, 0), text)

@@ -110,13 +110,11 @@ def use_answer(store: Database, request_id: int) -> bool:
     return request is not None and request.state == "answered"
 
 
-def forget_refusals(store: Database, task_id: str) -> None:
-    """Let a task's refused calls and budgets be asked for again."""
-    store._sql(
-        "UPDATE nbtasks_requests SET state = 'spent' WHERE task_id = ? AND state = 'answered' "
-        "AND kind <> 'question' AND answer <> 'yes'",
-        (task_id,),
-    )
+def forget_answers(store: Database, task_id: str, *, even_refusals: bool) -> None:
+    """Have what was answered on a task asked again."""
+    which = "" if even_refusals else " AND (kind = 'question' OR answer IN ('yes', 'always'))"
+    query = "UPDATE nbtasks_requests SET state = 'spent' WHERE task_id = ? AND state = 'answered'"
+    store._sql(query + which, (task_id,))
 
 
 def is_all_paused(store: Store) -> bool:
