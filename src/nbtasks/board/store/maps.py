@@ -1,7 +1,6 @@
-"""The versions of code that `map` has run, what each gave for an item, and maps' counts."""
+"""The versions of code that `map` has run, and what each gave for an item."""
 
 from collections.abc import Iterable
-from typing import NamedTuple
 
 from nbtasks.board.record import Record
 from nbtasks.board.store import usage
@@ -12,15 +11,6 @@ from nbtasks.core.result_data import data_to_json
 from nbtasks.core.timeline import active_time, steps_of
 
 TRACEBACK = "Traceback (most recent call last)"
-
-
-class MapCounts(NamedTuple):
-    """A function's items in one plan by status, and when one last changed its status."""
-
-    plan: str
-    function: str
-    counts: dict[str, int]
-    active_at: float
 
 
 def versions(store: Database, plan: str) -> list[VersionRow]:
@@ -89,15 +79,3 @@ def forbid_reuse(store: Database, task_id: str, version: str | None = None) -> N
         "WHERE task_id = ? AND version = coalesce(?, version)",
         (task_id, version),
     )
-
-
-def map_counts(store: Database) -> list[MapCounts]:
-    """The last active first."""
-    found: dict[tuple[str, str], MapCounts] = {}
-    query = (
-        "SELECT plan, function, status, n, active_at FROM nbtasks_map_counts "
-        "WHERE n > 0 AND status <> 'deleted' ORDER BY active_at DESC, plan, function"
-    )
-    for plan, function, status, count, at in store._sql(query):
-        found.setdefault((plan, function), MapCounts(plan, function, {}, at)).counts[status] = count
-    return list(found.values())

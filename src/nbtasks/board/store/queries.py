@@ -79,6 +79,15 @@ def _by_status(saved: dict[str, int]) -> dict[Status, int]:
     return {status: saved.get(status, 0) for status in _STATUSES}
 
 
+class MapCounts(NamedTuple):
+    """A function's items in one plan by status, and when one last changed its status."""
+
+    plan: str
+    function: str
+    counts: dict[str, int]
+    active_at: float
+
+
 class OutsideVersion(NamedTuple):
     number: int
     site: str
@@ -204,6 +213,19 @@ class Store(TaskQueries):
     def has_tasks(self) -> bool:
         """Whether the board has any task that is not deleted."""
         return any(n for status, n in self.status_counts().items() if status != Status.DELETED)
+
+    def map_counts(self) -> list[MapCounts]:
+        """The last active first."""
+        found: dict[tuple[str, str], MapCounts] = {}
+        query = (
+            "SELECT plan, function, status, n, active_at FROM nbtasks_map_counts "
+            "WHERE n > 0 AND status <> 'deleted' ORDER BY active_at DESC, plan, function"
+        )
+        for plan, function, status, count, at in self._sql(query):
+            found.setdefault((plan, function), MapCounts(plan, function, {}, at)).counts[status] = (
+                count
+            )
+        return list(found.values())
 
     def status_counts(self, plan: str | None = None) -> dict[Status, int]:
         """How many tasks of each status a plan has, or else the whole board."""

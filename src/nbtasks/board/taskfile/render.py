@@ -9,7 +9,7 @@ from itertools import chain, islice, takewhile, zip_longest
 from typing import NamedTuple
 
 from nbtasks.board.record import Record
-from nbtasks.board.store import maps, queries
+from nbtasks.board.store import queries
 from nbtasks.board.store.queries import Head, Store
 from nbtasks.board.taskfile.escape import (
     CUT,
@@ -209,7 +209,7 @@ def _size(lines: Sequence[str]) -> int:
 
 def render(store: Store, head: Head, language: str, loose: Sequence[Paragraph]) -> Rendering:
     since = store.now().timestamp() - RECENT_SECONDS
-    totals, every_map = store.status_counts(), maps.map_counts(store)
+    totals, every_map = store.status_counts(), store.map_counts()
     for status, count in chain.from_iterable(each.counts.items() for each in every_map):
         totals[Status(status)] -= count
     finished = store.finished_since(since, _RECENT_COUNT)
@@ -275,7 +275,7 @@ def _requests(store: Store) -> list[str]:
     return [*(f"> Needs you: {line} (`nbtasks inbox`)" for line in lines), *[""] * bool(lines)]
 
 
-def _maps(every: Sequence[maps.MapCounts], since: float) -> list[str]:
+def _maps(every: Sequence[queries.MapCounts], since: float) -> list[str]:
     """A line for each recent map. Items and results are data, which stays out of the file."""
     lines = []
     for plan, function, counts, _ in [m for m in every if m.active_at >= since][:_SHOWN_MAPS]:
