@@ -20,8 +20,8 @@ LOCK = ROOT / "requirements.lock"
 # For each command: the project's extras, and a dependency group.
 NEEDS = {
     "tour": ("lab", None),
-    "test": ("lab,mcp,postgres,server", "test"),
-    "dev": ("lab,mcp,postgres,server", "dev"),
+    "test": ("lab,mcp,notify,postgres,server", "test"),
+    "dev": ("lab,mcp,notify,postgres,server", "dev"),
 }
 
 

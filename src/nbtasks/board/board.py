@@ -311,9 +311,11 @@ class Board:
         [['abs(-2)', 2], ['abs(3)', 3]]
         """
         from nbtasks.board.mapping.run import MapOptions, map_items
+        from nbtasks.board.notify import long_map
 
         options = MapOptions(subject, retries, budget, version, redo)
-        return map_items(self._access, function, items, executor, options)
+        with long_map(function):
+            return map_items(self._access, function, items, executor, options)
 
     async def amap(
         self,
@@ -329,9 +331,11 @@ class Board:
     ) -> pd.DataFrame:
         """`map` for a coroutine function, with `concurrency` items at a time."""
         from nbtasks.board.mapping.run import MapOptions, amap_items
+        from nbtasks.board.notify import long_map
 
         options = MapOptions(subject, retries, budget, version, redo)
-        return await amap_items(self._access, function, items, concurrency, options)
+        with long_map(function):
+            return await amap_items(self._access, function, items, concurrency, options)
 
     def compare(
         self,

@@ -19,6 +19,7 @@ from nbtasks.board.locks import ThreadLock
 from nbtasks.board.store.places import make_state_folder, place_for
 from nbtasks.board.store.queries import Store
 from nbtasks.board.store.sqlite import SqliteStore
+from nbtasks.board.store.supervision import next_request_id
 from nbtasks.board.system import native
 from nbtasks.board.taskfile.sync import FileDraft, TaskFile
 from nbtasks.board.transaction import Transaction
@@ -213,19 +214,24 @@ class Engine:
 
     def _commit(self, store: Store, change: Callable[[Transaction], T]) -> T:
         releases = self.releases[:]
+        if notifies := store is self._place.store and os.environ.get("NBTASKS_NOTIFY"):
+            from nbtasks.board import notify
 
-        def run() -> T:
+        def run() -> tuple[T, list[str]]:
+            first_request = next_request_id(store) if notifies else 0
             tx = self._catch_up(store, releases)
             result = change(tx)
             tx.flush()
             if tx.done.has_news and self.file:
                 self.location.end_quiet()
-            return result
+            return result, notify.new_requests(store, first_request) if notifies else []
 
-        result = store.transact(run)
+        result, notices = store.transact(run)
         del self.releases[: len(releases)]
         if self.file and store is self._place.store:
             self.file.committed()
+        if notices:
+            notify.post(notices)
         return result
 
     def _is_behind(self, store: Store) -> bool:

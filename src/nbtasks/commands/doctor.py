@@ -16,6 +16,7 @@ from typing import Literal, NamedTuple
 
 from packaging.requirements import Requirement
 
+from nbtasks.board import notify
 from nbtasks.board.board import Board
 from nbtasks.board.feed import Feed
 from nbtasks.board.location import Location, find_project, locate
@@ -26,7 +27,7 @@ from nbtasks.claude_code.install import SettingsFile, local_settings_in_use, set
 from nbtasks.commands.arguments import BOARD, JSON
 from nbtasks.commands.terminal import json_text
 from nbtasks.core import __version__
-from nbtasks.core.errors import EXTRAS, NbtasksError, install_command
+from nbtasks.core.errors import EXTRAS, NbtasksError, install_command, missing_extra
 from nbtasks.core.task import UNFINISHED
 from nbtasks.core.text import counted, one_line
 from nbtasks.frames.text_table import columns
@@ -75,7 +76,7 @@ def configure_doctor(parser: argparse.ArgumentParser) -> None:
 
 def _run_doctor(args: argparse.Namespace) -> int:
     here = f"{__version__} on Python {platform.python_version()} ({sys.executable})"
-    checks = [Diagnosis("ok", "nbtasks", here), *_check_extras()]
+    checks = [Diagnosis("ok", "nbtasks", here), *_check_extras(), *_check_notices()]
     location = Location(find_project())
     try:
         found = locate(args.board)
@@ -104,6 +105,18 @@ def _check_extras() -> Iterator[Diagnosis]:
             yield Diagnosis("warn", "extras", f"{extra} is too old: {', '.join(old)}. {remedy}")
         else:
             yield Diagnosis("ok", "extras", f"{extra}: {', '.join(map(str, packages))}")
+
+
+def _check_notices() -> Iterator[Diagnosis]:
+    if not notify.urls():
+        yield Diagnosis("off", "notices", "Set NBTASKS_NOTIFY to be told when an agent needs you.")
+    elif not all(package.version for package in packages_of("notify")):
+        yield Diagnosis("fail", "notices", str(missing_extra("NBTASKS_NOTIFY", "notify")))
+    elif failure := notify.last_failure():
+        way_out = "Check NBTASKS_NOTIFY with: apprise -vv -b test URL"
+        yield Diagnosis("fail", "notices", f"The latest was not sent, at {failure} {way_out}")
+    else:
+        yield Diagnosis("ok", "notices", f"NBTASKS_NOTIFY has {counted(len(notify.urls()), 'URL')}")
 
 
 def _check_board(board: Board, location: Location) -> Iterator[Diagnosis]:

@@ -87,6 +87,7 @@ def describe_error(error: BaseException) -> str:
 EXTRAS = {
     "lab": ("jupyterlab>=4.2", "matplotlib>=3.8"),
     "mcp": ("mcp>=1.21.1",),
+    "notify": ("apprise>=1.9",),
     "postgres": ("psycopg[binary]>=3.2.1",),
     "server": ("starlette>=0.40", "uvicorn>=0.31.1"),
 }

@@ -79,6 +79,16 @@ def _run_check(location: Location, files: JobFiles) -> None:
         checks.run_for_job(access, files.session, ending.folder if ending else None)
 
 
+def _notify(location: Location, order: Order, report: Report, seconds: float) -> None:
+    from nbtasks.board import notify
+    from nbtasks.board.engine import Engine
+
+    if seconds > notify.LONG_SECONDS:
+        records = Engine.at(location).read(lambda store: store.with_live_jobs(), quiet=True)
+        record = next((record for record in records if record.token == order.session), None)
+        notify.post([notify.job_ended(record, report.exit_code)])
+
+
 def main() -> None:
     native.leave_parent()
     order = Order(*json.loads(sys.stdin.readline()))
@@ -90,6 +100,7 @@ def main() -> None:
         started = sys.stdin.readline() == "go\n"
         if started:
             files = JobFiles(os.curdir, order.session)
+            began = time.monotonic()
             report = _run(order, files)
             if files.read_delegation():
                 with suppress(Exception):  # The report must be written.
@@ -97,6 +108,9 @@ def main() -> None:
             if report.exit_code == 0 and order.folder:
                 with suppress(Exception):  # The report must be written. A person then reviews.
                     _run_check(_location(order, jobs_folder), files)
+            if os.environ.get("NBTASKS_NOTIFY"):
+                with suppress(Exception):  # The report must be written.
+                    _notify(_location(order, jobs_folder), order, report, time.monotonic() - began)
             for _ in range(_REPORT_TRIES):  # The job itself may have filled the disk.
                 if files.write_report(report) or not os.path.exists(files.lock):
                     break
