@@ -273,10 +273,10 @@ def patch_lm15(transports: ModuleType) -> None:
         changed.body = body or request.body
         return changed
 
-    def watch(exchange: "Exchange", response: Any, tee: Function) -> Any:
+    def watch(exchange: "Exchange", response: Any, tee: Function, close: str) -> Any:
         if exchange.replied(response.status, response.header):
             response._chunks = tee(response._chunks, exchange.feed)
-            response._release = _closing(exchange, response._release)
+            setattr(response, close, _closing(exchange, getattr(response, close)))
         return response
 
     @around(transports.StdlibTransport, "stream")
@@ -287,7 +287,7 @@ def patch_lm15(transports: ModuleType) -> None:
         response = _send(
             exchange, request.headers, lambda b: original(transport, with_body(request, b))
         )
-        return watch(exchange, response, exchange.tee)
+        return watch(exchange, response, exchange.tee, "close")
 
     @around(transports.StdlibAsyncTransport, "_do_stream")
     async def stream_async(original: Function, transport: Any, request: Any) -> Any:
@@ -297,7 +297,7 @@ def patch_lm15(transports: ModuleType) -> None:
         response = await _send_async(
             exchange, request.headers, lambda b: original(transport, with_body(request, b))
         )
-        return watch(exchange, response, exchange.tee_async)
+        return watch(exchange, response, exchange.tee_async, "aclose")
 
 
 def _closing(exchange: "Exchange", close: Function) -> Function:

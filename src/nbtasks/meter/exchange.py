@@ -87,7 +87,7 @@ class Exchange:
     _turn: Turn | None = None  # Whoever ends the exchange takes it, in one atomic step.
 
     def __init__(self, api: Api, address: str, fields: dict[str, Raw]) -> None:
-        self._api, self._fields = api, fields
+        self._api, self._body = api, fields
         named, in_path = self._field("model"), _MODEL_IN_PATH.search(address)
         self.model = named if isinstance(named, str) else in_path[1] if in_path else None
         self._host = prices.host_at(address)
@@ -96,7 +96,7 @@ class Exchange:
         self._billed: float | None = None
 
     def _field(self, name: str) -> Any:
-        return loaded(self._fields[name]) if name in self._fields else None
+        return loaded(self._body[name]) if name in self._body else None
 
     def is_priced(self) -> bool:
         """Where the request names no model, or the gateway states each cost, the reply decides."""
@@ -121,7 +121,7 @@ class Exchange:
             if not options.get("include_usage"):
                 self.hides_usage = True
                 asked = {"stream_options": options | {"include_usage": True}}
-                return msgspec.json.encode(self._fields | asked)
+                return msgspec.json.encode(self._body | asked)
         return None
 
     @staticmethod
@@ -131,12 +131,12 @@ class Exchange:
 
     def _messages(self) -> list[bytes]:
         found = []
-        for name in self._fields.keys() & _SYSTEM:
+        for name in self._body.keys() & _SYSTEM:
             given = self._field(name)
             content = given.get("parts") if isinstance(given, dict) else given
             found.append(json.dumps({"role": "system", "content": content}).encode())
         names = ("input",) if self._api == "responses" else ("messages", "contents", "prompt")
-        for raw in (self._fields[name] for name in names if name in self._fields):
+        for raw in (self._body[name] for name in names if name in self._body):
             found += map(bytes, _split(raw, list[Raw]) or [raw])
         return found
 
