@@ -207,18 +207,18 @@ def _guarded(tool: Any, supervisor: Supervisor) -> Any:
     elif isinstance(tool, agents.CustomTool):
         guarded.on_invoke_tool = guard(tool.on_invoke_tool, lambda _, text: {"input": text})
     elif isinstance(tool, agents.ShellTool | agents.LocalShellTool) and tool.executor:
-        guarded.executor = guard(tool.executor, lambda request: _fields(request.data.action))
+        guarded.executor = guard(tool.executor, lambda request: _arguments_in(request.data.action))
     elif isinstance(tool, agents.ApplyPatchTool):
         edits = ("create_file", "update_file", "delete_file")
         guarded.editor = SimpleNamespace(
-            **{e: guard(getattr(tool.editor, e), _fields) for e in edits}
+            **{e: guard(getattr(tool.editor, e), _arguments_in) for e in edits}
         )
     else:
         return tool
     return guarded
 
 
-def _fields(action: Any) -> dict[str, Any]:
+def _arguments_in(action: Any) -> dict[str, Any]:
     names = getattr(action, "__dataclass_fields__", None) or vars(action)
     given = {
         name: getattr(action, name) for name in names if name not in ("ctx_wrapper", "call_id")
