@@ -1,0 +1,144 @@
+"""The budgets and the pauses that hold a map's items, wherever they run."""
+
+import asyncio
+import json
+import multiprocessing
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from functools import partial
+
+import httpx
+import pytest
+
+from nbtasks import Board, PlanTools, Stopped, read_logs
+from nbtasks.core.errors import InvalidInput
+from tests.support.needs import need_module
+from tests.support.processes import wait_for
+
+URL = "http://127.0.0.1:1/v1/chat/completions"
+DASK = pytest.param("dask", marks=pytest.mark.dask)
+
+
+@pytest.fixture(autouse=True)
+def a_dollar_a_token(tmp_path, monkeypatch):
+    prices = tmp_path / "prices.json"
+    prices.write_text(json.dumps({"m": {"input": 1e6, "output": 0, "cache_read": 0}}))
+    monkeypatch.setenv("NBTASKS_PRICES", str(prices))
+
+
+@pytest.fixture(params=["here", "threads", "processes", DASK])
+def executor(request):
+    if request.param == "here":
+        yield None
+    elif request.param == "dask":
+        options = {"host": "127.0.0.1", "protocol": "tcp", "dashboard_address": None}
+        client = need_module("distributed").Client
+        with client(n_workers=1, threads_per_worker=3, processes=False, **options) as cluster:
+            yield cluster
+    else:
+        fork = multiprocessing.get_context("fork")
+        is_threads = request.param == "threads"
+        with ThreadPoolExecutor(3) if is_threads else ProcessPoolExecutor(3, fork) as pool:
+            yield pool
+
+
+def server(has_usage=True):
+    reply = {"model": "m", "choices": [{"message": {"role": "assistant", "content": "Yes"}}]}
+    reply |= {"usage": {"prompt_tokens": 1, "completion_tokens": 1}} if has_usage else {}
+    return httpx.MockTransport(lambda request: httpx.Response(200, json=reply))
+
+
+def ask(item, times=1, has_usage=True):
+    with httpx.Client(transport=server(has_usage)) as client:
+        for _ in range(times):
+            client.post(URL, json={"model": "m", "messages": [{"role": "user", "content": "Hi"}]})
+    return item
+
+
+def spent(board):
+    return board.tasks.cost_usd.sum()
+
+
+def test_a_maps_budget_counts_its_items_over_its_runs(project, executor, capsys):
+    board = Board(project)
+    for _ in range(2):
+        frame = board.map(ask, range(12), executor=executor, budget=5)
+        assert spent(board) == frame.cost_usd.sum() == 5
+        assert frame.status.value_counts()[["completed", "pending"]].tolist() == [5, 7]
+        assert capsys.readouterr().err.count("The map has spent $5.00 of its $5.00 budget.") == 1
+    assert board.inbox() == []
+    board.map(ask, range(20, 30), executor=executor, budget=2)
+    assert spent(board) == 7
+    assert board.map(ask, range(12), executor=executor).cost_usd.tolist() == [1] * 12
+    findings = set(read_logs(board).findings.finding)
+    assert not findings & {"added_late", "left_in_progress"}
+
+
+def test_an_item_that_needs_another_request_returns_to_pending(project):
+    board = Board(project)
+
+    async def twice(item):
+        return ask(item, 2)
+
+    frame = asyncio.run(board.amap(twice, range(3), concurrency=1, budget=3))
+    assert (frame.status.tolist(), spent(board)) == (["completed", "pending", "pending"], 3)
+    assert asyncio.run(board.amap(twice, range(3))).cost_usd.tolist() == [2, 3, 2]
+
+
+@pytest.mark.parametrize("place", [".", ":memory:"])
+def test_the_budget_of_a_task_around_a_map_holds_its_items(executor, place):
+    board = Board(place)
+    with pytest.raises(Stopped), board.track("Evaluate", budget=5, timeout=0):
+        board.map(partial(ask, times=2), range(12), executor=executor)
+    assert 5 <= spent(board) <= 6
+    assert [request.kind for request in board.inbox()] == ["budget"]
+
+
+def by_agent(item):
+    by_agent.plan.before_request("m")
+    by_agent.plan.record_reply("m", input_tokens=1, output_tokens=1)
+    return item
+
+
+@pytest.mark.parametrize("place", [".", ":memory:"])
+def test_an_agents_budget_is_shared_by_its_copies_on_workers(place):
+    board = Board(place)
+    by_agent.plan = PlanTools(board, budget=5)
+    with ProcessPoolExecutor(3, multiprocessing.get_context("fork")) as pool:
+        frame = board.map(by_agent, range(12), executor=pool)
+    assert spent(board) == (frame.status == "completed").sum() == 5
+
+
+def test_a_reply_that_cannot_be_counted_stops_the_map(project, capsys):
+    frame = Board(project).map(partial(ask, has_usage=False), range(4), budget=5)
+    assert frame.status.tolist() == ["completed"] + ["pending"] * 3
+    assert "no usage" in capsys.readouterr().err
+
+
+def test_a_costly_change_is_redone_only_under_a_budget(project, capsys):
+    board, words = Board(project), ["a"]
+
+    def solve(item):
+        return ask(words[0])
+
+    board.map(solve, range(6))
+    words[0] = "b"
+    with pytest.raises(InvalidInput, match=r"words changed.*over \$5.*6 items.*\$6\.00"):
+        board.map(solve, range(6))
+    assert board.map(solve, range(6), budget=7).cost_usd.tolist() == [1] * 6
+    assert "words changed: redoing 6 items, about $6.00." in capsys.readouterr().err
+    assert board.versions.cost_usd.tolist() == [6, 6]
+
+
+def test_no_item_starts_under_pause_all(project, capsys):
+    board = Board(project)
+
+    def step(item):
+        return board.pause_all() if item == 0 else item
+
+    with ThreadPoolExecutor(1) as cell:
+        done = cell.submit(board.map, step, range(3))
+        wait_for(lambda: "All agents are paused" in capsys.readouterr().err)
+        statuses = [task.status for task in board]
+        board.resume_all()
+        assert statuses == ["completed", "pending", "pending"]
+        assert done.result(30).status.tolist() == ["completed"] * 3
