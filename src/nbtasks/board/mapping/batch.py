@@ -77,12 +77,13 @@ class Batch:
         # Where the search for a ready item resumes, as of event `_seq`.
         self._position, self._seq = float("-inf"), 0
         self._began: float | None = None
+        is_watched = "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
         self._bar = tqdm(
             desc=inert(function_name(code.function)),
             total=agenda.n_to_run,
             unit="item",
             delay=1,
-            mininterval=0.5,
+            mininterval=0.5 if is_watched else 10,
             leave=False,
             disable=bool(access.engine.panels),
         )

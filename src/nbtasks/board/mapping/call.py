@@ -112,9 +112,7 @@ def _engine_at(location: Location, board: str) -> Engine | None:
     """The board, if this process can reach it. Another machine may have a folder of its name."""
     with suppress(NbtasksError):
         engine = Engine.at(location)
-        if engine.file and engine.read(
-            lambda store: store.has_own_history() and store.head().board == board, quiet=True
-        ):
+        if engine.file and engine.read(lambda store: store.head().board, quiet=True) == board:
             return engine
     return None
 
