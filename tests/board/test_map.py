@@ -244,6 +244,20 @@ def test_a_cells_function_is_refused_where_workers_could_not_load_it(monkeypatch
         assert board.map(notebook.fit, [1], executor=pool).value.tolist() == [1]
 
 
+def test_a_pool_whose_workers_have_the_old_code_is_refused(monkeypatch):
+    board, notebook = Board(":memory:"), types.ModuleType("__main__")
+    exec("RATE = 2\ndef fit(x, more): return x * RATE + more", vars(notebook))
+    monkeypatch.setitem(sys.modules, "__main__", notebook)
+    fits = [functools.partial(notebook.fit, more=more) for more in (0, 1)]
+    with ProcessPoolExecutor(1, FORK) as pool:
+        assert [board.map(fit, [1], executor=pool).value[0] for fit in fits] == [2, 3]
+        notebook.RATE = 5
+        with pytest.raises(InvalidInput, match="RATE has changed"):
+            board.map(fits[0], [1], executor=pool)
+    with ProcessPoolExecutor(1, FORK) as pool:
+        assert board.map(fits[0], [1], executor=pool).value[0] == 5
+
+
 @pytest.mark.parametrize("make", [dataclasses.make_dataclass, collections.namedtuple])
 def test_the_fields_of_an_item_are_named_as_items_are(make):
     board, config = Board(":memory:"), make("Config", ["rate", "columns"])

@@ -61,6 +61,8 @@ class Dependencies(NamedTuple):
     # The names that its code assigns to, and those with a value that cannot be read.
     assigned: set[str]
     unfollowed: set[str]
+    # The module of each name that is a global.
+    modules: dict[str, str]
 
     def changed_by_running(self, after: "Dependencies") -> dict[str, str]:
         """The new digests. Another cell may have rebound a name meanwhile, which is an edit."""
@@ -114,7 +116,7 @@ class _Walk:
 
     def __init__(self, *, by_name: bool) -> None:
         self._by_name = by_name
-        self._found = Dependencies({}, {}, set(), set())
+        self._found = Dependencies({}, {}, set(), set(), {})
         self._labels: dict[tuple[int, str], tuple[object, str]] = {}
         self._ahead: list[str] = []
         # By id: the object, so that the id stays its own, its digest, and whether it has gaps.
@@ -138,6 +140,8 @@ class _Walk:
                 label = f"{name} ({number})"
             self._labels[id(home), name], self._found.values[label] = (home, label), value
             self._ahead.append(label)
+            if isinstance(home, dict) and "__name__" in home:
+                self._found.modules[label] = home["__name__"]
         return self._labels[id(home), name][1]
 
     def finish(self) -> Dependencies:

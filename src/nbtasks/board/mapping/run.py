@@ -6,6 +6,7 @@ import os
 import pickle
 import sys
 import time
+import weakref
 from collections.abc import Callable, Iterable
 from concurrent import futures
 from contextlib import closing
@@ -21,7 +22,7 @@ from nbtasks.board.mapping.batch import Batch
 from nbtasks.board.mapping.call import ItemCall, ItemEnding, Surroundings
 from nbtasks.board.mapping.compare import results_of
 from nbtasks.board.mapping.items import name_items
-from nbtasks.board.mapping.versions import REDO_CHOICES, code_of
+from nbtasks.board.mapping.versions import REDO_CHOICES, Code, code_of
 from nbtasks.board.waiting import POLL_SECONDS
 from nbtasks.core.errors import InvalidInput, NbtasksError
 
@@ -31,6 +32,9 @@ _NO_WORKERS = (
     "Waiting for the Dask cluster to have a worker. The stop button ends those of a local "
     "cluster: if you pressed it, stop this cell and make a new Client."
 )
+
+_globals_of_pool: weakref.WeakKeyDictionary[futures.Executor, dict[tuple[str, str], str]]
+_globals_of_pool = weakref.WeakKeyDictionary()
 
 
 class MapOptions(NamedTuple):
@@ -51,7 +55,7 @@ def map_items(
     if inspect.iscoroutinefunction(function):
         raise InvalidInput("For a coroutine function, use await board.amap(...).")
     pool = None if executor is None else _checked_executor(executor, function)
-    if batch := _prepared(access, function, items, options):
+    if batch := _prepared(access, function, items, options, pool):
         with closing(batch):
             if pool is None:
                 _run_here(batch)
@@ -75,7 +79,7 @@ async def amap_items(
 
 
 def _prepared(
-    access: Access, function: Callable[[Any], object], items: Iterable[Any], options: MapOptions
+    access: Access, function: Callable[[Any], object], items: Iterable[Any], options: MapOptions, pool: futures.Executor | None = None
 ) -> Batch | None:
     """None if there are no items."""
     subject, retries, budget, version, redo = options
@@ -89,6 +93,8 @@ def _prepared(
     if not named.given:
         return None
     code = code_of(function, name, named.classes)
+    if type(pool) is futures.ProcessPoolExecutor:
+        _check_workers_are_current(pool, code)
     return Batch(access, code, named, retries=retries, budget=budget, redo=redo)
 
 
@@ -244,6 +250,17 @@ def _check_workers_can_load(function: Callable[[Any], object], start_method: str
             f"Workers started by {start_method!r} cannot see a function that was defined in a "
             "cell. Import it from a .py file, or use threads or a Dask client."
         )
+
+
+def _check_workers_are_current(pool: futures.Executor, code: Code) -> None:
+    """Its workers keep the globals that they began with, and would pass old results off as new."""
+    began_with, found = _globals_of_pool.setdefault(pool, {}), code.found
+    for name, module in found.modules.items():
+        if began_with.setdefault((module, name), found.digests[name]) != found.digests[name]:
+            raise InvalidInput(
+                f"{name} has changed since this pool's workers started, and they still have the "
+                "old one. Nothing was run. Make a new ProcessPoolExecutor."
+            )
 
 
 def _workers(executor: Any) -> int:

@@ -54,7 +54,7 @@ def code_of(function: Callable[..., object], name: str | None, classes: Sequence
         return Code(
             function, name, classes, dependencies(function, function_name(function), classes)
         )
-    return Code(function, name, classes, Dependencies({"version": name}, {}, set(), set()))
+    return Code(function, name, classes, Dependencies({"version": name}, {}, set(), set(), {}))
 
 
 def without_old_notes(tx: Transaction, record: Record) -> Record:
