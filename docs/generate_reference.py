@@ -13,7 +13,7 @@ from nbtasks.commands.arguments import COMMON
 from nbtasks.commands.dispatch import COMMANDS, parser_for
 from nbtasks.commands.task_verbs import VERBS
 from nbtasks.core import errors
-from nbtasks.frames.dataframes import BOARD_EVENTS, BOARD_TASKS
+from nbtasks.frames.dataframes import BOARD_EVENTS, BOARD_TASKS, RUN, VERSIONS
 from nbtasks.frames.schema import ALL_LOG_FRAMES, COMPARISON, FINDING_RULES, HITS
 from nbtasks.notebook.magics import TaskMagics
 from nbtasks.samples import write_logs
@@ -200,6 +200,8 @@ def frames():
         "logs.search(text)": ("One row for each hit.", HITS),
         "board.tasks": (prose(nbtasks.Board.tasks), BOARD_TASKS),
         "board.events": (prose(nbtasks.Board.events), BOARD_EVENTS),
+        "board.results": ("These follow the columns of the results themselves.", RUN),
+        "board.versions": (prose(nbtasks.Board.versions), VERSIONS),
     }
     first_with = {}
     for name, (sentence, schema) in described.items():

@@ -170,7 +170,7 @@ def results_frame(tasks: Sequence[Task], runs: Sequence[Sequence[object]]) -> pd
             name = f"result_{name}"
         columns[name] = _typed([(task.data or {}).get(key) for task in tasks])
     figures = build_frame(RUN, {c.name: [run[at] for run in runs] for at, c in enumerate(RUN)})
-    columns |= {name: figures[name] for name in figures if name not in columns}
+    columns |= {name: figures[name] for name, *_ in RUN if name not in columns}
     return pd.concat([build_frame(schema, fixed), pd.DataFrame(columns)], axis=1)
 
 

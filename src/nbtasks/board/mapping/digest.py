@@ -345,7 +345,8 @@ def _texts(column: Any) -> list[object]:
 
 def _names_in(code: CodeType) -> tuple[list[str], list[str], list[str], list[str]]:
     """The globals that it reads, the variables that it writes, its imports, and all its names."""
-    read, written, imported, names = [], [], [], []
+    read, written, imported = [], [], []
+    names: list[str] = []
     for part in (codes := [code]):
         codes += [constant for constant in part.co_consts if isinstance(constant, CodeType)]
         names += part.co_names

@@ -79,7 +79,11 @@ async def amap_items(
 
 
 def _prepared(
-    access: Access, function: Callable[[Any], object], items: Iterable[Any], options: MapOptions, pool: futures.Executor | None = None
+    access: Access,
+    function: Callable[[Any], object],
+    items: Iterable[Any],
+    options: MapOptions,
+    pool: futures.Executor | None = None,
 ) -> Batch | None:
     """None if there are no items."""
     subject, retries, budget, version, redo = options

@@ -309,12 +309,12 @@ class Preparation:
         redone = sum(bool(choice.outdated) for choice in choices)
         new = sum(not (c.kept or c.outdated or c.is_left_alone) for c in choices)
         old = sum(row.version != self._version.id for row in kept)
+        price = f", about {dollars(cost)}" if cost else ""
         parts = [
-            redone
-            and f"redoing {counted(redone, 'item')}{f', about {dollars(cost)}' if cost else ''}",
-            kept and f"reused {counted(len(kept), 'result')}",
-            old and f"{old:,} of them from earlier code",
-            new and f"running {counted(new, 'item')}",
+            f"redoing {counted(redone, 'item')}{price}" * bool(redone),
+            f"reused {counted(len(kept), 'result')}" * bool(kept),
+            f"{old:,} of them from earlier code" * bool(old),
+            f"running {counted(new, 'item')}" * bool(new),
         ]
         head = function_name(self._code.function)
         if redone:

@@ -91,6 +91,7 @@ class SupervisedAgent(JsonFormat[_AgentLogState]):
             fields = {n: first_text(record, n) for n in ("description", "result", "status")}
             fields["subject"] = first_text(record, "subject") or given_id
             data = {"id": given_id, "fields": kept(fields), "held": record.get("held") is True}
+            data |= {"item": True} if record.get("item") is True else {}
             _add_mark(part, kind, at, time, data)
 
 

@@ -206,7 +206,7 @@ class Evidence:
                 words = f"Went from {move.previous} back to {_words(move.task.status)}."
                 yield _at(move, "reopened", words)
                 break
-        if began := self._plans.late.get(logged):
+        if (began := self._plans.late.get(logged)) and not logged.is_item:
             yield _at(moves[0], "added_late", f"Created after work began on task {began.id}.")
         if task.status == Status.COMPLETED and (calls := self._calls.get(logged)):
             yield from self._failing_test(logged, calls, moves[-1].at)

@@ -63,6 +63,8 @@ class LoggedTask:
     was_created_here: bool = False
     is_retired: bool = False
     board_id: str | None = None
+    # A log first names an item of a map as it starts, though all were there from the outset.
+    is_item: bool = False
 
     @property
     def task(self) -> Task:
@@ -336,6 +338,7 @@ class Replay:
         self._note(ledger, session, None, events, mark.at, mark.time)
         logged = ledger.current[task_id]
         logged.was_created_here = True
+        logged.is_item |= "item" in mark.data
         self._focus.touch(session, logged, mark.at)
         if not mark.data["held"] and (session, None) in self._focus.running.get(logged, ()):
             self._focus.release(logged, mark.at, mark.time)
