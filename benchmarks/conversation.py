@@ -15,10 +15,12 @@ import httpx
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
 
-from nbtasks import Board
+from nbtasks import Board, PlanTools
+from nbtasks.board.board import access_of
+from nbtasks.board.store import usage
 from nbtasks.panel.view import Responder, view_of
 
-ROUNDS = 9
+ROUNDS, OTHER_LOGS = 9, 10_000
 
 
 def take_turn(client, said):
@@ -31,8 +33,8 @@ def model(request):
     n = len(json.loads(request.content)["messages"])
     call = {"id": f"c{n}", "function": {"name": "run_sql", "arguments": f'{{"query": "{n}"}}'}}
     message = {"role": "assistant", "content": f"Step {n}", "tool_calls": [call]}
-    usage = {"prompt_tokens": 100, "completion_tokens": 10}
-    reply = {"model": "gpt-4o", "choices": [{"message": message}], "usage": usage}
+    tokens = {"prompt_tokens": 100, "completion_tokens": 10}
+    reply = {"model": "gpt-4o", "choices": [{"message": message}], "usage": tokens}
     return httpx.Response(200, json=reply)
 
 
@@ -63,15 +65,32 @@ def measure(board, client, turns, other_logs):
     print(f"| {turns} | {other_logs:,} | {figures} |", flush=True)
 
 
+def add_other_logs(board, folder):
+    PlanTools(board).add_tasks([f"Item {n}" for n in range(OTHER_LOGS)])
+    engine = access_of(board).engine
+    [first, *_] = engine.read(usage.logs)
+    header = (folder / first.path).read_text().partition("\n")[0] + "\n"
+
+    def add(store):
+        for task in tasks:
+            name = f"other-{task.id}"
+            log = first._replace(session_id=name, path=first.path.replace(first.session_id, name))
+            (folder / log.path).write_text(header.replace(first.session_id, name))
+            usage.put_log(store, log)
+            usage.add_totals(store, task.id, name, usage.Totals(n_tool_calls=1))
+
+    tasks = list(board)[-OTHER_LOGS:]
+    engine.maintain(add)
+
+
 def main():
     print("| Turns | Other logs | Opening, ms | After a turn | Unchanged |\n|--:|--:|--:|--:|--:|")
     with tempfile.TemporaryDirectory() as folder:
         board, client = Board(folder), httpx.Client(transport=httpx.MockTransport(model))
         measure(board, client, 50, 0)
         measure(board, client, 500, 0)
-        board.map(lambda n: take_turn(client, [{"role": "user", "content": "Go"}]), range(10_000))
-        logs = len(list(Path(folder).glob(".nbtasks/logs/*.jsonl"))) - 2
-        measure(board, client, 500, logs)
+        add_other_logs(board, Path(folder))
+        measure(board, client, 500, OTHER_LOGS)
 
 
 if __name__ == "__main__":

@@ -318,7 +318,7 @@ INCIDENTS: Schema = (
 
 HITS: Schema = (
     *(_SESSION, _PROMPT, _TASK, _CALL, _WHEN),
-    Column("where", "text", "A `user` or `assistant` message, or a call's `input` or `output`"),
+    Column("where", "text", "A `user` or `assistant` message, `input`, `output` or `api_error`"),
     Column("excerpt", "text", "The first match with the words around it, on one line"),
     _LIST,
     _AGENT,

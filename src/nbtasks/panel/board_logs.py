@@ -36,16 +36,30 @@ class _Said(NamedTuple):
     session: SessionRows
     row: Row
 
+    @property
+    def key(self) -> str:
+        return f"{self.session.part.session} {type(self.row).__name__} {self.row.id}"
+
 
 class _SessionLog:
-    """One session as its logs stood when they were read."""
+    """One session, and the text that has been read of it."""
 
-    def __init__(self, name: str, paths: tuple[str, ...], logs: Logs) -> None:
-        self.name, self.paths, self.logs = name, paths, logs
-        self.view = LogsView(logs, follow=False)
+    def __init__(self, name: str, paths: tuple[str, ...]) -> None:
+        self.name, self.paths, self.warning = name, paths, ""
+        self._entries: dict[str, ConversationEntry] = {}
+        snapshot = take_snapshot(Sources(paths), make_options(), wants_tables=False)
+        self._take(Logs(LogContents(snapshot, only=name)))
+
+    def refresh(self) -> None:
+        if (logs := refreshed(self.logs)) is not self.logs:
+            self._take(logs)
+
+    def _take(self, logs: Logs) -> None:
+        self.logs, self.view = logs, LogsView(logs, follow=False)
         self._by_task: dict[str, list[_Said]] = {}
-        self._entries: dict[int, ConversationEntry] = {}
-        self.warning = ""
+        # A call that had no result may have one now.
+        known = self._entries.items()
+        self._entries = {key: one for key, one in known if not one.call or one.call.end}
 
     def said_in(self, task_id: str) -> list[_Said]:
         if task_id not in self._by_task:
@@ -55,7 +69,7 @@ class _SessionLog:
 
     def entries(self, wanted: list[_Said]) -> list[ConversationEntry]:
         """With their text, which is read only once."""
-        if new := [one for one in wanted if id(one.row) not in self._entries]:
+        if new := [one for one in wanted if one.key not in self._entries]:
             reader, session = self._reader(), new[0].session
             in_log = set(map(id, said(session)))
             rows = [row for *_, row in new if isinstance(row, CallRow) or id(row) in in_log]
@@ -67,8 +81,8 @@ class _SessionLog:
             names = contents_of(self.logs).subagent_names(self.name)
             self.warning = losses_of(reader)
             for one in new:
-                self._entries[id(one.row)] = _entry(one, texts.get(id(one.row)), names)
-        return [self._entries[id(one.row)] for one in wanted]
+                self._entries[one.key] = _entry(one, texts.get(id(one.row)), names)
+        return [self._entries[one.key] for one in wanted]
 
     def _reader(self) -> TextReader:
         return contents_of(self.logs).text_reader()
@@ -105,14 +119,14 @@ class BoardLogs:
                     start = max(0, sum(one.at < since for one in found) - question.earlier)
                     if max(one.at for one in own) < found[min(start, len(found) - 1)].at:
                         break  # This run ended before what is shown, and so did the rest.
-            entries: dict[int, ConversationEntry] = {}
+            entries: list[ConversationEntry] = []
             for log in logs:
                 own = [one for one in found[start:] if one.session.part.session == log.name]
-                entries.update(zip(map(id, own), log.entries(own), strict=True))
+                entries += log.entries(own)
                 warning = log.warning or warning
         if not start and len(names) == _KEPT_SESSIONS:
             warning = f"Only the latest {_KEPT_SESSIONS} runs are shown. read_logs(board) has all."
-        return TaskConversation([entries[id(one)] for one in found[start:]], start > 0, warning)
+        return TaskConversation(sorted(entries, key=lambda entry: entry.at), start > 0, warning)
 
     def _open(self, name: str) -> _SessionLog | None:
         """The session as it stands now, or None if its logs are not here."""
@@ -121,16 +135,15 @@ class BoardLogs:
         paths = tuple(filter(os.path.exists, (os.path.join(folder, row.path) for row in listed)))
         log = self._opened.pop(name, None)
         if log and log.paths == paths:
-            logs = refreshed(log.logs)
+            log.refresh()
         else:
-            snapshot = take_snapshot(Sources(paths), make_options(), wants_tables=False)
-            logs = Logs(LogContents(snapshot, only=name))
-        if not contents_of(logs).has_session(name):
+            log = _SessionLog(name, paths)
+        if not contents_of(log.logs).has_session(name):
             return None
-        self._opened[name] = log if log and log.logs is logs else _SessionLog(name, paths, logs)
+        self._opened[name] = log
         if len(self._opened) > _KEPT_SESSIONS:
             del self._opened[next(iter(self._opened))]
-        return self._opened[name]
+        return log
 
 
 def _said_in(session: SessionRows, task_id: str) -> Iterator[_Said]:
@@ -149,8 +162,8 @@ def _said_in(session: SessionRows, task_id: str) -> Iterator[_Said]:
 
 
 def _entry(one: _Said, text: str | None, names: dict[str, str]) -> ConversationEntry:
-    row, session, at = one.row, one.session.part.session, milliseconds(one.row.time)
-    entry = ConversationEntry(f"{session} {type(row).__name__} {row.id}", session, one.at)
+    row, at = one.row, milliseconds(one.row.time)
+    entry = ConversationEntry(one.key, one.session.part.session, one.at)
     if isinstance(row, PromptRow):
         entry.message = ConversationMessage(at, "user", block((text or row.text or "").strip()), [])
         return entry
