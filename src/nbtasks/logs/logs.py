@@ -138,7 +138,7 @@ class Logs:
         return text
 
     def search(self, text: str) -> pd.DataFrame:
-        """One row for each message, input, output and API error that holds this text, in any case."""
+        """One row for each message, input, output and API error with this text, in any case."""
         from nbtasks.frames.dataframes import to_frame
         from nbtasks.logs.text.search import search
 
