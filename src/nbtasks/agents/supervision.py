@@ -134,7 +134,11 @@ class Supervisor:
         if self not in item.runs:
             board = own.access.read(lambda store: store.head().board)
             state = self._own
-            if (board, own.access.plan) == (item.board, item.task.plan):
+            if item.is_out_of_reach:  # Then the map counts against the agent's budget.
+                item.budgets += filter(None, [own.run.budget])
+                state = _AgentState(Worker(own.access))
+                state.agent.run.timeout = own.run.timeout
+            elif (board, own.access.plan) == (item.board, item.task.plan):
                 state = _AgentState(own.for_item(item))
             item.runs.setdefault(self, state)
         found: _AgentState = item.runs[self]

@@ -182,7 +182,8 @@ class Worker(Claimant):
 
         def query(store: Store) -> list[tuple[Task, bool]]:
             held = {record.task.id for record in self._held(store)}
-            return [(r.task, r.task.id in held) for r in store.in_plan(self.access.plan)]
+            records = self._held(store) if self.item else store.in_plan(self.access.plan)
+            return [(r.task, r.task.id in held) for r in records if self.item or not r.item]
 
         return self.access.read(query)
 

@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from nbtasks.board.access import Access
-from nbtasks.board.claims import Claim
+from nbtasks.board.claims import Claim, current_item
 from nbtasks.board.ledger import ledger_of
 from nbtasks.board.location import STATE_FOLDER
 from nbtasks.board.store.places import make_state_folder
@@ -54,6 +54,7 @@ class AgentLog:
             status=Status.PENDING if task.interrupted else task.status,
             result=task.result,
             held=is_held,
+            item=current_item.get() is not None,
         )
 
     def write(self, kind: str, **fields: object) -> None:
