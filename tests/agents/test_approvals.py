@@ -192,3 +192,14 @@ def test_a_budget_that_nothing_counts_says_so_once(board, budgeted):
         PlanTools(board).tools[1]()
     [note] = board["Part"].notes
     assert "cannot be counted" in note
+
+
+def test_recording_only_usage_keeps_no_words_of_a_call(board, project, monkeypatch):
+    monkeypatch.setenv("NBTASKS_RECORD", "usage")
+    PlanTools(board).call(wipe, name="private")
+    [log] = (project / ".nbtasks/logs").iterdir()
+    assert [word in log.read_text() for word in ("wipe", "private", "Wiped")] == [
+        True,
+        False,
+        False,
+    ]

@@ -10,7 +10,7 @@ from nbtasks.board.scope import WorkPlace
 from nbtasks.board.store.usage import Totals
 from nbtasks.core.secrets import excerpt
 from nbtasks.core.text import one_line
-from nbtasks.meter.scope import Tokens
+from nbtasks.meter.scope import Tokens, recording
 
 LONGEST_TEXT = 20_000
 _LONGEST_ACTIVITY = 200
@@ -45,6 +45,8 @@ class OpenCall:
 
     def __init__(self, place: WorkPlace, tool: str, arguments: Mapping[str, Any]) -> None:
         self._place, self._id = place, f"{place.log.session_id}-{os.urandom(6).hex()}"
+        self._keeps_text = recording() != "usage"
+        arguments = arguments if self._keeps_text else {}
         place.log.write("call", id=self._id, tool=tool, input=arguments)
         activity = one_line(
             excerpt(call_text(tool, arguments), 2 * _LONGEST_ACTIVITY), _LONGEST_ACTIVITY
@@ -52,6 +54,6 @@ class OpenCall:
         place.add(Totals(n_tool_calls=1, activity=activity))
 
     def end(self, outcome: str, output: object) -> None:
-        text = excerpt(str(output), LONGEST_TEXT)
+        text = excerpt(str(output), LONGEST_TEXT) if self._keeps_text else None
         self._place.log.write("result", id=self._id, outcome=outcome, output=text)
         self._place.add(Totals(n_tool_errors=int(outcome != "ok"), activity=""))
