@@ -243,7 +243,7 @@ class Work:
     def ask(
         self, text: str, *, options: Iterable[str] | None = None, timeout: float | None = None
     ) -> str:
-        """Ask a person, and wait for the answer. Asking the same again finds the same answer.
+        """Ask a person, and wait for the answer. An answer is used once.
 
         Raises `Stopped` if a person ends the task, or after `timeout` seconds.
         """
