@@ -17,7 +17,7 @@ _LONGEST_ACTIVITY = 200
 
 
 def price(model: str | None, tokens: Tokens) -> float | None:
-    from nbtasks.logs.prices import reply_cost
+    from nbtasks.meter.prices import reply_cost
 
     return reply_cost(model, **tokens._asdict(), time=time.time()) if model else None
 
