@@ -3,7 +3,7 @@ import { useConnection } from "../hooks";
 import { Handle } from "../parts/Rows";
 import { StatusMark, WORDS } from "../parts/StatusMark";
 import type { State } from "../protocol";
-import type { ResultColumn, ResultRow, ResultsPage, ResultsQuery } from "./protocol";
+import type { ResultCells, ResultColumn, ResultsPage, ResultsQuery } from "./protocol";
 
 const FILTER_HELP = "Text to find, or a comparison: >0.5, <=3, =yes, !=no. A lone = finds gaps.";
 
@@ -70,7 +70,7 @@ export function ResultsTable({ page: { columns, rows }, query, onRefine }: Props
   );
 }
 
-function Line({ row, columns }: { row: ResultRow; columns: ResultColumn[] }) {
+function Line({ row, columns }: { row: ResultCells; columns: ResultColumn[] }) {
   const connection = useConnection();
   const selected = connection.selection.selected === row.id;
 

@@ -19,7 +19,7 @@ export interface ResultColumn {
   numeric?: boolean;
 }
 
-export interface ResultRow {
+export interface ResultCells {
   id: string;
   cells: string[];
   /** The places of the cells in which B differs from A. */
@@ -39,7 +39,7 @@ export interface Measure {
 
 export interface ResultsPage {
   columns: ResultColumn[];
-  rows: ResultRow[];
+  rows: ResultCells[];
   /** How many rows match, and how many there are. */
   total: number;
   size: number;

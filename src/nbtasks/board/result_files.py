@@ -5,7 +5,6 @@ import hashlib
 import io
 import json
 import sys
-import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -110,8 +109,7 @@ def _write_table(frame: Any, file: io.BytesIO, plain: Callable[[Any], Any]) -> N
     if is_odd and labels.nlevels == 1:
         notes["labels"] = plain(labels)
         stored.columns = pd.RangeIndex(len(labels), name=labels.name)
-    with warnings.catch_warnings(action="ignore"):
-        table = pa.Table.from_pandas(stored, nthreads=1)
+    table = pa.Table.from_pandas(stored, nthreads=1)
     metadata = table.schema.metadata | {_NOTES: json.dumps(notes)}
     pq.write_table(table.replace_schema_metadata(metadata), file, compression="zstd")
     if len(content := file.getvalue()) > MAX_BYTES:

@@ -32,7 +32,7 @@ class Line(NamedTuple):
     changed: Sequence[str] = ()
 
 
-class Table(NamedTuple):
+class ResultsTable(NamedTuple):
     columns: list[ResultColumn]
     lines: list[Line]
 
@@ -68,11 +68,11 @@ def _columns(lines: Sequence[Line]) -> list[ResultColumn]:
     ]
 
 
-def single(lines: list[Line]) -> Table:
-    return Table(_columns(lines), lines)
+def single(lines: list[Line]) -> ResultsTable:
+    return ResultsTable(_columns(lines), lines)
 
 
-def side_by_side(a: Sequence[Line], b: Sequence[Line]) -> Table:
+def side_by_side(a: Sequence[Line], b: Sequence[Line]) -> ResultsTable:
     """The same items in two versions, those that changed most first.
 
     A number's change counts as a share of its column's range, and any other change as 1.
@@ -88,7 +88,8 @@ def side_by_side(a: Sequence[Line], b: Sequence[Line]) -> Table:
     for old, new in zip(a, b, strict=True):
         changes = {}
         for key, spread in spreads.items():
-            x, y = old.cells.get(key), new.cells.get(key)
+            x: Any = old.cells.get(key)
+            y: Any = new.cells.get(key)
             if x != y and not (_is_missing(x) and _is_missing(y)):
                 changes[f"B{key}"] = abs(y - x) / spread if _is_number(x) and _is_number(y) else 1
         cells = {"subject": new.cells["subject"], "change": round(sum(changes.values()), 4)}
@@ -97,7 +98,7 @@ def side_by_side(a: Sequence[Line], b: Sequence[Line]) -> Table:
         lines.append(Line(new.id, cells, list(changes)))
     columns = [ResultColumn("subject", "subject"), ResultColumn("change", "change", numeric=True)]
     columns += [ResultColumn(s + c.key, c.name, s, c.numeric) for c in both for s in "AB"]
-    return Table(columns, sorted(lines, key=lambda one: -one.cells["change"]))
+    return ResultsTable(columns, sorted(lines, key=lambda one: -one.cells["change"]))
 
 
 def _test(wanted: str) -> Callable[[Any], bool]:
@@ -116,12 +117,12 @@ def _test(wanted: str) -> Callable[[Any], bool]:
             return not text or bool(is_comparable and _ORDERS[sign](*pair))
         if not sign and not is_numeric:
             return text in shown
-        return (shown == text or (is_numeric and value == number)) != (sign == "!=")
+        return bool(shown == text or (is_numeric and value == number)) != (sign == "!=")
 
     return passes
 
 
-def matching(table: Table, filters: dict[str, str], search: str) -> list[Line]:
+def matching(table: ResultsTable, filters: dict[str, str], search: str) -> list[Line]:
     lines = table.lines
     for key, wanted in filters.items():
         passes = _test(wanted)

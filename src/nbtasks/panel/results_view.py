@@ -12,14 +12,14 @@ from msgspec import Meta
 from nbtasks.board import invariants, result_files
 from nbtasks.board.board import access_of
 from nbtasks.board.feed import Feed
-from nbtasks.board.store import maps
+from nbtasks.board.store import maps, usage
 from nbtasks.board.transaction import Transaction
 from nbtasks.core.result_data import Kept
 from nbtasks.core.task import Status
 from nbtasks.panel import results_table
 from nbtasks.panel.board_protocol import CommandResult
 from nbtasks.panel.protocol import Command, Name, Offset, PanelMessage, PanelRequest, block, line
-from nbtasks.panel.results_table import Line, ResultColumn, Table, text_of
+from nbtasks.panel.results_table import Line, ResultColumn, ResultsTable, text_of
 
 PAGE_SIZE = 100
 _PREVIEW = 20
@@ -61,7 +61,7 @@ ResultsRequest = ResultsQuestion | ValuesQuestion | FileQuestion | RetryFailed
 QUESTIONS = (ResultsQuestion, ValuesQuestion, FileQuestion)
 
 
-class ResultRow(PanelMessage):
+class ResultCells(PanelMessage):
     id: str
     cells: list[str]
     changed: list[int]
@@ -78,7 +78,7 @@ class Measure(PanelMessage):
 
 class ResultsPage(PanelMessage):
     columns: list[ResultColumn]
-    rows: list[ResultRow]
+    rows: list[ResultCells]
     total: int
     size: int
     page_size: int
@@ -108,7 +108,7 @@ class _Built(NamedTuple):
     topic: object
     board_version: str
     rests_until: float
-    table: Table
+    table: ResultsTable
     measures: list[Measure]
 
 
@@ -136,7 +136,7 @@ class ResultsView:
             built = self._built = _Built((plan, versions), now, started + rest, table, measures)
         return built
 
-    def _build(self, plan: str, versions: list[str]) -> tuple[Table, list[Measure]]:
+    def _build(self, plan: str, versions: list[str]) -> tuple[ResultsTable, list[Measure]]:
         from nbtasks.board.mapping import compare
 
         sides = self._feed.read(lambda store: [maps.results(store, v) for v in versions])
@@ -167,7 +167,7 @@ class ResultsView:
         if asked.sort in keys:
             lines = results_table.in_order(lines, asked.sort, asked.descending)
         rows = [
-            ResultRow(
+            ResultCells(
                 one.id,
                 [line(text_of(one.cells.get(key))) for key in keys],
                 [place for place, key in enumerate(keys) if key in one.changed],
@@ -222,12 +222,12 @@ def _cells(subject: str, status: str, result: str | None, data: Any) -> dict[str
     }
 
 
-def _line(row: maps.ResultRow) -> Line:
+def _line(row: usage.ResultRow) -> Line:
     figures = {"cost_usd": row.cost_usd, "active_time": row.active_time}
     return Line(row.task_id, _cells(row.subject, row.status, row.result, row.values) | figures)
 
 
-def _label(version: maps.VersionRow) -> str:
+def _label(version: usage.VersionRow) -> str:
     change = f": {version.changed} changed" if version.changed else ""
     return line(f"{version.function} {version.name}{change}", 100)
 

@@ -145,7 +145,8 @@ def paired(a: Sequence[ResultRow], b: Sequence[ResultRow]) -> list[Pair]:
 def comparison(pairs: Sequence[Pair]) -> pd.DataFrame:
     sides = [[row.values for row in side] for side in zip(*pairs, strict=True)]
     names = dict.fromkeys(name for side in sides for values in side for name in values)
-    columns = {name: [[values.get(name) for values in side] for side in sides] for name in names}
+    # By `dict.get`, which loads no kept table or figure.
+    columns = {name: [[dict.get(row, name) for row in side] for side in sides] for name in names}
     columns = {name: both for name, both in columns.items() if _are_numbers(*both)}
     for name in ("failed", "cost_usd", "active_time"):
         ours = [[_figure(row, name) for row in side] for side in zip(*pairs, strict=True)]
