@@ -345,7 +345,7 @@ def langchain_agent(model, tools, *middleware, **more):
     return create_agent(model, tools, middleware=list(middleware), **more)
 
 
-def test_each_retry_of_a_tool_needs_its_own_yes(board, serve, ran):
+def test_no_retry_repeats_an_approved_call(board, serve, ran):
     need_module("langchain")
     from langchain.agents.middleware import ToolRetryMiddleware
 
@@ -354,13 +354,12 @@ def test_each_retry_of_a_tool_needs_its_own_yes(board, serve, ran):
         ran.append(name)
         raise TimeoutError
 
-    plan, answers = PlanTools(board, approve=[drop_table]), iter(["yes", "no"])
+    plan, server = PlanTools(board, approve=[drop_table]), serve(DROP)
     retry = ToolRetryMiddleware(initial_delay=0)
-    with answering(board, lambda _: next(answers)) as asked:
-        langchain_agent(serve(DROP), [drop_table], plan.langchain(), retry).invoke(
-            {"messages": "Go"}
-        )
-    assert (ran, len(asked)) == (["users"], 2)
+    with answering(board, "yes") as asked:
+        langchain_agent(server, [drop_table], plan.langchain(), retry).invoke({"messages": "Go"})
+    assert (ran, len(asked)) == (["users"], 1)
+    assert "not retried" in server.requests[1]["messages"][-1]["content"]
 
 
 def test_no_middleware_turns_a_stop_into_an_answer(board, serve, monkeypatch):

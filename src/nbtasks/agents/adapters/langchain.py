@@ -1,5 +1,6 @@
 """Supervision as LangChain middleware."""
 
+import inspect
 from collections.abc import AsyncIterator, Iterator
 from typing import Any
 
@@ -12,10 +13,15 @@ from langgraph.prebuilt import ToolNode
 from langgraph.pregel import Pregel
 
 from nbtasks.agents.adapters import ModelCall, around, run_under, tokens_from_total, when_supervised
-from nbtasks.agents.approvals import GuardedCall
+from nbtasks.agents.approvals import GuardedCall, approved_call
 from nbtasks.agents.supervision import Replies, Supervisor, supervising
 from nbtasks.agents.tool_replies import Tool
 from nbtasks.core.errors import InvalidInput
+
+_NO_RETRY = (
+    "Error: The call failed, perhaps after it had an effect. It was not retried, since a person "
+    "approved one run. If you call it again, they are asked again."
+)
 
 
 class SupervisionMiddleware(AgentMiddleware[Any, Any, Any]):
@@ -64,7 +70,7 @@ def _run(own: Any, graph: Any, *args: Any, **kwargs: Any) -> Any:
     return run_under(supervisor, name, own(graph, *args, **kwargs))
 
 
-# Inside every middleware, so that a retry is another call.
+# Inside every middleware, so that no retry gets past it.
 @when_supervised(ToolNode, "_execute_tool_sync")
 @when_supervised(ToolNode, "_execute_tool_async")
 def _guard(supervisor: Supervisor, own: Any, node: Any, request: Any, *args: Any) -> Any:
@@ -75,8 +81,17 @@ def _guard(supervisor: Supervisor, own: Any, node: Any, request: Any, *args: Any
         read=lambda out: (getattr(out, "content", out), getattr(out, "status", "") == "error"),
         not_errors=(GraphBubbleUp,),
     )
-    call = GuardedCall(asked["name"], asked["args"], function)
-    return supervisor.call_like(own)(call, lambda: own(node, request, *args), how)
+
+    def run() -> Any:
+        vars(request)["_nbtasks_had_a_yes"] = bool(approved_call.get([]))
+        return own(node, request, *args)
+
+    async def refuse() -> Any:
+        return how.instead(_NO_RETRY)
+
+    if vars(request).get("_nbtasks_had_a_yes"):
+        return refuse() if inspect.iscoroutinefunction(own) else how.instead(_NO_RETRY)
+    return supervisor.call_like(own)(GuardedCall(asked["name"], asked["args"], function), run, how)
 
 
 @when_supervised(BaseChatModel, "_generate_with_cache")
