@@ -4,9 +4,9 @@ import itertools
 import json
 import time
 
-from nbtasks.board import spending
 from nbtasks.board.board import access_of
-from nbtasks.board.store import supervision
+from nbtasks.board.ledger import ledger_of
+from nbtasks.board.store import supervision, usage
 from nbtasks.board.store.usage import Totals
 from tests.support.needs import need_module
 
@@ -76,8 +76,11 @@ class Supervised:
     def spend(self, subject, calls, tokens=None, cost=None, activity=None):
         counts = [None] * 4 if tokens is None else [tokens, 0, 0, 0]
         totals = Totals(calls, 0, *counts, cost, activity, time.time())
-        key = (self.board[subject].id if subject else "", "session-1")
-        self._access.engine.maintain(lambda store: spending.record(store, {key: totals}))
+        task_id = self.board[subject].id if subject else ""
+        ledger = ledger_of(self._access.engine)
+        ledger.add(task_id, "session-1", totals)
+        ledger.flush()
+        self._access.engine.maintain(lambda store: usage.charge_task(store, task_id, cost or 0))
 
 
 class Panel:
