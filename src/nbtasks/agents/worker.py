@@ -41,7 +41,8 @@ class Worker(Claimant):
         if item:
             self.run.claim = Claim(access, item.task, item.token, retakes=True)
             item.on_end.append(self.run.claim.ended)
-        weakref.finalize(self, _release_all, self.claims, self.run).atexit = False
+        else:
+            weakref.finalize(self, _release_all, self.claims, self.run).atexit = False
 
     def for_item(self, item: Item) -> "Worker":
         """The same agent, at work on one item."""
@@ -189,7 +190,7 @@ class Worker(Claimant):
 
 
 def _release_all(by_task: dict[str, list[Claim]], run: Run) -> None:
-    if run.budget and run.has_made_requests and not (run.claim and run.claim.retakes):
+    if run.budget and run.has_made_requests:
         run.access.engine.releases.append(attempts.Release(run.log.session_id, "it is gone"))
     for claims in list(by_task.values()):
         for claim in claims:
