@@ -65,7 +65,7 @@ def test_two_versions_lead_with_the_items_that_changed_most(board):
     row, columns = both["rows"][2], [column["key"] for column in both["columns"]]
     [place] = row["changed"]
     assert (columns[place], row["cells"][place - 1 : place + 1]) == ("B.score", ["0.3", "0.9"])
-    assert both["measures"][0]["difference"] == f"{board.compare().difference['score']:+.4g}"
+    assert both["measures"][0]["difference"] == f"{board.compare().difference['score']:+.3g}"
     assert numbers(page(board, versions=versions[:1], filters={".score": "0.5"})) == [5]
 
 

@@ -82,7 +82,7 @@ def side_by_side(a: Sequence[Line], b: Sequence[Line]) -> ResultsTable:
         both = both[1:]
     spreads = {}
     for key in (column.key for column in both if column.key not in FIGURES):
-        numbers = [value for one in (*a, *b) if _is_number(value := one.cells.get(key))]
+        numbers = [one.cells[key] for one in (*a, *b) if _is_number(one.cells.get(key))]
         spreads[key] = max(numbers, default=0) - min(numbers, default=0)
     lines = []
     for old, new in zip(a, b, strict=True):
@@ -117,7 +117,8 @@ def _test(wanted: str) -> Callable[[Any], bool]:
             return not text or bool(is_comparable and _ORDERS[sign](*pair))
         if not sign and not is_numeric:
             return text in shown
-        return bool(shown == text or (is_numeric and value == number)) != (sign == "!=")
+        is_equal = shown == text or (is_numeric and value == number)
+        return not is_equal if sign == "!=" else bool(is_equal)
 
     return passes
 

@@ -234,7 +234,7 @@ def _label(version: usage.VersionRow) -> str:
 
 def _measure(row: Any) -> Measure:
     def signed(number: float) -> str:
-        return "+" * bool(number > 0) + text_of(float(number))
+        return "+" * bool(number > 0) + text_of(float(f"{number:.3g}"))
 
     interval = f"95%: {signed(row.low)} to {signed(row.high)}"
     means = (text_of(float(row.a)), text_of(float(row.b)), signed(row.difference))
