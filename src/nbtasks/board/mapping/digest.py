@@ -214,7 +214,8 @@ class _Walk:
 
     def _table(self, value: Any) -> list[object] | None:
         if type(value).__module__.partition(".")[0] == "torch" and hasattr(value, "detach"):
-            value = value.detach().cpu().double().numpy()
+            value = value.detach().cpu()
+            value = (value.float() if "bfloat" in str(value.dtype) else value).numpy()
         if isinstance(value, pd.DataFrame):
             columns = [column.array for _, column in value.items()]
             return self._each((value.columns, value.index, *columns))
@@ -265,6 +266,7 @@ class _Walk:
         is_record = is_own or kind.__module__ in ("argparse", "types", "functools", "collections")
         if hasattr(kind, "__pydantic_fields__"):
             state = vars(value) | (getattr(value, "__pydantic_extra__", None) or {})
+            state |= (is_own and getattr(value, "__pydantic_private__", None)) or {}
         if isinstance(state, dict):
             state = {
                 name: part
