@@ -49,15 +49,24 @@ class SupervisionCapability(AbstractCapability[Any]):
     ) -> Any:
         self._check_tool_names(ctx)
         try:
-            async with ModelCall(self._supervisor, with_news=True) as self._call:
-                if self._call.news:
-                    ctx.enqueue(self._call.news)
-                return await handler(request_context)
+            return await handler(request_context)
         except Halt as halt:
             announce(halt)
             ctx.cancel()  # The run raises RunCancelled, which keeps its history.
             await asyncio.sleep(0)  # The cancellation arrives here.
             raise halt.stopped from None
+        finally:
+            if self._call:
+                self._call.__exit__()
+
+    async def before_model_request(
+        self, ctx: RunContext[Any], request_context: ModelRequestContext
+    ) -> ModelRequestContext:
+        # Only what this hook puts in the context reaches a streamed request.
+        self._call = await ModelCall(self._supervisor, with_news=True).__aenter__()
+        if self._call.news:
+            ctx.enqueue(self._call.news)
+        return request_context
 
     async def after_model_request(
         self, ctx: RunContext[Any], *, request_context: ModelRequestContext, response: ModelResponse
