@@ -118,13 +118,10 @@ _Finite = Annotated[float, msgspec.Meta(ge=-sys.float_info.max, le=sys.float_inf
 _Count = Annotated[int, msgspec.Meta(ge=0, le=2**62)]
 _Job = _shape(Job)
 _Task = _shape(Task, jobs=list[_Job])  # type: ignore[valid-type]
+_Processes = list[_shape(Process)]  # type: ignore[misc]
 _Record = _shape(
-    Record,
-    task=_Task,
-    position=_Finite,
-    processes=list[_shape(Process)],
-    item=_shape(MapItem) | None,
-)  # type: ignore[misc]
+    Record, task=_Task, position=_Finite, processes=_Processes, item=_shape(MapItem) | None
+)
 _EventData = _optional("EventData", get_type_hints(Task) | {"note": str, "job": _Job})
 
 

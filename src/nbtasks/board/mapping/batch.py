@@ -21,9 +21,9 @@ from nbtasks.board.mapping.call import ItemCall, ItemEnding
 from nbtasks.board.mapping.items import Items, function_name, note_changes
 from nbtasks.board.mapping.versions import Code, Preparation, without_old_notes
 from nbtasks.board.record import MapItem, Record
+from nbtasks.board.scope import UNMETERED
 from nbtasks.board.store import maps, usage
 from nbtasks.board.store.queries import Store
-from nbtasks.board.track import UNMETERED
 from nbtasks.board.transaction import Transaction
 from nbtasks.core.errors import InvalidInput, NbtasksError, describe_error
 from nbtasks.core.events import Role

@@ -128,7 +128,7 @@ class Surroundings:
                 run.access.engine.location,
                 run.access.read(lambda store: store.head().board),
                 run.access[1:],
-                run.claim and (run.claim.task, run.claim.token, run.claim.holder),
+                (run.claim.task, run.claim.token, run.claim.holder) if run.claim else None,
                 run.budget,
                 run.timeout,
             )
