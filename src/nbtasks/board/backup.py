@@ -118,7 +118,7 @@ _Finite = Annotated[float, msgspec.Meta(ge=-sys.float_info.max, le=sys.float_inf
 _Count = Annotated[int, msgspec.Meta(ge=0, le=2**62)]
 _Job = _shape(Job)
 _Task = _shape(Task, jobs=list[_Job])  # type: ignore[valid-type]
-_Processes = list[_shape(Process)]  # type: ignore[misc]
+_Processes = list[_shape(Process)]  # type: ignore[misc, valid-type]
 _Record = _shape(
     Record, task=_Task, position=_Finite, processes=_Processes, item=_shape(MapItem) | None
 )
