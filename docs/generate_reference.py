@@ -34,6 +34,10 @@ OPERATORS = {
 ROUTES = {
     "/": "The dashboard.",
     "/api/panel": "What the dashboard's own script asks. Its shape may change.",
+    "/api/inbox": "An array of a board's open requests, with the fields of `Request`.",
+    "/api/inbox/{request_id}": (
+        'Takes `{"text": ...}`, and gives the answered request. 409 if it is no longer open.'
+    ),
     "/api/runs": (
         "An array of runs. It takes `limit` and `offset`, and the headers `X-Total-Count` and "
         "`Link` say what is left."
@@ -221,9 +225,10 @@ def findings():
 
 def routes():
     yield "## HTTP routes"
-    yield "`nbtasks serve` and `create_app` answer these. All are read-only."
-    paths = [route.path_format for route in create_app(nbtasks.Board(":memory:")).routes]
-    yield table(["Route", "Answer"], [(f"`GET {path}`", ROUTES[path]) for path in paths])
+    yield "`nbtasks serve` and `create_app` answer these. Only `--answer` allows a POST."
+    routes = create_app(nbtasks.Board(":memory:")).routes
+    rows = [(f"`{min(r.methods)} {r.path_format}`", ROUTES[r.path_format]) for r in routes]
+    yield table(["Route", "Answer"], rows)
 
 
 def reference():

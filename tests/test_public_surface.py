@@ -49,8 +49,8 @@ def python():
     yield from parameters("samples.write_logs", samples.write_logs)
     for tool in PlanTools().all_tools:
         yield from parameters(f"tool {tool.__name__}", tool)
-    paths = (route.path_format for route in create_app(Board()).routes)
-    yield from (f"GET {path}" for path in paths if path != "/api/panel")
+    routes = (route for route in create_app(Board()).routes if route.path != "/api/panel")
+    yield from (f"{min(route.methods)} {route.path_format}" for route in routes)
 
 
 def commands():

@@ -1,4 +1,5 @@
 import { render } from "preact";
+import { wantsNotifications } from "./board/Notify";
 import { Connection, type Transport } from "./connection";
 import { Panel } from "./Panel";
 import { httpTransport } from "./transports/http";
@@ -7,7 +8,10 @@ import { type Model, widgetTransport } from "./transports/widget";
 
 function mount(host: HTMLElement, transport: Transport, snapshot?: string): () => void {
   const connection = new Connection(transport);
-  const close = connection.open(() => !document.hidden && host.offsetParent !== null);
+  // A server pushes nothing, so a hidden page must go on asking if it is to notify.
+  const isListening = () => transport.kind === "server" && wantsNotifications();
+  const isShown = () => !document.hidden && host.offsetParent !== null;
+  const close = connection.open(() => isShown() || isListening());
   render(<Panel connection={connection} snapshot={snapshot} />, host);
   return () => {
     close();
@@ -19,8 +23,8 @@ function mount(host: HTMLElement, transport: Transport, snapshot?: string): () =
 const data = document.getElementById("nbtasks-data");
 const host = document.getElementById("nbtasks-page");
 if (data && host) {
-  const { frame, report } = JSON.parse(data.textContent);
-  mount(host, report ? reportTransport(frame, report) : httpTransport(frame));
+  const { frame, report, takesAnswers } = JSON.parse(data.textContent);
+  mount(host, report ? reportTransport(frame, report) : httpTransport(frame, takesAnswers));
 }
 
 export default {

@@ -12,6 +12,7 @@ import { Results } from "../results/Results";
 import { actionsFor, change, DELETE, withNote } from "./actions";
 import { Messages, Warnings } from "./Messages";
 import { NeedsYou } from "./NeedsYou";
+import { NotifyButton } from "./Notify";
 import { AllPaused, PauseAllButton } from "./PauseAll";
 import type { BoardFrame, Query } from "./protocol";
 import { countsOf, EVERYTHING, isPushed, isTree, pageOf } from "./query";
@@ -57,7 +58,7 @@ function usePage(frame: BoardFrame, query: Query): Shown {
 
 export function BoardPanel({ frame }: { frame: BoardFrame }) {
   const connection = useConnection();
-  const steering = useCommands(frame.writable);
+  const steering = useCommands(frame);
   const [query, setQuery] = useState(EVERYTHING);
   const [editing, setEditing] = useState<Kept | null>(null);
   const [replayed, setReplayed] = useState<string | null>(null);
@@ -165,6 +166,7 @@ export function BoardPanel({ frame }: { frame: BoardFrame }) {
       <Progress counts={counts} />
       <Spend usage={totalUsage([...plans.map(({ usage }) => usage), outside?.usage])} />
       <PauseAllButton frame={frame} />
+      <NotifyButton frame={frame} />
       <Views
         views={connection.transport.kind === "report" ? TASK_VIEWS : [...TASK_VIEWS, "results"]}
         view={isResults ? "results" : query.view}

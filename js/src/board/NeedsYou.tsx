@@ -98,7 +98,7 @@ export function NeedsYou({ frame: { needs, totalNeeds } }: { frame: BoardFrame }
 
 function Request({ need }: { need: Need }) {
   const connection = useConnection();
-  const { writable } = useSteering();
+  const { canAnswer } = useSteering();
   const [whole, setWhole] = useState(false);
   const { value } = useAnswer(whole ? { type: "need", request: need.id } : null);
   const { text, clipped, longArguments } = value ?? need;
@@ -141,7 +141,7 @@ function Request({ need }: { need: Need }) {
       {changes && <ChangesOnCard changes={changes} />}
       {need.inTerminal ? (
         <p class="nbt-muted">Answer it in the terminal where the agent runs.</p>
-      ) : writable ? (
+      ) : canAnswer ? (
         <Answers need={need} changes={changes} />
       ) : (
         <p class="nbt-muted">

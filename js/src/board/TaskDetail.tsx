@@ -9,6 +9,7 @@ import { ResultValues } from "../results/ResultValues";
 import { actionsFor, change, DELETE, target, withNote } from "./actions";
 import { ChangesPart } from "./Changes";
 import { TaskConversation } from "./Conversation";
+import { PauseOrResume } from "./PauseAll";
 import { type Detail, type Field, type Job, type Row, stateOf, type Verdict } from "./protocol";
 import { Activity, SpendPart } from "./Spend";
 import { Elapsed, jobWord, Obstacle, Tags, TaskProgress } from "./Summary";
@@ -67,6 +68,7 @@ export function TaskDetail({ id, rows, versions, onReplay }: Props) {
       <Activity text={row.activity} />
       <TaskProgress row={row} />
       {writable && <Buttons row={row} front={detail?.front} />}
+      <PauseOrResume row={row} />
       {(full.result || !!versions?.length) && <ResultValues task={id} versions={versions} />}
       {full.result && (
         <Part title={row.status === "failed" ? "Error" : "Result"}>

@@ -6,6 +6,7 @@ import { Handle, Item, reveal, useIsTabStop } from "../parts/Rows";
 import { StatusMark } from "../parts/StatusMark";
 import { actionsFor, change, DELETE, target } from "./actions";
 import { type Drop, drag } from "./drag";
+import { PauseOrResume } from "./PauseAll";
 import { type BoardFrame, type Page, type Row, stateOf } from "./protocol";
 import type { Kept, Reordering } from "./reorder";
 import { Spend } from "./Spend";
@@ -211,6 +212,7 @@ function DrawnRow({ row, editing, onEdit, folded, onFold }: RowProps) {
         <TaskProgress row={row} />
         <Spend usage={row.usage} budget={row.budget} />
         <Elapsed row={row} />
+        <PauseOrResume row={row} />
       </div>
       {writable && !editing && (
         <div class="nbt-actions" data-once>

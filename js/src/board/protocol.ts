@@ -228,6 +228,7 @@ export interface BoardFrame {
   pageSize: number;
   columnSize: number;
   writable: boolean;
+  canAnswer: boolean;
   /** The oldest open requests, and how many there are in all. */
   needs: Need[];
   totalNeeds: number;

@@ -1,7 +1,7 @@
 import { createContext } from "preact";
 import { useContext, useMemo, useState } from "preact/hooks";
 import { useConnection } from "../hooks";
-import type { Command, Outcome } from "./protocol";
+import type { BoardFrame, Command, Outcome } from "./protocol";
 
 export interface Sent {
   command: Command;
@@ -16,6 +16,8 @@ export interface Notice {
 
 export interface Steering {
   writable: boolean;
+  /** Requests can be answered, and work paused and resumed, if nothing else. */
+  canAnswer: boolean;
   sent: Sent[];
   notice: Notice | null;
   /** Deletions that can be undone, the latest last. */
@@ -37,7 +39,7 @@ export const useSteering = () => useContext(Steer);
 const LATE = 1000;
 
 /** Sends commands and tracks them until they are answered. Only then do they show as done. */
-export function useCommands(writable: boolean): Steering {
+export function useCommands({ writable, canAnswer }: BoardFrame): Steering {
   const connection = useConnection();
   const [sent, setSent] = useState<Sent[]>([]);
   const [notice, setNotice] = useState<Notice | null>(null);
@@ -85,8 +87,20 @@ export function useCommands(writable: boolean): Steering {
   const tell = (text: string) => setNotice({ text });
   // Every row reads this, and would be drawn again for a new object.
   return useMemo(
-    () => ({ writable, sent, notice, undoable, drafts, draft, run, undo, tell, dismiss }),
-    [writable, sent, notice, undoable, drafting],
+    () => ({
+      writable,
+      canAnswer,
+      sent,
+      notice,
+      undoable,
+      drafts,
+      draft,
+      run,
+      undo,
+      tell,
+      dismiss,
+    }),
+    [writable, canAnswer, sent, notice, undoable, drafting],
   );
 }
 

@@ -2,9 +2,25 @@ import type { Transport } from "../connection";
 import { inAddress } from "./address";
 import type { Frame } from "./messages";
 
-/** Polls the read-only route beside the page, wherever the app is mounted. */
-export function httpTransport(frame: Frame): Transport {
-  const token = new URLSearchParams(location.search).get("token");
+const TOKEN = "nbtasks-token";
+
+/** Moves the token from the address to this tab's storage. A cookie would reach other ports. */
+function takeToken(): string | null {
+  const url = new URL(location.href);
+  const given = url.searchParams.get("token");
+  url.searchParams.delete("token");
+  history.replaceState(null, "", url);
+  try {
+    if (given) sessionStorage.setItem(TOKEN, given);
+    return sessionStorage.getItem(TOKEN);
+  } catch {
+    return given;
+  }
+}
+
+/** Polls the route beside the page, wherever the app is mounted. One that takes answers is posted to. */
+export function httpTransport(frame: Frame, takesAnswers: boolean): Transport {
+  const token = takesAnswers ? takeToken() : new URLSearchParams(location.search).get("token");
   const headers: HeadersInit = token ? { Authorization: `Bearer ${token}` } : {};
   const route = `${location.origin}${location.pathname.replace(/\/$/, "")}/api/panel`;
   const inFlight = new Set<string>();
@@ -18,8 +34,10 @@ export function httpTransport(frame: Frame): Transport {
       if (inFlight.has(request.rid)) return;
       inFlight.add(request.rid);
       try {
-        const query = new URLSearchParams({ q: JSON.stringify(request) });
-        const response = await fetch(`${route}?${query}`, { headers, cache: "no-store" });
+        const body = JSON.stringify(request);
+        const response = await (takesAnswers
+          ? fetch(route, { method: "POST", headers, body, referrerPolicy: "same-origin" })
+          : fetch(`${route}?${new URLSearchParams({ q: body })}`, { headers, cache: "no-store" }));
         if (!response.ok) throw new Error(response.statusText);
         connection.receive(await response.json());
       } catch {

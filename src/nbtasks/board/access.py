@@ -32,6 +32,8 @@ class Access(NamedTuple):
     seen: tuple[str, str] | None = None
     quiet: bool = False
     role: Role = Role.PERSON
+    # A person who answers from elsewhere lets no command run on this machine.
+    is_remote: bool = False
 
     @property
     def author(self) -> Author:

@@ -73,7 +73,7 @@ def run(
     if task.check and not is_accepted:
         why = (
             "No person has set this check in this project folder, so it was not run. Accepting "
-            "the review lets it run here from now on."
+            "the review in a notebook or a terminal lets it run here from now on."
         )
         return Verdict(None, why, task.check, attempt, is_foreign=True)
     passed, output = _run_command(task, folder or location.folder) if task.check else (True, "")

@@ -88,7 +88,8 @@ def _end_review(tx: Transaction, access: Access, record: Record, review: Request
     supervision.use_answer(tx.store, review.id)
     if review.answer == YES:
         verdict = history.latest_verdict(tx.store, record.task)
-        if verdict and verdict.is_foreign and verdict.command == record.task.check:
+        is_foreign = verdict and verdict.is_foreign and verdict.command == record.task.check
+        if is_foreign and not access.is_remote:
             checks.accept(tx, access.engine.location, record.task)
         tx.set_status(record, Status(review.digest))
         return

@@ -2,6 +2,7 @@
 
 import argparse
 import os
+import secrets
 import shutil
 import socket
 import subprocess
@@ -42,6 +43,7 @@ def configure_serve(parser: argparse.ArgumentParser) -> None:
     add("--port", type=int, default=8765, metavar="N", help="8765 unless given; 0 is any free one")
     add("--host", default="127.0.0.1", metavar="ADDRESS", help="Any but loopback needs a token")
     add("--token", metavar="SECRET", help=f"Require it of every request; or set {TOKEN_VARIABLE}")
+    add("--answer", action="store_true", help="With --board: answer requests, pause and resume")
 
 
 def _run_serve(args: argparse.Namespace) -> int:
@@ -49,11 +51,18 @@ def _run_serve(args: argparse.Namespace) -> int:
         import uvicorn
 
         from nbtasks.logs.logs import open_logs
-        from nbtasks.server.app import create_app, is_loopback
+        from nbtasks.server.app import create_app
+        from nbtasks.server.guard import is_loopback
     except ImportError:
         raise missing_extra("nbtasks serve", "server") from None
 
     token = args.token or os.environ.get(TOKEN_VARIABLE) or None
+    if args.answer and not args.board:
+        raise Misuse("--answer is for a board. Add: --board .")
+    shown_token = token
+    if args.answer:  # One that was given may be long-lived, and our output may go to a log.
+        shown_token = "TOKEN" if token else secrets.token_urlsafe(24)
+        token = token or shown_token
     if args.board and args.source:
         raise Misuse("Give either SOURCE or --board, not both.")
     if args.board and (given := [name for name, value in filters(args).items() if value]):
@@ -66,17 +75,18 @@ def _run_serve(args: argparse.Namespace) -> int:
             f"Set {TOKEN_VARIABLE}, or give --token."
         )
     if args.board:
-        app = create_app(Board(_board_at(args.board)), token=token)
+        app = create_app(Board(_board_at(args.board)), token=token, answer=args.answer)
     else:
         app = create_app(open_logs(args.source or None, **filters(args)), token=token)
     with _listening(args.host, args.port) as listener:
         host = f"[{args.host}]" if ":" in args.host else args.host
-        query = f"?token={quote(token, safe='')}" if token else ""
+        query = f"?token={quote(shown_token, safe='')}" if shown_token else ""
         url = f"http://{host}:{listener.getsockname()[1]}/{query}"
+        rights = "whoever has the token can answer" if args.answer else "read-only"
 
         class Server(uvicorn.Server):
             async def main_loop(self) -> None:  # Only from here on does Ctrl-C end it quietly.
-                print(f"Serving {url} (read-only). Stop with Ctrl-C.", flush=True)
+                print(f"Serving {url} ({rights}). Stop with Ctrl-C.", flush=True)
                 await super().main_loop()
 
         # No access log, which would record the token.
@@ -85,7 +95,7 @@ def _run_serve(args: argparse.Namespace) -> int:
 
 
 def _board_at(given: str) -> str:
-    """The project that holds the given folder. A read-only server cannot create a board."""
+    """The project that holds the given folder. The server cannot create a board."""
     location = locate(given)
     if location.url or not location.folder:
         return given

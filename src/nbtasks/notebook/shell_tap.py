@@ -2,7 +2,8 @@
 
 A kernel handles messages in order, so a click waits for every running and queued cell.
 ipykernel 7 reads its shell socket on a thread of its own. This wraps that reader, keeps the
-custom messages of our widgets, and passes everything else on untouched. It relies on internals:
+custom messages of our widgets, and passes everything else on untouched. While a cell runs, it also
+answers a reloaded page that asks for the state of all widgets. It relies on internals:
 where they are missing, or with NBTASKS_SHELL_TAP=0, clicks take the ordinary way and wait.
 """
 
@@ -18,6 +19,8 @@ from typing import Any
 from IPython.core.getipython import get_ipython
 
 Handler = Callable[[object], None]
+
+_WIDGET_CONTROL = "jupyter.widget.control"
 
 _handlers: dict[str, Handler] = {}
 _tap: _Tap | None = None
@@ -60,6 +63,8 @@ class _Tap:
         self._kernel = kernel
         # One worker keeps clicks in order, and keeps the board's locks off the reader's thread.
         self._worker = ThreadPoolExecutor(1, thread_name_prefix="nbtasks-tap")
+        # The comms over which a page asked for the widgets' state while a cell ran.
+        self._restoring: set[str] = set()
         self._read_with(self._receive)
 
     def remove(self) -> None:
@@ -81,12 +86,22 @@ class _Tap:
         _, parts = session.feed_identities(frames, copy=False)
         # This checks the signature, and with content=False leaves the message for the kernel.
         message = session.deserialize(parts, content=False, copy=False)
-        if message["msg_type"] != "comm_msg":
+        kind = message["msg_type"]
+        if kind not in ("comm_open", "comm_msg", "comm_close"):
             return False
         content = session.unpack(message["content"])
-        handler = _handlers.get(content["comm_id"])
-        if handler is None or content["data"].get("method") != "custom":
+        comm_id, handler = content["comm_id"], _handlers.get(content["comm_id"])
+        if content.get("target_name") == _WIDGET_CONTROL and self._is_busy():
+            self._restoring.add(comm_id)
+        is_ours = kind == "comm_msg" and handler and content["data"].get("method") == "custom"
+        if not (is_ours or comm_id in self._restoring):
             return False
-        session.deserialize(parts, content=True, copy=False)  # Records its signature as used.
-        self._worker.submit(handler, content["data"].get("content"))
+        message = session.deserialize(parts, content=True, copy=False)  # Its signature is now used.
+        if handler:
+            self._worker.submit(handler, content["data"].get("content"))
+        else:
+            self._worker.submit(getattr(self._kernel.comm_manager, kind), None, None, message)
         return True
+
+    def _is_busy(self) -> bool:
+        return bool(self._kernel._main_asyncio_lock.locked())

@@ -320,6 +320,8 @@ class BoardFrame(Frame, tag="board"):
     page_size: int
     column_size: int
     writable: bool
+    # Whether requests can be answered, and work paused and resumed, if nothing else.
+    can_answer: bool
     needs: list[Need]
     total_needs: int
     outside: Outside | None

@@ -12,15 +12,15 @@ from functools import cached_property
 from itertools import dropwhile
 from typing import TYPE_CHECKING, Any
 
-from nbtasks.board.board import Board
+from nbtasks.board.board import Board, access_of
 from nbtasks.board.feed import Feed
 from nbtasks.board.limits import typed_budget
 from nbtasks.board.record import Record
 from nbtasks.board.spending import task_totals
 from nbtasks.board.store import overview, supervision, usage
 from nbtasks.board.store.queries import Plan
-from nbtasks.core.errors import Conflict, StoreError
-from nbtasks.core.task import Status, Task
+from nbtasks.core.errors import Conflict, InvalidInput, StoreError
+from nbtasks.core.task import UNFINISHED, Status, Task
 from nbtasks.panel import board_protocol as protocol
 from nbtasks.panel import board_rows, results_view
 from nbtasks.panel.board_changes import (
@@ -56,6 +56,7 @@ _SHOWN_RUNNING = _PACED_PLANS = 3
 _SHOWN_NEEDS = _SHOWN_DELETED_JOBS = 10
 _RECENT_SECONDS = 12 * 3600
 _LISTED = tuple(status for status in Status if status != Status.DELETED)
+_REMOTE_COMMANDS = ("answer", "pause", "start", "reopen", "pause-all", "resume-all")
 
 
 class BoardView:
@@ -63,7 +64,12 @@ class BoardView:
     requests: tuple[type[PanelRequest], ...]
 
     def __init__(self, board: Board, *, writable: bool) -> None:
+        self._is_remote = access_of(board).is_remote
         commands = (*protocol.COMMANDS, *RUN_COMMANDS) if writable else ()
+        if self._is_remote:
+            commands = tuple(
+                c for c in protocol.COMMANDS if c.__struct_config__.tag in _REMOTE_COMMANDS
+            )
         self.requests = (*protocol.QUESTIONS, ChangesQuestion, *QUESTIONS, *commands)
         self._writable = writable
         self.requests += (*results_view.QUESTIONS, *(results_view.RetryFailed,) * writable)
@@ -138,6 +144,7 @@ class BoardView:
             page_size=PAGE_SIZE,
             column_size=_COLUMN_SIZE,
             writable=self._writable,
+            can_answer=self._writable or self._is_remote,
             needs=[need_of(self._feed, request) for request in requests[:_SHOWN_NEEDS]],
             total_needs=len(requests),
             outside=self._outside(spent.get(usage.NO_TASK), {one.id for one in live}),
@@ -179,6 +186,8 @@ class BoardView:
         if isinstance(request, protocol.TaskLogQuestion):
             return self._logs.conversation(request)
         if isinstance(request, protocol.BoardCommand):
+            if self._is_remote and isinstance(request, protocol.StatusChange):
+                _check_pauses_or_resumes(request)
             return _carry_out(self._feed, request)
         assert isinstance(request, protocol.PageQuestion)
         plans = [plan for plan in self._plans() if request.plan in (None, plan.name)]
@@ -305,6 +314,12 @@ class BoardView:
             front, _ = feed.page(record.task.plan, statuses=[Status.PENDING], limit=1)
             detail.front = front[0].task.id if front else None
         return detail
+
+
+def _check_pauses_or_resumes(change: protocol.StatusChange) -> None:
+    is_pause = change.__struct_config__.tag == "pause"
+    if change.note or change.seen not in (UNFINISHED if is_pause else (Status.PAUSED,)):
+        raise InvalidInput("This page can only answer requests, and pause and resume work.")
 
 
 def _carry_out(feed: Feed, command: protocol.BoardCommand) -> protocol.CommandResult:

@@ -23,7 +23,7 @@ def asset(name: str) -> str:
     return (files("nbtasks.panel") / "static" / name).read_text(encoding="utf-8")
 
 
-def page(frame: Frame, report: PanelMessage | None = None) -> str:
+def page(frame: Frame, report: PanelMessage | None = None, *, takes_answers: bool = False) -> str:
     """A page that holds all it needs. Unless it is a report, it asks its server."""
     script = asset("panel.js")
     digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
@@ -32,7 +32,9 @@ def page(frame: Frame, report: PanelMessage | None = None) -> str:
         "img-src data:; base-uri 'none'; form-action 'none'"
     ) + ("; connect-src 'self'" if report is None else "")
     # With no `<` left, no text can end the script element or open a comment in it.
-    data = dumps({"frame": frame, "report": report}).replace("<", "\\u003c")
+    data = dumps({"frame": frame, "report": report, "takesAnswers": takes_answers}).replace(
+        "<", "\\u003c"
+    )
     return f"""<!doctype html>
 <html lang="en">
 <head>

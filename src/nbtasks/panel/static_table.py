@@ -152,7 +152,8 @@ def _state(row: TaskRow) -> str:
 
 def _need(need: Need) -> str:
     task = f", task {need.task.id}" if need.task else ""
-    return f"Needs you ({need.kind} {need.id}{task}): {line(need.text, 400)}"
+    how = "" if need.in_terminal else f" To answer: nbtasks answer {need.id} TEXT"
+    return f"Needs you ({need.kind} {need.id}{task}): {line(need.text, 400)}{how}"
 
 
 def _time(row: TaskRow, now: float) -> str:

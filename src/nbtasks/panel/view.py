@@ -36,6 +36,7 @@ if TYPE_CHECKING:
     from nbtasks.logs.logs import Logs
 
 _REMEMBERED_COMMANDS = 1_000
+_WHAT_WAITS = "If a cell is waiting, `nbtasks inbox` in a terminal shows what for."
 
 
 class View(Protocol):
@@ -105,6 +106,8 @@ def table_of(frame: Frame) -> Table:
 def table_output(frame: Frame, name: str) -> dict[str, str]:
     """The table as a notebook's output, which follows its panel's. `name` is its class."""
     table = table_of(frame)
+    if isinstance(frame, BoardFrame):  # After a reload during a cell, this may be all that shows.
+        table = table._replace(footnote=f"{table.footnote} {_WHAT_WAITS}")
     return {"text/html": table.html(name, frame.version), "text/plain": table.text()}
 
 

@@ -1,4 +1,4 @@
-"""A read-only HTTP API and dashboard. Needs the `server` extra."""
+"""An HTTP API and dashboard. Needs the `server` extra."""
 
 from nbtasks.core.errors import missing_extra
 

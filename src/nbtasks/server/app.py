@@ -1,96 +1,38 @@
-"""The HTTP API and dashboard: who may read them, the runs that they list, and their routes."""
+"""The HTTP API and dashboard: the runs that they list, the inbox, and their routes."""
 
-import hmac
 import json
-import re
 import threading
 from collections.abc import AsyncIterator, Iterable
 from contextlib import asynccontextmanager
-from ipaddress import IPv4Address, IPv6Address, ip_address
 from typing import Any, NamedTuple
 
 from starlette.applications import Starlette
-from starlette.datastructures import MutableHeaders
+from starlette.concurrency import run_in_threadpool
 from starlette.exceptions import HTTPException
 from starlette.middleware import Middleware
-from starlette.requests import HTTPConnection, Request
+from starlette.requests import Request
 from starlette.responses import HTMLResponse, JSONResponse, Response
 from starlette.routing import Route
-from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from nbtasks.board.board import Board
+from nbtasks.board import gate
+from nbtasks.board.board import Board, access_of, board_for
 from nbtasks.board.feed import Feed
-from nbtasks.core.errors import InvalidInput, NbtasksError
+from nbtasks.core.errors import Conflict, InvalidInput, NbtasksError
+from nbtasks.core.task import Request as InboxRequest
 from nbtasks.core.task import Status, Task
 from nbtasks.core.text import one_line
 from nbtasks.frames.dataframes import json_records
 from nbtasks.logs.logs import Logs, contents_of, open_logs, refreshed
 from nbtasks.panel.html_report import page
 from nbtasks.panel.logs_protocol import task_names
+from nbtasks.panel.protocol import BrokenFrame
 from nbtasks.panel.view import Responder, view_of
+from nbtasks.server.guard import Guard, refusal
 
-_PRIVATE = {
-    "Cache-Control": "no-store",
-    "Cross-Origin-Resource-Policy": "same-origin",
-    "Referrer-Policy": "no-referrer",
-    "X-Content-Type-Options": "nosniff",
-}
 _PAGE, _LARGEST_PAGE = 100, 1_000
-
-
-def is_loopback(host: str) -> bool:
-    address = _address(host)
-    return address.is_loopback if address else host.lower() == "localhost"
-
-
-def _address(host: str) -> IPv4Address | IPv6Address | None:
-    try:
-        address = ip_address(host)
-    except ValueError:
-        return None
-    return getattr(address, "ipv4_mapped", None) or address
-
-
-def refusal(status: int, message: str, headers: dict[str, str] | None = None) -> JSONResponse:
-    return JSONResponse({"error": message}, status, headers)
-
-
-class _Guard:
-    """Keeps other machines, and web pages open on this one, from reading private logs."""
-
-    def __init__(self, app: ASGIApp, token: str | None, allowed_hosts: Iterable[str]) -> None:
-        self._app, self._token = app, token
-        self._hosts = {host.lower() for host in allowed_hosts}
-
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        async def send_privately(message: Message) -> None:
-            if message["type"] == "http.response.start":
-                MutableHeaders(scope=message).update(_PRIVATE)
-            await send(message)
-
-        objection = self._objection(HTTPConnection(scope)) if scope["type"] == "http" else None
-        await (objection or self._app)(scope, receive, send_privately)
-
-    def _objection(self, request: HTTPConnection) -> JSONResponse | None:
-        if self._token and not self._has_token(request):
-            message = "Send the token as 'Authorization: Bearer TOKEN', or as ?token=TOKEN."
-            return refusal(401, message, {"WWW-Authenticate": "Bearer"})
-        if self._token and not self._hosts:
-            return None
-        # A page can point its own domain at 127.0.0.1, but the browser still sends that domain.
-        found = re.fullmatch(r"(?:\[(.+)\]|([^:]+))(?::\d+)?", request.headers.get("host", ""))
-        host = (found[1] or found[2]).lower() if found else ""
-        if not (is_loopback(host) or host in self._hosts):
-            return refusal(400, "This Host is not served. Use localhost, a token or allowed_hosts.")
-        peer = _address(request.client.host) if request.client else None
-        if peer and not peer.is_loopback and not self._hosts:
-            return refusal(403, "Only this machine is served. For others, set a token.")
-        return None
-
-    def _has_token(self, request: HTTPConnection) -> bool:
-        scheme, _, bearer = request.headers.get("authorization", "").partition(" ")
-        given = bearer if scheme.lower() == "bearer" else request.query_params.get("token", "")
-        return hmac.compare_digest(given.encode(), (self._token or "").encode())
+_LARGEST_BODY = 8_000_000
+_REQUEST_FIELDS = ("id", "kind", "task_id", "text", "options", "asked_by", "answer", "answered_by")
+_NO_TOKEN = "This page needs its token. Open the address that nbtasks serve printed."
 
 
 class ServedRun(NamedTuple):
@@ -167,37 +109,60 @@ class _Plans:
 
 
 def create_app(
-    source: object = None, *, token: str | None = None, allowed_hosts: Iterable[str] = ()
+    source: object = None,
+    *,
+    token: str | None = None,
+    allowed_hosts: Iterable[str] = (),
+    answer: bool = False,
 ) -> Starlette:
-    """A read-only ASGI app over anything that `read_logs` takes, or a `Logs` or `Board`.
+    """An ASGI app over anything that `read_logs` takes, or a `Logs` or `Board`.
 
     It answers only this machine, under a loopback name. With a `token`, it answers whoever sends
     that. `allowed_hosts` are further names, for an app that does its own authentication.
+
+    It is read-only, unless `answer` lets whoever has the token answer a board's requests, and pause
+    and resume its work.
     """
     if token is not None and not (isinstance(token, str) and token.isascii() and token.strip()):
         raise InvalidInput("The token must be ASCII text, and not empty.")
     hosts = [allowed_hosts] if isinstance(allowed_hosts, str) else list(allowed_hosts)
-    site = _Site(source)
+    site = _Site(_for_answering(source, token) if answer else source)
+    routes = [
+        Route("/", site.page),
+        # A command must not come by GET, which any link or image can send.
+        Route("/api/panel", site.panel, methods=["POST" if answer else "GET"]),
+        Route("/api/runs", site.runs),
+        Route("/api/runs/{run_id:path}/tasks", site.tasks),
+        Route("/api/inbox", site.inbox),
+        Route("/api/inbox/{request_id}", site.answer, methods=["POST"]),
+    ]
+    sign_in = page(BrokenFrame(_NO_TOKEN), takes_answers=True) if answer else None
     return Starlette(
-        routes=[
-            Route("/", site.page),
-            Route("/api/panel", site.panel),
-            Route("/api/runs", site.runs),
-            Route("/api/runs/{run_id:path}/tasks", site.tasks),
-        ],
-        middleware=[Middleware(_Guard, token=token, allowed_hosts=hosts)],
+        routes=routes,
+        middleware=[Middleware(Guard, token=token, allowed_hosts=hosts, sign_in=sign_in)],
         exception_handlers={HTTPException: _as_json, NbtasksError: _as_json},
         lifespan=site.lifespan,
     )
 
 
+def _for_answering(source: object, token: str | None) -> Board:
+    board = getattr(source, "board", source)
+    if not isinstance(board, Board):
+        raise InvalidInput("Only a board has requests to answer. Give a Board.")
+    if token is None:
+        raise InvalidInput("Answering needs a token, also on this machine. Give token=.")
+    gate.check_may_answer(access_of(board).author)  # Or an agent could serve itself a way to.
+    return board_for(access_of(board).through("panel")._replace(is_remote=True))
+
+
 class _Site:
-    """Its routes block, so Starlette runs them in threads."""
+    """What blocks runs on a thread, which Starlette does itself for a route that is not async."""
 
     def __init__(self, source: object) -> None:
         shown = getattr(source, "board", source)
         self._shown = shown = shown if isinstance(shown, Board | Logs) else open_logs(source)
         self._runs = _Plans(shown) if isinstance(shown, Board) else _Sessions(shown)
+        self._takes_answers = isinstance(shown, Board) and access_of(shown).is_remote
         self._dashboard: Responder | None = None
         self._opening = threading.Lock()
 
@@ -214,14 +179,38 @@ class _Site:
             self._dashboard = None
 
     def page(self, _: Request) -> Response:
-        return HTMLResponse(page(self._opened_dashboard().frame()))
+        return HTMLResponse(
+            page(self._opened_dashboard().frame(), takes_answers=self._takes_answers)
+        )
 
-    def panel(self, request: Request) -> Response:
+    async def panel(self, request: Request) -> Response:
+        is_post = request.method == "POST"
+        message = _loaded(await _body(request) if is_post else request.query_params.get("q", ""))
+        answer = await run_in_threadpool(lambda: self._opened_dashboard().respond(message))
+        return Response(answer, media_type="application/json")
+
+    def _board(self) -> Board:
+        if not isinstance(self._shown, Board):
+            raise HTTPException(404, "Logs have no inbox. Serve a board, with --board.")
+        return self._shown
+
+    def inbox(self, _: Request) -> Response:
+        return JSONResponse([_request(request) for request in self._board().inbox()])
+
+    async def answer(self, request: Request) -> Response:
+        if not self._takes_answers:
+            raise HTTPException(405, "This server is read-only. Start it with --answer.")
+        given = _loaded(await _body(request))
+        if not isinstance(given, dict) or "text" not in given:
+            raise HTTPException(400, 'Send JSON with the answer, such as {"text": "yes"}.')
+        request_id = request.path_params["request_id"]
         try:
-            message = json.loads(request.query_params.get("q", ""))
-        except (ValueError, RecursionError):
-            message = None
-        return Response(self._opened_dashboard().respond(message), media_type="application/json")
+            answered = await run_in_threadpool(self._board().answer, request_id, given["text"])
+        except Conflict as error:
+            raise HTTPException(409, str(error)) from None
+        except InvalidInput as error:
+            raise HTTPException(404 if error.code == "not_found" else 400, str(error)) from None
+        return JSONResponse(_request(answered))
 
     def runs(self, request: Request) -> Response:
         limit = _number(request, "limit", _PAGE, 1, _LARGEST_PAGE)
@@ -238,6 +227,27 @@ class _Site:
         if tasks is None:
             raise HTTPException(404, f"No run {one_line(run_id, 80)!r}. /api/runs lists them.")
         return JSONResponse([_task(task) for task in tasks])
+
+
+async def _body(request: Request) -> bytes:
+    body = bytearray()
+    async for piece in request.stream():
+        body += piece
+        if len(body) > _LARGEST_BODY:
+            raise HTTPException(413, f"The body is over {_LARGEST_BODY:,} bytes. Shorten it.")
+    return bytes(body)
+
+
+def _loaded(text: str | bytes) -> object:
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError):
+        return None
+
+
+def _request(request: InboxRequest) -> dict[str, object]:
+    fields = {name: getattr(request, name) for name in _REQUEST_FIELDS}
+    return {**fields, "asked_at": request.asked_at.isoformat()}
 
 
 def _task(task: Task) -> dict[str, str]:
