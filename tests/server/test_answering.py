@@ -134,7 +134,9 @@ def test_on_a_phone(board, tmp_path):
         page.get_by_role("button", name="Approve").tap()
         wait_for(lambda: not board.inbox())
         for word, status in (("Pause", "paused"), ("Resume", "pending")):
-            page.get_by_role("button", name=f"{word} Clean up").tap()
+            page.get_by_role(
+                "button", name=f"{word} Clean up"
+            ).click()  # Two quick taps count as one.
             wait_for(lambda status=status: board["1"].status == status)
         page.get_by_role("button", name="Notify me").tap()
         expect(page.get_by_role("button", name="Notify me")).to_have_attribute(

@@ -201,6 +201,7 @@ function DrawnRow({ row, editing, onEdit, folded, onFold }: RowProps) {
               <span class="nbt-description">in {row.parent.subject}</span>
             )}
             {row.description && <span class="nbt-description">{row.description}</span>}
+            <PauseOrResume row={row} />
           </div>
         )}
         <div class="nbt-remarks">
@@ -212,7 +213,6 @@ function DrawnRow({ row, editing, onEdit, folded, onFold }: RowProps) {
         <TaskProgress row={row} />
         <Spend usage={row.usage} budget={row.budget} />
         <Elapsed row={row} />
-        <PauseOrResume row={row} />
       </div>
       {writable && !editing && (
         <div class="nbt-actions" data-once>

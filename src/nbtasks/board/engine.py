@@ -206,7 +206,7 @@ class Engine:
         def run() -> T:
             tx = Transaction(trial, ENGINE)
             result = change(tx)
-            if tx.saves or tx.done.needs_store:
+            if tx.done.saves or tx.done.needs_store:
                 raise _WouldChange
             return result
 

@@ -50,8 +50,7 @@ _NO_REQUESTS = (
 
 
 def task_to_work_on(tx: Transaction, plan: str, subject: TaskRef) -> Record:
-    """The task that a subject or `Task` names, added if need be. What follows is its work."""
-    tx.author = tx.author.at_work()
+    """The task that a subject or `Task` names, added if need be."""
     if isinstance(subject, str):
         return invariants.add(tx, plan, subject)
     return find(tx.store, plan, subject)

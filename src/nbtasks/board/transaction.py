@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from datetime import datetime
-from typing import Any, TypedDict, Unpack
+from typing import Any, Final, TypedDict, Unpack
 
 from nbtasks.board import gate, history
 from nbtasks.board.author import Author
@@ -63,7 +63,7 @@ def _stored_result(store: Store, result: str | None) -> dict[str, Any]:
     return {"result": result}
 
 
-class _Work:
+class _Changes:
     """What all the authors of one transaction have done."""
 
     saves = 0
@@ -76,10 +76,10 @@ class Transaction:
 
     def __init__(self, store: Store, author: Author) -> None:
         self.store = store
-        self.author = author
+        self.author: Final = author
         self.now = store.now()
         self.head = store.head()
-        self.done = _Work()
+        self.done = _Changes()
         self.reserved_ids: set[str] = set()
         self._plans: dict[str, Plan] = {}
 
@@ -88,14 +88,6 @@ class Transaction:
         other = object.__new__(Transaction)
         vars(other).update(vars(self), author=author)
         return other
-
-    @property
-    def saves(self) -> int:
-        return self.done.saves
-
-    @saves.setter
-    def saves(self, count: int) -> None:
-        self.done.saves = count
 
     def create(
         self,
@@ -220,7 +212,9 @@ class Transaction:
         return request
 
     def _tell_task(self, request: Request, kind: Kind, **more: object) -> None:
-        self.saves += 1  # A request outside any task has no event, but is a change all the same.
+        self.done.saves += (
+            1  # A request outside any task has no event, but is a change all the same.
+        )
         # Nothing waits for a question about the task file, so its task is not told.
         if request.kind != "edit" and (record := self.store.get(request.task_id or "")):
             asked = supervision.open_requests(self.store, record.task.id)
@@ -274,7 +268,7 @@ class Transaction:
     def _put(self, record: Record, before: Record | None) -> Record:
         record = self._with_holder_named(record, before)
         self.store.put(record, before)
-        self.saves += 1
+        self.done.saves += 1
         if before:
             self.plan(before.task.plan).counts[before.task.status] -= 1
             self.head.count(before.task.status, -1)
@@ -406,13 +400,13 @@ class Transaction:
 
     def flush(self) -> None:
         """Write the counters, before anything reads them from the store."""
-        if self.saves or self.head.revision == 0:
+        if self.done.saves or self.head.revision == 0:
             self.head.revision += 1
             self.store.put_head(self.head)
-        if self.saves:
+        if self.done.saves:
             active_at = self.now.timestamp()
             self.store.put_plans(
                 plan._replace(active_at=active_at) for plan in self._plans.values()
             )
         self._plans.clear()
-        self.saves = 0
+        self.done.saves = 0

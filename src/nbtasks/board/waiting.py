@@ -87,7 +87,7 @@ def set_all_paused(tx: Transaction, is_paused: bool) -> None:
     gate.check_may_rewrite(tx.author, "pause" if is_paused else "resume")
     if is_paused != is_all_paused(tx.store):
         tx.remember(ALL_PAUSED, is_paused)
-        tx.saves += 1
+        tx.done.saves += 1
         tx.done.has_news = True
 
 

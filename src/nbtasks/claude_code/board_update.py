@@ -93,7 +93,7 @@ class BoardUpdate:
 
         def update(tx: Transaction) -> HookAnswer:
             found[:], sessions[:] = [], []
-            if tx.saves:
+            if tx.done.saves:
                 tx.flush()  # So that the plans just merged from the task file can be found.
             for name, log in logs.items():
                 session = HookSession(tx, name)

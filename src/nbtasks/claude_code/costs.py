@@ -33,7 +33,7 @@ def charge_new_work(tx: Transaction, session: HookSession, batch: RowBatch) -> N
         if more := _gain(before, totals, may_fall=task_id == NO_TASK):
             usage.add_totals(tx.store, task_id, session.id, more)
             usage.charge_task(tx.store, task_id, more.cost_usd or 0.0)
-            tx.saves += 1
+            tx.done.saves += 1
             charged[task_id] = list(before.plus(more))
     until, counts = max(since, times.max(initial=0.0)), _count(replies[times > since])
     state = {"since": since, "until": until, "replies": counts, "charged": charged}

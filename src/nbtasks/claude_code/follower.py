@@ -133,7 +133,7 @@ class Follower:
                 # The latest row says what the session is doing.
                 at = tx.now.timestamp() + (task_id == current) / 1000
                 usage.add_totals(tx.store, task_id, self._id, Totals(activity=shown, active_at=at))
-                tx.saves += 1
+                tx.done.saves += 1
         session.save()
         return session
 

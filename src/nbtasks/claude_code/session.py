@@ -304,7 +304,7 @@ class HookSession:
         if row and row.state != state:
             row = row._replace(state=state, active_at=tx.now.timestamp())
             supervision.put_session(tx.store, row)
-            tx.saves += 1
+            tx.done.saves += 1
 
     def close_dialogs(self, dialogs: list[Dialog]) -> None:
         for dialog in dialogs:
@@ -357,7 +357,7 @@ def track_state(
         row = row._replace(prompt=one_line(prompt, _LONGEST_PROMPT))
     if row != known:
         supervision.put_session(tx.store, row)
-        tx.saves += 1
+        tx.done.saves += 1
     if event == "PermissionRequest":
         if not session.job:  # A job has no terminal. See `steering.ask_permission`.
             _open_dialog(tx, session, payload)

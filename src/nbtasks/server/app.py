@@ -136,7 +136,11 @@ def create_app(
         Route("/api/inbox", site.inbox),
         Route("/api/inbox/{request_id}", site.answer, methods=["POST"]),
     ]
-    sign_in = page(BrokenFrame(_NO_TOKEN), takes_answers=True) if answer else None
+    sign_in = (
+        page(BrokenFrame(_NO_TOKEN, version="no token", at=1), takes_answers=True)
+        if answer
+        else None
+    )
     return Starlette(
         routes=routes,
         middleware=[Middleware(Guard, token=token, allowed_hosts=hosts, sign_in=sign_in)],

@@ -48,6 +48,7 @@ def launch(
         return known.task
 
     def begin(tx: Transaction, order: Order) -> Record:
+        tx = tx.by(tx.author.at_work())
         record = task_to_work_on(tx, access.plan, subject)
         if has_run(record, text):
             return record
