@@ -168,6 +168,30 @@ def test_what_opencode_2_copied_counts_once_in_the_database_that_is_named(tmp_pa
     assert len(logs.tool_calls) == 6
 
 
+def test_calls_that_opencode_2_copied_count_once_beside_its_export(tmp_path):
+    refusal = "The user rejected permission to"
+    old = [
+        make.opencode_call(3, "bash", {"command": "make quinces"}),
+        make.opencode_call(3, "bash", {}, status="error", error=refusal) | {"id": "prt_004"},
+    ]
+    new = [
+        make.opencode_2_call("bash", {"command": "make quinces"}),
+        make.opencode_2_call("bash", {}, "error", error={"message": refusal}),
+    ]
+    copies = [call | {"time": {"created": make.ms(3)}} for call in new]
+    messages = [make.opencode_2_message(2, *copies), *OPENCODE_2]
+    with closing(sqlite3.connect(tmp_path / "opencode.db")) as database:
+        session = make.opencode_session(make.opencode_message(2, *old))
+        make.add_to_opencode_database(database, session)
+        make.add_to_opencode_2_database(database, messages, has_parts=False)
+    export = save(tmp_path / "export.json", make.opencode_session(*messages))
+    for source in (export, [export, tmp_path / "opencode.db"], [tmp_path / "opencode.db", export]):
+        logs = read_logs(source, strict=True)
+        assert outcomes(logs) == ["ok", "refused", "failed", "refused", "cancelled", "ok"]
+        (call,) = logs.search("quinces").call_id
+        assert logs.call(call).output == "ok"
+
+
 @pytest.mark.parametrize(
     ("message", "reason"),
     [

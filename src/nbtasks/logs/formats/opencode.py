@@ -226,21 +226,24 @@ def _call_facts(part: Fields, time: float | None) -> Iterator[Fact]:
         return
     text = first_text(state, "error", "output") or ""
     outcome: Outcome = "ok" if state["status"] == "completed" and tool != "invalid" else "failed"
-    if outcome == "failed" and text.removeprefix("Error: ").startswith(_REFUSED):
-        outcome = "refused"
-    elif (outcome == "failed" and text.startswith(_CANCELLED)) or (
-        tool == "bash" and "User aborted the command" in text[-200:]
-    ):
-        outcome = "cancelled"
     yield format.Returned(
         name,
         _time(state, "end"),
-        outcome,
+        _told_by_text(outcome, tool, text),
         text,
         format.exit_code(details.get("exit")),
         first_text(details, "diff") if tool == "edit" else None,
         as_id(details.get("sessionId")),
     )
+
+
+def _told_by_text(outcome: Outcome, tool: str, text: str) -> Outcome:
+    """Version 1 says only in words that a call was stopped, and so does version 2's copy of it."""
+    if outcome == "failed" and text.removeprefix("Error: ").startswith(_REFUSED):
+        return "refused"
+    is_aborted = tool == "bash" and "User aborted the command" in text[-200:]
+    is_cancelled = is_aborted or (outcome == "failed" and text.startswith(_CANCELLED))
+    return "cancelled" if is_cancelled else outcome
 
 
 def _version_2_facts(name: str, time: float | None, message: Fields) -> Iterator[Fact]:
@@ -275,13 +278,14 @@ def _version_2_call(name: str, part: Fields, time: float | None) -> Iterator[Fac
     if state.get("status") not in ("completed", "error"):
         return
     output = "\n".join(_words(list(map(as_object, as_list(state.get("content"))))))
+    text = first_text(error, "message") or output
     failure = _OUTCOMES.get(first_text(error, "type"), "failed")
     edits = map(as_object, as_list(details.get("files")) if tool == "edit" else ())
     yield format.Returned(
         name,
         _time(part, "completed"),
-        "ok" if state["status"] == "completed" else failure,
-        first_text(error, "message") or output,
+        _told_by_text("ok" if state["status"] == "completed" else failure, tool, text),
+        text,
         format.exit_code(details.get("exit")),
         next((first_text(edit, "patch") for edit in edits), None),
         as_id(details.get("sessionID") or details.get("sessionId")),

@@ -164,6 +164,8 @@ def _absorb(
     for rows in (part.calls, part.replies, part.prompts, part.notes):
         for row in rows if part.path != session.path else ():
             row.path = row.path or part.path
+    if part.agent == "opencode":
+        _pair_by_time(part, calls)
     for call in part.calls:
         known = calls.setdefault(call.id, call)
         if known is call:
@@ -196,6 +198,18 @@ def _absorb(
             session.bills[model] = bill
     session.opened = min(filter(None, (session.opened, part.opened)), default=None)
     session.has_results |= part.has_results
+
+
+def _pair_by_time(part: Part, known: dict[str, CallRow]) -> None:
+    """OpenCode 2 copies the calls of version 1 with their times and order, but not their ids."""
+    own = {call.id for call in part.calls}
+    others: dict[float | None, list[CallRow]] = {}
+    for call in known.values():
+        if call.time and call.id not in own:
+            others.setdefault(call.time, []).append(call)
+    for call in part.calls:
+        if call.id not in known and others.get(call.time):
+            known[call.id] = others[call.time].pop(0)
 
 
 def _absorb_prompts(session: Part, part: Part) -> None:
