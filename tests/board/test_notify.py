@@ -117,6 +117,14 @@ def test_a_dead_service_breaks_nothing_and_doctor_says_so(messages, monkeypatch,
     assert "hunter2" not in said
 
 
+def test_doctor_finds_a_mistyped_url_before_a_request_is_missed(messages, monkeypatch, capsys):
+    monkeypatch.setenv("NBTASKS_NOTIFY", f"{notify.urls()[0]} nfty://ada:hunter2@topic")
+    assert main(["doctor"]) == 1
+    said = "".join(capsys.readouterr())
+    assert "cannot use URL 2 of" in said
+    assert "hunter2" not in said
+
+
 def test_a_state_folder_that_cannot_be_written_breaks_nothing(messages, tmp_path, monkeypatch):
     (tmp_path / "file").touch()
     monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "file"))

@@ -176,6 +176,13 @@ def _record_failure(outbox: Path, why: str) -> None:
         file.write(f"{time.strftime('%Y-%m-%d %H:%M')}: {why}".encode(errors="replace"))
 
 
+def unknown_urls() -> list[str]:
+    """The numbers of the URLs to which nothing could ever be sent."""
+    import apprise
+
+    return [str(number) for number, url in enumerate(urls(), 1) if not apprise.Apprise(url)]
+
+
 def last_failure() -> str | None:
     """Why the latest message to these URLs was not sent, if it was not."""
     with suppress(OSError):

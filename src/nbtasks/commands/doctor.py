@@ -115,6 +115,8 @@ def _check_notices() -> Iterator[Diagnosis]:
     elif failure := notify.last_failure():
         way_out = "Check NBTASKS_NOTIFY with: apprise -vv -b test URL"
         yield Diagnosis("fail", "notices", f"The latest was not sent, at {failure} {way_out}")
+    elif unknown := ", ".join(notify.unknown_urls()):
+        yield Diagnosis("fail", "notices", f"Apprise cannot use URL {unknown} of NBTASKS_NOTIFY.")
     else:
         yield Diagnosis("ok", "notices", f"NBTASKS_NOTIFY has {counted(len(notify.urls()), 'URL')}")
 
