@@ -201,12 +201,38 @@ def test_the_overview_adds_up_and_each_share_leads_to_its_sessions(tmp_path):
         for share in shown:
             rows = ask(responder, "sessions", search="", offset=0, share=share.key)["value"]["rows"]
             assert sum(row["part"] for row in rows) == pytest.approx(share.cost)
+            assert any(row.get("isPartPartial") for row in rows) == share.is_partial
     failing = logs.findings[logs.findings.finding == "done_after_failing_test"]
     page = ask(responder, "sessions", search="", offset=0, share=overview.attention[0].key)["value"]
     assert {row["id"] for row in page["rows"]} == set(failing.session_id)
     costliest = logs.work.nlargest(5, "cost_usd")
     assert [piece.title for piece in overview.costliest] == list(costliest.title)
     assert all(len(responder.view.selection(p.session, p.lane)) == 1 for p in overview.costliest)
+
+
+def test_a_finding_opens_its_own_task_and_a_share_keeps_its_floor():
+    session = Session("walk", model="house-model")
+    session.prompt("Tidy up")
+    for first, second in (("in_progress", "pending"), ("completed", "in_progress")):
+        todos = [{"content": "Mow", "status": first}, {"content": "Rake", "status": second}]
+        session.call("TodoWrite", {"todos": todos})
+    session.prompt("Never mind")
+    session.bash("ls")
+    responder = Responder(view_of(read_logs(session.records)))
+
+    def row(share):
+        return ask(responder, "sessions", search="", offset=0, share=share)["value"]["rows"][0]
+
+    lane = row("left_in_progress")["hit"]["lane"]
+    assert list(responder.view.selection("walk", lane).subject) == ["Rake"]
+    assert row("model:house-model")["isPartPartial"]
+
+
+def test_a_selected_prompt_merges_with_its_own_calls_and_with_no_tasks():
+    logs = read_logs(talk().records)
+    selection = view_of(logs).selection("talk", f"prompt:{logs.prompts.prompt_id[0]}")
+    assert logs.tool_calls.merge(selection[["list_id", "task_id"]]).empty
+    assert len(logs.tool_calls.merge(selection[["session_id", "prompt_id"]])) == 4
 
 
 @pytest.mark.parametrize("ascending", [True, False])

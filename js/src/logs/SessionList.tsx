@@ -188,7 +188,7 @@ function SessionLine({
     calls: count(row.calls),
     errors: row.errors && count(row.errors),
     cost: costText(row.cost, row.isPartial),
-    part: costText(row.part ?? null),
+    part: costText(row.part ?? null, row.isPartPartial),
   };
   return (
     <Item itemKey={row.id} kind="session" onOpen={open}>

@@ -27,6 +27,7 @@ export interface SessionRow {
   isPartial?: boolean;
   /** The cost within the share that the list is narrowed to. */
   part?: number | null;
+  isPartPartial?: boolean;
   hit?: Hit;
   parent?: string;
 }
@@ -260,6 +261,6 @@ export interface SessionText {
 export interface LogsReport {
   sessions: Session[];
   pasts: Past[];
-  shares: Record<string, Record<string, { cost: number | null; hit?: Hit }>>;
+  shares: Record<string, Record<string, { cost: number | null; isPartial?: boolean; hit?: Hit }>>;
   texts?: SessionText[];
 }

@@ -51,7 +51,8 @@ function listed(report: LogsReport, { search, share, sort, ascending }: Sessions
     const hits = hitsOf(session, report.texts?.[place], search);
     const hit = hits[0] && { ...hits[0], count: hits.length };
     const isNamed = matches(search, row.id, row.title, row.project, ...tasks.map((t) => t.subject));
-    return hit || isNamed ? { ...row, hit: hit ?? part?.hit, part: part?.cost } : [];
+    const within = { part: part?.cost, isPartPartial: part?.isPartial };
+    return hit || isNamed ? { ...row, ...within, hit: hit ?? part?.hit } : [];
   });
   const value = (row: SessionRow) => {
     const found = row[sort];

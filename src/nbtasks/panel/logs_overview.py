@@ -37,7 +37,7 @@ from nbtasks.panel.protocol import line
 
 PAGE_SIZE = 50
 _SHOWN = 5
-_SESSION = itemgetter("session_id")
+_SESSION, _TASK = itemgetter("session_id"), itemgetter("list_id", "task_id")
 _MOST_PERIODS = 62
 # How the first day of each is written, and its most days.
 _PERIODS = {
@@ -75,7 +75,8 @@ class Breakdown:
         usage = contents.sums("session_id", "day", "model", "project")
         place = ("prompt_id", "call_id")
         incidents = rows("incidents", *place, "timestamp", "kind", "detail", "cost_usd")
-        findings = rows("findings", *place, "finding", "subject")
+        findings = rows("findings", *place, "list_id", "task_id", "finding", "subject")
+        self._tasks = _grouped(rows("all_tasks", "list_id", "task_id"), _SESSION)
         trouble = [row | {"kind": row["finding"], "detail": row["subject"]} for row in findings]
         trouble = [row | {"cost_usd": None} for row in trouble + incidents]
         period, periods = self._over_time([row for row in usage if row["day"]])
@@ -91,7 +92,7 @@ class Breakdown:
             projects=self._costliest_first("project", usage),
             waste=self._by_kind(incidents, _WASTE),
             attention=self._by_kind(trouble, _ATTENTION),
-            costliest=_costliest_work(contents),
+            costliest=self._costliest_work(contents),
         )
 
     @cached_property
@@ -99,7 +100,10 @@ class Breakdown:
         """By a share's key, the sessions in it and what each adds to it."""
         by_session = {key: _grouped(rows, _SESSION) for key, rows in self._rows.items()}
         return {
-            key: {name: SharePart(_cost(own), _first_hit(own)) for name, own in groups.items()}
+            key: {
+                name: SharePart(_cost(own), _is_partial(own), self._first_hit(own))
+                for name, own in groups.items()
+            }
             for key, groups in by_session.items()
         }
 
@@ -145,14 +149,35 @@ class Breakdown:
         by_kind = _grouped(rows, itemgetter("kind"))
         return [self._add(kind, labels[kind], by_kind[kind]) for kind in labels if kind in by_kind]
 
+    def _first_hit(self, rows: list[Sums]) -> Hit | None:
+        """Where a session's first incident or finding is. Sums of replies have no place."""
+        if "kind" not in (first := rows[0]):
+            return None
+        # A finding's call can belong to another task: the one that was ending as this one began.
+        call = first["call_id"] or ""
+        lane = "" if call and not first.get("task_id") else self._lane(first)
+        return Hit(lane, call, first.get("timestamp"), line(first["detail"]), len(rows))
 
-def _first_hit(rows: list[Sums]) -> Hit | None:
-    """Where the first of a session's incidents or findings is. Sums of replies have no place."""
-    if "kind" not in (first := rows[0]):
-        return None
-    lane = "" if first["call_id"] else prompt_name(first["prompt_id"])
-    call, at = first["call_id"] or "", first.get("timestamp")
-    return Hit(lane, call, at, line(first["detail"]), len(rows))
+    def _lane(self, row: Sums) -> str:
+        if not row.get("task_id"):
+            return prompt_name(row["prompt_id"])
+        keys = map(_TASK, self._tasks[row["session_id"]])
+        return task_names(keys, row["session_id"])[_TASK(row)]
+
+    def _costliest_work(self, contents: LogContents) -> list[CostlyWork]:
+        work = contents.table("work")
+        top = work.take(pc.sort_indices(work, [("cost_usd", "descending")])[:_SHOWN])
+        return [
+            CostlyWork(
+                row["session_id"],
+                self._lane(row),
+                line(row["title"]) or "(not in the log)",
+                row["cost_usd"],
+                bool(row["is_partial"]),
+            )
+            for row in table_rows(top)
+            if row["cost_usd"]
+        ]
 
 
 def _grouped(rows: list[Sums], key: Callable[[Sums], Any]) -> dict[Any, list[Sums]]:
@@ -176,29 +201,16 @@ def _next_start(period: str, start: date) -> date:
 def _share(key: str, label: str, rows: list[Sums], sessions: int) -> Share:
     """The rows are sums of replies, or single incidents and findings."""
     count = sum(row.get("n_replies", 1) for row in rows)
-    return Share(key, label, count, sessions, _cost(rows), any(r.get("is_partial") for r in rows))
+    return Share(key, label, count, sessions, _cost(rows), _is_partial(rows))
+
+
+def _is_partial(rows: list[Sums]) -> bool:
+    return any(row.get("is_partial") for row in rows)
 
 
 def _cost(rows: list[Sums]) -> float | None:
     costs = [row["cost_usd"] for row in rows if row["cost_usd"] is not None]
     return fsum(costs) if costs else None
-
-
-def _costliest_work(contents: LogContents) -> list[CostlyWork]:
-    work, tasks = contents.table("work"), contents.table("all_tasks")
-    keys = table_rows(tasks.select(["session_id", "list_id", "task_id"]))
-    pieces = []
-    for row in table_rows(work.take(pc.sort_indices(work, [("cost_usd", "descending")])[:_SHOWN])):
-        session, lane = row["session_id"], prompt_name(row["prompt_id"])
-        if row["kind"] == "task":
-            own = ((key["list_id"], key["task_id"]) for key in keys if key["session_id"] == session)
-            lane = task_names(own, session)[row["list_id"], row["task_id"]]
-        if row["cost_usd"]:
-            title = line(row["title"]) or "(not in the log)"
-            pieces.append(
-                CostlyWork(session, lane, title, row["cost_usd"], bool(row["is_partial"]))
-            )
-    return pieces
 
 
 class SessionList:
@@ -227,7 +239,7 @@ class SessionList:
         if question.share:
             parts = self.shares.sessions.get(question.share, {})
             rows = [
-                replace(row, part=part.cost, hit=part.hit)
+                replace(row, part=part.cost, is_part_partial=part.is_partial, hit=part.hit)
                 for row in rows
                 if (part := parts.get(row.id))
             ]

@@ -97,6 +97,7 @@ class SessionListRow(PanelMessage):
     cost: float | None
     is_partial: bool = False
     part: float | None = None
+    is_part_partial: bool = False
     hit: Hit | None = None
     parent: str | None = None
 
@@ -233,6 +234,7 @@ class SharePart(PanelMessage):
     """What one session has of a share."""
 
     cost: float | None
+    is_partial: bool = False
     hit: Hit | None = None
 
 

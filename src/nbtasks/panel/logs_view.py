@@ -127,7 +127,9 @@ class LogsView:
                 return self.logs.tasks.iloc[:0]
             logs = self.logs.session(session)
             if key.startswith(PROMPT_PREFIX):
-                return logs.prompts[logs.prompts["prompt_id"] == key.removeprefix(PROMPT_PREFIX)]
+                row = logs.prompts[logs.prompts["prompt_id"] == key.removeprefix(PROMPT_PREFIX)]
+                # Not missing, which a merge would match with all the work outside tasks.
+                return row.assign(list_id="", task_id="")
             tasks = logs.all_tasks
             names = task_names(zip(tasks["list_id"], tasks["task_id"], strict=True), session)
             return tasks.loc[[name == key for name in names.values()]]
