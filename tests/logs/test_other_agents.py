@@ -159,6 +159,8 @@ def test_opencode_2s_database_and_export_are_one_session(tmp_path, has_parts):
 
 def test_what_opencode_2_copied_counts_once_in_the_database_that_is_named(tmp_path, monkeypatch):
     monkeypatch.setenv("OPENCODE_DB", str(tmp_path / "moved.db"))
+    with pytest.raises(ValueError, match=r"no logs in .*moved\.db"):
+        read_logs(agent="opencode")
     copied = make.opencode_2_message(4, make.opencode_2_call("bash", {"command": "make apples"}))
     with closing(sqlite3.connect(tmp_path / "moved.db")) as database:
         make.add_to_opencode_database(database, make.opencode_orchard())

@@ -148,3 +148,18 @@ def test_on_a_phone(board, tmp_path):
         assert stranger.goto(url.partition("?")[0]).status == 401
         expect(stranger.get_by_text("needs its token").first).to_be_visible()
         assert "staging" not in stranger.content()
+
+
+@pytest.mark.browser
+def test_a_phone_shows_the_pause_and_a_lost_server_wherever_it_is_scrolled(board):
+    for number in range(12):
+        board.add(f"Table {number}")
+    board.pause_all()
+    with chromium() as browser:
+        page = new_page(browser, 390, 600)
+        with served("--board", ".", "--answer") as url:
+            page.goto(url)
+            page.get_by_role("button", name="Shortcuts").scroll_into_view_if_needed()
+            expect(page.get_by_role("button", name="Resume all")).to_be_in_viewport()
+        page.evaluate("scrollTo(0, 0)")
+        expect(page.get_by_text("This is the last state seen")).to_be_in_viewport()

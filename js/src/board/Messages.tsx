@@ -48,7 +48,7 @@ export function Messages({ location }: { location: string | null }) {
   const close = <IconButton icon="close" label="Dismiss" onClick={dismiss} />;
 
   return (
-    <>
+    <div class="nbt-outcomes">
       <Disconnected>
         {late.length > 0 && " Your change has not been made."}
         {byTerminal}
@@ -77,6 +77,6 @@ export function Messages({ location }: { location: string | null }) {
           )
         )}
       </div>
-    </>
+    </div>
   );
 }

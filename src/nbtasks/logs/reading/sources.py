@@ -40,13 +40,14 @@ def _default_sources(agent: str) -> Sources:
             f"The agents are {', '.join(known_agents())}, and 'all'."
         )
     if not any(map(os.path.exists, folders)):
-        homes = ", ".join(dict.fromkeys(map(os.path.dirname, folders)))
         if agent == "claude-code":
+            homes = ", ".join(dict.fromkeys(map(os.path.dirname, folders)))
             raise InvalidInput(
                 f"Claude Code has no logs in {homes}. Give a file or folder as the source, set "
                 "CLAUDE_CONFIG_DIR, or choose another agent."
             )
-        raise InvalidInput(f"There are no logs in {homes}. Give a file or folder as the source.")
+        places = ", ".join(folders)
+        raise InvalidInput(f"There are no logs in {places}. Give a file or folder as the source.")
     return Sources(folders, is_default=True)
 
 
