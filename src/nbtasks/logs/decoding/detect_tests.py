@@ -1,4 +1,8 @@
-"""Tell a test run from another command, and a failing one from a mere error."""
+"""Tell a test run from another command, and a failing one from a mere error.
+
+The runner's summary decides: `pytest | tail` exits 0, and `pytest: command not found` is no
+failing test. A commit or push is a test run if its hooks print a summary.
+"""
 
 import re
 

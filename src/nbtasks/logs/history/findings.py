@@ -1,4 +1,16 @@
-"""The rules of findings, which tell work that was dropped or added from a reworded plan."""
+"""The rules of findings, which tell work that was dropped or added from a reworded plan.
+
+Agents often rewrite a plan without changing the work, so these give no finding:
+
+- A split, merge or rewording: a task added or reworded in the same change shares a distinctive
+  word with the one removed.
+- A stale list: the agent kept working, answered, and later replaced the whole list. Its items
+  were usually done and never ticked off.
+- A fresh plan, one made a step at a time, or a routine step such as "Run the tests".
+
+Failing tests give none if they failed before the task began or under `git stash`, or if the task
+was to write them.
+"""
 
 import re
 from bisect import bisect_right
