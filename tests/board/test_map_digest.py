@@ -75,6 +75,8 @@ def digests_of(source):
         ("n < 7", "n <= 7", "deepest"),
         ("Tidy it.", "Clean it.", "helper"),
         ("width=20", "width=21", "helper"),
+        ("helper(text,", "helper(text: list[str],", "helper"),
+        ("def make(", "helper.role = 'judge'\ndef make(", "helper"),
         ("0.25", "0.75", "solve"),
         ("math.floor", "math.ceil", "solve"),
         ("make(99)", "make(98)", "limit"),
@@ -88,6 +90,24 @@ def test_an_edit_changes_the_digest_of_its_name_alone(old, new, changed):
     assert old in NOTEBOOK
     before, after = digests_of(NOTEBOOK), digests_of(NOTEBOOK.replace(old, new))
     assert [name for name in after if after[name] != before[name]] == [changed] * bool(changed)
+
+
+@pytest.mark.parametrize(
+    ("use", "is_read", "unfollowed"),
+    [
+        ("table.query('n > @LIMIT')", True, set()),
+        ("table.eval(FILTER)", True, set()),
+        ("duckdb.sql('select * from LIMIT')", True, set()),
+        ("PROMPT.format(**globals())", True, {"globals()"}),
+        ("globals()[FILTER]", False, {"globals()"}),
+        ("eval('2 * LIMIT')", False, {"eval()"}),
+        ("table.query('LIMIT > 2'), model.eval(), PROMPT", False, set()),
+    ],
+)
+def test_a_global_that_is_named_in_a_text_counts(use, is_read, unfollowed):
+    space = {"__name__": "__main__", "LIMIT": 1, "FILTER": "n > @LIMIT", "PROMPT": "Say {LIMIT}"}
+    found = dependencies(eval(f"lambda: ({use})", space), "f")
+    assert ("LIMIT" in found.digests, found.unfollowed) == (is_read, unfollowed)
 
 
 def in_new_process(source, seed, **variables):

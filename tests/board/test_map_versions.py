@@ -101,6 +101,27 @@ def test_a_change_after_a_failure_asks_what_to_redo(cell, redo, calls, answers):
     assert len(board["solve(2)"].notes) == (redo == "none")
 
 
+def test_when_every_item_failed_none_counts_as_reused_and_a_mend_just_runs(cell, capsys):
+    board, cell.PROMPT = Board(":memory:"), None
+    for said in ("running 2 items", "nothing to run"):
+        board.map(cell.solve, [1, 2])
+        assert capsys.readouterr().err.startswith(f"solve: {said}.\n2 of 2 failed")
+    cell.PROMPT = "a"
+    assert board.map(cell.solve, [1, 2]).answer.tolist() == ["a", "aa"]
+
+
+def test_after_going_back_changes_are_told_from_the_version_that_ran_last(cell, capsys):
+    board, first = Board(":memory:"), cell.stop
+    for cell.PROMPT, cell.stop in (("a", first), ("a", Outside("sys")), ("a", first), ("b", first)):
+        board.map(cell.solve, [1])
+    assert board.versions.changed.tolist() == ["", "stop", "PROMPT"]
+    a, _, b = board.versions.code_version
+    board.compare()
+    assert capsys.readouterr().err.endswith(
+        f"PROMPT changed from a (solve {a}) to b (solve {b}).\n"
+    )
+
+
 def test_a_change_after_a_run_that_was_cut_short_or_slow_is_refused(cell, monkeypatch):
     board = Board(":memory:")
     cell.stop.at, cell.stop.error = 2, KeyboardInterrupt

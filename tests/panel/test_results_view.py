@@ -83,6 +83,7 @@ def test_only_a_writable_panel_retries(board):
 
 @pytest.mark.browser
 def test_a_person_sorts_filters_compares_and_retries(show, board):
+    board.fail(board.add("Deploy"), "No access")
     panel = show()
     panel.button("Results").click()
     panel.box("Filter by score").fill(">=1")
@@ -94,13 +95,14 @@ def test_a_person_sorts_filters_compares_and_retries(show, board):
     expect(panel.subjects.first).to_have_text("item 5")
     panel.subjects.first.press("Enter")
     expect(panel.details).to_contain_text("ValueError: No answer")
+    expect(panel.details.locator("pre[data-state=failed]")).to_have_count(0)  # The current error.
     panel.subjects.first.press("ArrowDown")
     panel.page.keyboard.press("Enter")
     expect(panel.details).to_contain_text("score in A0.7score in B0")
     panel.button("Compare").click()
     panel.button("Retry 1 failed").click()
-    panel.says("1 task reopened")
-    assert board["item 5"].status == "pending"
+    panel.says("1 item reopened")
+    assert (board["item 5"].status, board["Deploy"].status) == ("pending", "failed")
 
 
 @pytest.mark.browser

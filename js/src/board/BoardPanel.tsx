@@ -179,7 +179,6 @@ export function BoardPanel({ frame }: { frame: BoardFrame }) {
     <Results
       key={addTo}
       plan={addTo}
-      failed={counts.failed ?? 0}
       details={(versions) =>
         selected && (
           <TaskDetail

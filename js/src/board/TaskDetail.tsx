@@ -70,7 +70,7 @@ export function TaskDetail({ id, rows, versions, onReplay }: Props) {
       {writable && <Buttons row={row} front={detail?.front} />}
       <PauseOrResume row={row} />
       {(full.result || !!versions?.length) && <ResultValues task={id} versions={versions} />}
-      {full.result && (
+      {full.result && !versions?.length && (
         <Part title={row.status === "failed" ? "Error" : "Result"}>
           <pre data-state={row.status === "failed" ? "failed" : undefined}>{full.result}</pre>
         </Part>

@@ -16,12 +16,11 @@ const CURRENT: ResultsQuery = { versions: [], sort: null, descending: false, ...
 
 interface Props {
   plan: string;
-  failed: number;
   /** The details of the selected task, with its values in these versions. */
   details(versions: string[]): ComponentChildren;
 }
 
-export function Results({ plan, failed, details }: Props) {
+export function Results({ plan, details }: Props) {
   const connection = useConnection();
   const steering = useSteering();
   const [query, setQuery] = useState(CURRENT);
@@ -31,6 +30,7 @@ export function Results({ plan, failed, details }: Props) {
   useEffect(() => setAsked(page?.stale ? asked + 1 : asked), [page]);
   if (!page) return <Empty title={error ?? "Reading the results…"} />;
 
+  const { failed } = page;
   const [first = "", second] = query.versions;
   const show = (...versions: string[]) =>
     setQuery({ ...CURRENT, versions: versions.filter(Boolean) });
@@ -44,7 +44,7 @@ export function Results({ plan, failed, details }: Props) {
   const retry = () =>
     connection.ask({ type: "retry", plan }).then(
       () =>
-        steering.tell(`${plural(failed, "task")} reopened. Run the cell again to redo the work.`),
+        steering.tell(`${plural(failed, "item")} reopened. Run the cell again to redo the work.`),
       (refusal) => steering.tell(refusal.message),
     );
 
@@ -82,7 +82,7 @@ export function Results({ plan, failed, details }: Props) {
             </button>
           </>
         )}
-        {steering.writable && failed > 0 && !first && (
+        {steering.writable && failed > 0 && (
           <button type="button" data-once onClick={retry}>
             <Icon name="retry" />
             Retry {count(failed)} failed

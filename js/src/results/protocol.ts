@@ -43,6 +43,8 @@ export interface ResultsPage {
   /** How many rows match, and how many there are. */
   total: number;
   size: number;
+  /** How many items of maps have failed, among the current results. */
+  failed: number;
   pageSize: number;
   /** Oldest first. */
   versions: [version: string, label: string][];

@@ -81,6 +81,7 @@ class ResultsPage(PanelMessage):
     rows: list[ResultCells]
     total: int
     size: int
+    failed: int
     page_size: int
     versions: list[tuple[str, str]]
     measures: list[Measure]
@@ -180,6 +181,11 @@ class ResultsView:
             rows,
             total=len(lines),
             size=len(built.table.lines),
+            # Of the current results, only a map's items have a version.
+            failed=sum(
+                one.cells.get("status") == "failed" and bool(one.cells.get("code_version"))
+                for one in built.table.lines
+            ),
             page_size=PAGE_SIZE,
             versions=[(v.id, _label(v)) for v in sorted(versions, key=lambda v: v.ran_at)],
             measures=built.measures,
@@ -208,7 +214,7 @@ class ResultsView:
 
 def _retry(tx: Transaction, plan: str) -> None:
     for record in tx.store.failed_or_paused():
-        if (record.task.plan, record.task.status) == (plan, Status.FAILED):
+        if record.item and (record.task.plan, record.task.status) == (plan, Status.FAILED):
             invariants.reopen(tx, tx.store.get(record.task.id) or record)
 
 

@@ -2,6 +2,7 @@
 
 import json
 import math
+import sys
 import time
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -14,13 +15,14 @@ import pandas as pd
 from nbtasks.board.access import Access
 from nbtasks.board.ledger import ledger_of
 from nbtasks.board.mapping.items import function_label
-from nbtasks.board.mapping.versions import code_of
+from nbtasks.board.mapping.versions import code_of, what_changed
 from nbtasks.board.record import Record
 from nbtasks.board.store import maps, usage
 from nbtasks.board.store.queries import Store
 from nbtasks.board.store.usage import ResultRow, VersionRow
 from nbtasks.core.errors import InvalidInput
 from nbtasks.core.task import FINISHED, Status
+from nbtasks.core.text import inert
 from nbtasks.core.timeline import active_time, steps_of
 from nbtasks.frames.dataframes import VERSIONS, build_frame, results_frame
 
@@ -126,6 +128,10 @@ def compare(access: Access, a: VersionRef | None, b: VersionRef | None) -> pd.Da
             f"Versions {sides[0].name} and {sides[1].name} have finished no item in common. "
             "Run both on the same items, or choose two others from board.versions."
         )
+    first, second = (f"{side.function.partition('(')[0]} {side.name}" for side in sides)
+    print(
+        inert(f"{what_changed(*sides)} changed from a ({first}) to b ({second})."), file=sys.stderr
+    )
     return comparison(pairs)
 
 

@@ -51,6 +51,13 @@ _PLUMBING_ATTRIBUTE = re.compile(
 )
 _RANDOM_ID = re.compile(r"\w{0,8}[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 _CLASS_DATA = ("__doc__", "__annotations__", "__pydantic_fields__")
+# Calls that look up variables named in a text, and where such a text has them.
+_NAMED_IN_TEXT = {
+    "query": r"@(\w+)",
+    "eval": r"@(\w+)",
+    "globals": r"[{$](\w+)",
+    "sql": r"(?i)\b(?:from|join)\s+(\w+)",
+}
 
 
 class Dependencies(NamedTuple):
@@ -305,8 +312,16 @@ class _Walk:
             return
         self._in_library = False
         defaults = (function.__defaults__, function.__kwdefaults__)
-        yield from self._each((code, function.__doc__, *defaults))
-        read, written, imported, names = _names_in(code)
+        yield from self._each((code, function.__doc__, *defaults, vars(function)))
+        with suppress(NameError):  # A tool's hints are its schema. Python 3.14 evaluates them here.
+            yield self._digest(function.__annotations__)
+        read, written, imported, names, texts = _names_in(code)
+        texts += [text for text in map(space.get, read) if isinstance(text, str)]
+        for pattern in filter(None, map(_NAMED_IN_TEXT.get, names)):
+            read += [name for text in texts for name in re.findall(pattern, text)]
+        for call in {"globals", "eval", "exec"}.intersection(read):  # These can reach any name.
+            self._found.digests[f"{call}()"] = "unread"
+            self._found.unfollowed.add(f"{call}()")
         variables = {name: (space, space[name]) for name in read if name in space} | cells
         variables |= {name: (sys.modules, _own_module(name, space)) for name in imported}
         for name, (home, value) in variables.items():
@@ -345,12 +360,13 @@ def _texts(column: Any) -> list[object]:
     return [lengths.digest(), letters.digest()]
 
 
-def _names_in(code: CodeType) -> tuple[list[str], list[str], list[str], list[str]]:
-    """The globals that it reads, the variables that it writes, its imports, and all its names."""
-    read, written, imported = [], [], []
+def _names_in(code: CodeType) -> tuple[list[str], ...]:
+    """The globals that it reads, the variables that it writes, its imports, names and texts."""
+    read, written, imported, texts = [], [], [], []
     names: list[str] = []
     for part in (codes := [code]):
         codes += [constant for constant in part.co_consts if isinstance(constant, CodeType)]
+        texts += [constant for constant in part.co_consts if isinstance(constant, str)]
         names += part.co_names
         constants: list[Any] = []
         for step in dis.get_instructions(part):
@@ -365,7 +381,7 @@ def _names_in(code: CodeType) -> tuple[list[str], list[str], list[str], list[str
                 module = "." * level + step.argval
                 prefix = module if module.endswith(".") else f"{module}."
                 imported += [module, *(prefix + member for member in members or ())]
-    return read, written, imported, names
+    return read, written, imported, names, texts
 
 
 def _own_module(name: str, space: dict[str, Any]) -> ModuleType | None:

@@ -57,6 +57,17 @@ def code_of(function: Callable[..., object], name: str | None, classes: Sequence
     return Code(function, name, classes, Dependencies({"version": name}, {}, set(), set(), {}))
 
 
+def what_changed(earlier: VersionRow | None, later: VersionRow) -> str:
+    """The names whose values differ, or else those that only the later one has."""
+    if earlier is None:
+        return ""
+    old, new = json.loads(earlier.digests), json.loads(later.digests)
+    if "version" in old.keys() ^ new.keys():
+        return "version"
+    edited = [name for name in new if name in old and old[name] != new[name]]
+    return ", ".join(edited or [name for name in new if name not in old] or ["The function"])
+
+
 def without_old_notes(tx: Transaction, record: Record) -> Record:
     """Drop what was noted about an earlier result. The task's history still has it."""
     notes = record.task.notes
@@ -104,14 +115,14 @@ class Preparation:
         records, version = self._find_tasks(items), self._version
         earlier = {r.item.version for r in records if r and r.item} - {version.id}
         if version.id not in self._versions:
-            version = version._replace(changed=self._changed(self._one_before(earlier)))
+            version = version._replace(changed=what_changed(self._one_before(earlier), version))
         maps.put(self._tx.store, version)
         records = [self._adopted(*pair) for pair in zip(items.given, records, strict=True)]
         rows = maps.results_by_key(self._tx.store, (version.id, *earlier))
         choices = [self._choose(*pair, rows) for pair in zip(items.given, records, strict=True)]
         outdated = [choice.outdated for choice in choices if choice.outdated]
-        changed = self._changed(
-            self._last_of(row.version for row in outdated) or self._last_of(earlier)
+        changed = what_changed(
+            self._last_of(row.version for row in outdated) or self._last_of(earlier), version
         )
         seconds, cost = self._estimate(outdated, rows.values())
         if self._redo is None:
@@ -235,21 +246,11 @@ class Preparation:
         )
         return max(known, key=lambda version: version.ran_at, default=None)
 
-    def _changed(self, earlier: VersionRow | None) -> str:
-        """The names whose values differ, or else those that only one of the two has."""
-        if earlier is None:
-            return ""
-        old, new = json.loads(earlier.digests), json.loads(self._version.digests)
-        if "version" in old.keys() ^ new.keys():
-            return "version"
-        edited = [name for name in new if name in old and old[name] != new[name]]
-        return ", ".join(edited or [name for name in new if name not in old] or ["The function"])
-
     def _one_before(self, earlier: Iterable[str]) -> VersionRow | None:
-        """This function's newest version, or else the one that its items last ran under."""
+        """This function's last version to run, or else the one that its items last ran under."""
         name = function_name(self._code.function)
-        kin = [v for v in self._versions.values() if v.function.partition("(")[0] == name]
-        return kin[-1] if kin else self._last_of(earlier)
+        kin = (v.id for v in self._versions.values() if v.function.partition("(")[0] == name)
+        return self._last_of(kin) or self._last_of(earlier)
 
     def _newly_unfollowed(self) -> list[str]:
         before = self._versions.get(self._version.id) or self._one_before(())
@@ -284,7 +285,7 @@ class Preparation:
         )
         if not older:
             return
-        if failed or unfinished:
+        if (failed or unfinished) and failed < len(older):  # If all failed, none is there to keep.
             states = ((failed, "failed"), (unfinished, "unfinished"))
             left = " and ".join(f"{counted(n, 'item')} {state}" for n, state in states if n)
             cause = f"the earlier run left {left}"
@@ -305,7 +306,7 @@ class Preparation:
         )
 
     def _summary(self, choices: Sequence[_Choice], changed: str, cost: float | None) -> str:
-        kept = [choice.kept for choice in choices if choice.kept]
+        kept = [c.kept for c in choices if c.kept and c.kept.status != Status.FAILED]
         redone = sum(bool(choice.outdated) for choice in choices)
         new = sum(not (c.kept or c.outdated or c.is_left_alone) for c in choices)
         old = sum(row.version != self._version.id for row in kept)
