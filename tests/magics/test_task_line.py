@@ -197,7 +197,7 @@ def test_a_verb_has_help(kernel, board, line):
 @pytest.mark.slow
 def test_tab_completes_verbs_options_tasks_and_plans(kernel):
     kernel.run("%%tasks\nLoad prices\nLoad volumes\nFit")
-    assert kernel.complete("%task re") == ["%task reopen", "%task reset", "%task resume-all"]
+    assert kernel.complete("%task re") == ["%task resume-all", "%task reopen", "%task reset"]
     assert kernel.complete("%task add Plot --ow") == ["%task add Plot --owner"]
     assert kernel.complete("%task done Lo") == ["%task done Load prices", "%task done Load volumes"]
     assert kernel.complete("%task done Load v") == ["%task done Load volumes"]

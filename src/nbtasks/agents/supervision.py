@@ -89,6 +89,9 @@ class AgentScope(Scope):
             for supervisor in set(_supervisors()):
                 supervisor.seconds_waited += time.monotonic() - began
 
+    async def wait(self, steps: Steps[T]) -> T:
+        return await super().wait(approvals.while_open(self, steps))
+
     @contextmanager
     def left(self) -> Iterator[None]:
         """While a streamed run waits for its reader, whose own work is not the agent's."""
