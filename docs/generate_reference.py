@@ -16,7 +16,7 @@ from nbtasks.core import errors
 from nbtasks.frames.dataframes import BOARD_EVENTS, BOARD_TASKS, RUN, VERSIONS
 from nbtasks.frames.schema import ALL_LOG_FRAMES, COMPARISON, FINDING_RULES, HITS
 from nbtasks.notebook.magics import TaskMagics
-from nbtasks.samples import write_logs
+from nbtasks.samples import serve_model, write_logs
 from nbtasks.server import create_app
 
 PAGE = Path(__file__).with_name("reference.md")
@@ -121,7 +121,7 @@ def python():
             yield from python_name("What `track` gives", Work)
     yield "### Errors and warnings"
     yield table(["Import from `nbtasks`", "Is a", "Meaning"], map(error_row, ERRORS))
-    for function in (create_app, write_logs):
+    for function in (create_app, serve_model, write_logs):
         package = ".".join(function.__module__.split(".")[:2])
         yield from python_name(f"{package}.{function.__name__}", function)
 

@@ -46,6 +46,7 @@ def python():
         yield from python_name(name, getattr(nbtasks, name))
     yield from python_name("work", type(Board().track("x")))
     yield from parameters("server.create_app", create_app)
+    yield from parameters("samples.serve_model", samples.serve_model)
     yield from parameters("samples.write_logs", samples.write_logs)
     for tool in PlanTools().all_tools:
         yield from parameters(f"tool {tool.__name__}", tool)

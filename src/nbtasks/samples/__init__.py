@@ -1,13 +1,14 @@
-"""Invented Claude Code logs to try nbtasks on. Between them they show every finding."""
+"""Things to try nbtasks on: a scripted model, and invented logs that show every finding."""
 
 import json
 import os
 from pathlib import Path
 
 from nbtasks.core.errors import NbtasksError
+from nbtasks.samples.model import serve_model
 from nbtasks.samples.transcript import SampleSession
 
-__all__ = ["write_logs"]
+__all__ = ["serve_model", "write_logs"]
 
 _HAIKU = "claude-haiku-4-5-20251001"
 _SONNET = "claude-sonnet-4-5-20250929"
