@@ -6,14 +6,14 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
-from nbtasks import Board, read_logs
+from nbtasks import Board, Stopped, read_logs
 from nbtasks.board.backup import restore
 from nbtasks.board.board import access_of
 from nbtasks.board.bulk_add import Listed, add_listed
 from tests.support.logs_builder import REPLY_COST, Session, listing
 
 V1 = Path(__file__).parent / "fixtures" / "v1"
-V2 = V1.with_name("v2")
+V2, V3 = V1.with_name("v2"), V1.with_name("v3")
 
 
 def place(fixture, folder):
@@ -94,6 +94,10 @@ def check_version_2(board):
     (request,) = board.inbox()
     assert request[:4] == (2, "approval", "2", 'drop_table(name="prices")')
     assert list(board.events.query("task_id == '5'").kind) == ["created", "status"]
+    board.update("Load prices", budget=0.004)  # Version 3 counts what was spent before it.
+    with pytest.raises(Stopped, match="budget"), board.track("Load prices", timeout=0) as work:
+        work.checkpoint()
+    board.update("Load prices", budget=2)
     board.answer(request, "yes")
     assert (board.inbox(), board.reopen("Old idea").id, board.add("New").id) == ([], "5", "6")
 
@@ -106,6 +110,36 @@ def test_store_version_2(project):
 def test_backup_version_2():
     restore(Board(), V2 / "backup.jsonl")
     check_version_2(Board())
+
+
+def check_version_3(board):
+    assert board.tasks.set_index("subject").cost_usd.dropna().to_dict() == {
+        "Part": 2.5,
+        "Tabulate": 0.25,
+    }
+    row = board.results.set_index("subject").loc["Tabulate"]
+    assert (row["table"].to_dict("list"), row["folds"].tolist()) == ({"x": [1, 2]}, [0, 1, 2])
+    assert board.next().subject == "Old idea"  # The survey's raise was refused.
+    (request,) = board.inbox()
+    assert (request.kind, board.answer(request, "yes").task_id in board) == ("edit", False)
+    evals = Board(plan="evals")
+    assert evals.versions.code_version.tolist() == ["squares", "cubes"]
+    assert evals.compare().loc["score", ["a", "b"]].tolist() == [6.5, 17.5]
+    board.update("Survey", budget=2.5)
+    for why in ("All agents are paused", r"has cost \$2.50"):
+        with pytest.raises(Stopped, match=why), board.track("Part", timeout=0) as work:
+            work.checkpoint()
+        board.resume_all()
+
+
+def test_store_version_3(project):
+    place(V3 / "board.sqlite3", project / ".nbtasks")
+    check_version_3(Board())
+
+
+def test_backup_version_3():
+    restore(Board(), V3 / "backup.jsonl")
+    check_version_3(Board())
 
 
 def test_a_claude_sessions_own_log_version_1(project):
