@@ -94,6 +94,18 @@ def test_opencodes_old_files_and_its_export_are_one_session(tmp_path):
         assert list(logs.messages.text) == ["Tidy the orchard", "Done."]
 
 
+def test_opencodes_old_files_are_read_again_when_only_a_message_or_part_changes(tmp_path):
+    storage = tmp_path / "storage"
+    save(storage / "session/project/ses_a.json", make.opencode_session()["info"])
+    for number in (1, 2):
+        info = make.opencode_message(number, tokens={"input": 100, "output": 20})["info"]
+        save(storage / f"message/ses_a/{info['id']}.json", info)
+        assert read_logs(storage).usage.output_tokens.sum() == 20 * number
+    call = make.opencode_call(3, "bash", {"command": "make"})
+    save(storage / f"part/{info['id']}/{call['id']}.json", call)
+    assert list(read_logs(storage).tool_calls.summary) == ["make"]
+
+
 @pytest.mark.parametrize(
     ("model", "total", "output"),
     [("gpt-5", 125, 25), ("gpt-5", 120, 20), ("gpt-5", None, 20), ("gemini-2.5-pro", None, 25)],

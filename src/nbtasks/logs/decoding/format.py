@@ -100,6 +100,11 @@ class BinaryFormat(Format):
     def decode(path: str) -> Decoded: ...
 
     @staticmethod
+    def companions(path: str) -> list[str]:
+        """Other files whose change means that this one must be decoded again."""
+        return []
+
+    @staticmethod
     def texts(path: str) -> Iterable[Text]:
         """All the text in the file, each piece with the id of its row."""
         return ()

@@ -126,6 +126,16 @@ class OpenCodeStore(BinaryFormat):
         return _is_session_file(path) or any(opening.has_tables(path, head, *s) for s in schemas)
 
     @staticmethod
+    def companions(path: str) -> list[str]:
+        if not _is_session_file(path):
+            return []
+        own = Path(path)
+        messages = sorted((own.parents[2] / "message" / own.stem).glob("*.json"))
+        # Parts are many. A message is saved again when it ends, so only the last one's can be new.
+        parts = (own.parents[2] / "part" / messages[-1].stem).glob("*.json") if messages else ()
+        return [*map(str, messages), *map(str, parts)]
+
+    @staticmethod
     def decode(path: str) -> Decoded:
         recorder, problems = Recorder(path), list[Problem]()
         export = OpenCodeExport(recorder)

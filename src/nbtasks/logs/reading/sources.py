@@ -12,7 +12,7 @@ from nbtasks.core.errors import InvalidInput, NbtasksWarning
 from nbtasks.core.text import one_line
 from nbtasks.logs.decoding.opening import DATABASE_SUFFIXES, is_named_like_a_log
 from nbtasks.logs.formats import all_formats
-from nbtasks.logs.reading.decode import decode_events, decode_open_file
+from nbtasks.logs.reading.decode import binary_formats, decode_events, decode_open_file
 from nbtasks.logs.rows import Decoded, ProblemKind
 
 # Size, times of change and inode: while these stay, so does the content.
@@ -157,18 +157,25 @@ def _walk(folder: str, found: dict[str, Stamp], above: set[tuple[int, int]]) -> 
 
 
 def _stamp(path: str) -> Stamp | None:
+    if not (status := _file_status(path)):
+        return None
+    companions = [other for format in binary_formats() for other in format.companions(path)]
+    # A database in use takes new rows into its write-ahead log, and stays as it is.
+    if path.endswith(DATABASE_SUFFIXES):
+        companions.append(f"{os.path.realpath(path)}-wal")
+    changed, size = status.st_ctime_ns, 0
+    for other in map(_file_status, companions):
+        if other and other.st_size:
+            changed, size = max(changed, other.st_mtime_ns), size + other.st_size
+    return status.st_size, status.st_mtime_ns, changed, (status.st_ino % (1 << 63)) ^ size
+
+
+def _file_status(path: str) -> os.stat_result | None:
     try:
         status = os.stat(path)
     except OSError:
         return None
-    if not stat.S_ISREG(status.st_mode):
-        return None
-    changed, inode = status.st_ctime_ns, status.st_ino % (1 << 63)
-    # A database in use takes new rows into its write-ahead log, and stays as it is.
-    is_database = path.endswith(DATABASE_SUFFIXES)
-    if is_database and (log := _stamp(f"{os.path.realpath(path)}-wal")) and log[0]:
-        changed, inode = max(changed, log[1]), inode ^ log[0]
-    return status.st_size, status.st_mtime_ns, changed, inode
+    return status if stat.S_ISREG(status.st_mode) else None
 
 
 class ProblemRow(NamedTuple):
