@@ -178,6 +178,24 @@ def test_a_run_that_a_pause_stopped_does_not_complete_the_task(board, claude, is
     assert task.notes[-1].endswith("Its last message: I was told to stop.")
     claude.will(DONE)
     assert run(board).status == "completed"
+    assert "A person paused task" in claude.runs[-1]["prompt"]
+    assert "stop now" not in claude.runs[-1]["prompt"].lower()
+
+
+def test_nothing_starts_under_a_pause_or_from_inside_a_run(board, claude, monkeypatch):
+    board.pause_all()
+    with pytest.raises(NbtasksError, match="Resume all"):
+        board.delegate(1)
+    board.resume_all()
+    step = board.add("Step", parent=1)
+    board.pause(1)
+    with pytest.raises(NbtasksError, match=r"parent .*Fit model.* is paused"):
+        board.delegate(step)
+    monkeypatch.setenv("NBTASKS_ROLE", "agent")
+    monkeypatch.setenv("NBTASKS_TASK", "1")
+    with pytest.raises(NbtasksError, match="may not start another"):
+        Board().delegate(board.add("Plot"), "--allowedTools", "Bash")
+    assert not any(task.jobs for task in board)
 
 
 def test_a_turn_that_ends_at_a_tool_call_is_no_completion(board, claude):

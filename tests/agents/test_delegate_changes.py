@@ -186,8 +186,34 @@ write("__pycache__/fit.pyc", "cache")""")
     assert board.diff(1) == diff
 
     Path("logo.png").write_bytes(b"\0png")
-    board.merge(1)
+    assert board.merge(1).notes[-1].startswith("Nothing is new since the last merge")
     assert Path("logo.png").read_bytes() == b"\0png"
+
+
+@pytest.mark.parametrize("committed_by", [None, "the person", "the run"])
+def test_a_run_after_a_merge_has_what_was_merged(board, aside, committed_by):
+    commit = "; git('add', '.'); git('commit', '-qm', 'A')" * (committed_by == "the run")
+    aside("write('a.txt', 'one'); edit('fit.py', 'line 19', 'first')" + commit)
+    board.merge(1)
+    if committed_by == "the person":
+        git("commit", "-qam", "Half of it")
+    aside("edit('fit.py', 'first', 'second')")
+    assert changed_lines(board) == ["-first", "+second"]
+    board.merge(1)
+    assert not WORKTREE.exists()
+    aside("edit('fit.py', 'second', 'third'); edit('a.txt', 'one', 'two')")
+    board.merge(1)
+    assert (Path("a.txt").read_text(), Path("fit.py").read_text()[-6:]) == ("two", "third\n")
+
+
+def test_the_inbox_says_how_to_read_and_merge_a_run(board, claude):
+    commit_all()
+    board.update(1, review=True)
+    run(board, "--worktree", "side")
+    shown = nbtasks("inbox").stdout
+    assert "nbtasks diff 1" in shown and "nbtasks merge 1" in shown
+    board.merge(1)
+    assert "nbtasks merge" not in nbtasks("inbox").stdout
 
 
 def test_merge_keeps_dirty_staged_and_committed_work(board, aside):

@@ -303,6 +303,11 @@ def test_review_send_back_and_merge(client, api, monkeypatch, folder):
     assert (Path("model").read_text(), Path("mine.txt").read_text()) == ("fitted\n", "mine\n")
     assert len(git("worktree", "list").splitlines()) == 1
 
+    api.scripts = {"Fit": [shell(f"echo again >> {folder}/model")]}
+    board.answer(*board.inbox(), "Once more")
+    board.merge(ended(board, board.delegate(task)))
+    assert Path("model").read_text() == "fitted\nagain\n"
+
 
 @pytest.mark.parametrize("gone", ["session", "folder", None])
 def test_delegating_again_after_the_person_went_on(client, api, home, gone):

@@ -124,6 +124,13 @@ def test_an_approval_shows_code_as_lines_and_loses_nothing(board, text, call, lo
     assert (need["text"], need.get("longArguments")) == (call, long)
 
 
+def test_a_permission_comes_first_since_it_expires(board):
+    for kind in ("question", "permission", "approval"):
+        Supervised(board).ask(kind, kind)
+    needs = Responder(view_of(board)).frame().needs
+    assert [need.kind for need in needs] == ["permission", "question", "approval"]
+
+
 def test_a_long_argument_is_cut_in_the_frame_and_whole_on_request(board):
     code = "x = 1\n" * 5_000
     Supervised(board).ask("approval", f"run(code={json.dumps(code)}, also={json.dumps(code)})")

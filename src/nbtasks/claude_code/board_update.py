@@ -193,7 +193,7 @@ class BoardUpdate:
         if session.job:
             from nbtasks.board.jobs.watch import mark_stopped
 
-            mark_stopped(tx, session.job, stop.reason)
+            mark_stopped(tx, session.job, stop.cause)
         if not self._payload.agent_id:  # No `Stop` follows.
             session.enter("idle")
         return HookAnswer(stop_reason=stop.reason)

@@ -24,12 +24,10 @@ from nbtasks.core.events import Role
 from nbtasks.core.task import UNFINISHED, YES, Status, Task
 from nbtasks.core.text import storable
 
-_ALL_PAUSED = (
-    "A person paused all agents of this board. Stop now and call no other tool, until they resume "
-    "them, in the panel or with `nbtasks resume-all`."
-)
+_ALL_PAUSED = "A person paused all agents of this board."
+_UNTIL_RESUMED = "Stop now and call no other tool, until they resume"
 UNCHECKED = (
-    "This session is under a budget or a pause that cannot be checked just now, so stop. "
+    "This session was stopped: it is under a budget or a pause that cannot be checked just now. "
     "`nbtasks doctor` says why."
 )
 
@@ -69,23 +67,32 @@ class HookAnswer(NamedTuple):
 
 
 class Stop(NamedTuple):
-    reason: str
+    # Only the cause goes in a note, since the next run would obey the order.
+    cause: str
+    order: str = "Stop now."
     is_pause: bool = False
+
+    @property
+    def reason(self) -> str:
+        return f"{self.cause} {self.order}"
 
 
 def find_stop(tx: Transaction, session: HookSession) -> Stop | None:
     """A budget that stops the session is also put in the inbox."""
     own = session.own_task() if session.job else None
     if own and (own.token != session.job or own.task.status not in GOING):
-        return Stop(f"Task {quoted(own.task)} is no longer yours. Stop now.", is_pause=True)
+        cause = f"Task {quoted(own.task)} was finished or taken back while it worked."
+        return Stop(cause, "It is no longer yours. Stop now.", is_pause=True)
     if supervision.is_all_paused(tx.store):
-        return Stop(_ALL_PAUSED, is_pause=True)
+        order = f"{_UNTIL_RESUMED} them, in the panel or with `nbtasks resume-all`."
+        return Stop(_ALL_PAUSED, order, is_pause=True)
     tasks = _tasks_and_ancestors(tx, session)
     for task in tasks:
         if task.status == Status.PAUSED:
             pause = history.last_status_change(tx.store, task)
             if pause and pause.role in history.PEOPLE and pause.seq not in session.ignored_pauses:
-                return Stop(_pause_wording(tx, task), is_pause=True)
+                order = f"{_UNTIL_RESUMED} the task or type a new prompt."
+                return Stop(_pause_wording(tx, task), order, is_pause=True)
     for task in tasks:
         if task.budget is not None and (reason := _over_budget(tx, session, task)):
             return Stop(reason)
@@ -160,10 +167,7 @@ def _pause_wording(tx: Transaction, task: Task) -> str:
     events = tx.store.events(task_id=task.id, last=50)
     notes = [e.data["note"] for e in events if "note" in e.data and history.is_news(e)]
     said = f" Their latest note: {quote(notes[-1], 4_000)}." if notes else ""
-    return (
-        f"A person paused task {quoted(task)}.{said} Stop now and call no other tool, until they "
-        "resume the task or type a new prompt."
-    )
+    return f"A person paused task {quoted(task)}.{said}"
 
 
 def _over_budget(tx: Transaction, session: HookSession, task: Task) -> str | None:
@@ -190,8 +194,8 @@ def _over_budget(tx: Transaction, session: HookSession, task: Task) -> str | Non
     if not (spent := spending.first_spent(tx.store, task)):
         return None
     request = spending.ask(tx, spent)
-    way_out = f"A person can give it more with: nbtasks answer {request.id} DOLLARS"
-    return f"Task {quoted(spent.task)} has spent its budget of {spent.budget}, so stop now. " + (
+    way_out = f"A person can give it more with `nbtasks answer {request.id} DOLLARS`."
+    return f"Task {quoted(spent.task)} has spent its budget of {spent.budget}. " + (
         way_out if request.state == "open" else f"A person gave it no more: {request.answer!r}."
     )
 

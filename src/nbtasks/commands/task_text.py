@@ -1,6 +1,7 @@
 """Tasks and requests as text for a terminal: one line, a plan, the inbox, or one task in full."""
 
 import os
+import shlex
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import datetime
@@ -10,6 +11,7 @@ from nbtasks.board import history
 from nbtasks.board.attempts import describe_holder
 from nbtasks.board.board import Board
 from nbtasks.board.feed import Feed
+from nbtasks.board.jobs.watch import latest_delegation
 from nbtasks.board.record import Record
 from nbtasks.board.store import usage
 from nbtasks.board.store.overview import TaskSummary, summaries, tree
@@ -176,9 +178,15 @@ def inbox_text(feed: Feed, requests: Sequence[Request], program: str) -> str:
     """Each request whole, since a person approves exactly what it says."""
     blocks = []
     for request in requests:
-        about = ""
+        about = read = ""
         if request.task_id:
-            task = feed.record(request.task_id).task
+            record = feed.record(request.task_id)
+            task, found = record.task, latest_delegation(record, feed.engine.jobs_folder)
+            if found and request.kind == "review":
+                name = inert(shlex.quote(task.id))
+                read = f"\n  Read its changes: {program} diff {name}"
+                if found[1].worktree and not found[1].merged:
+                    read += f"    Accepting merges nothing: {program} merge {name}"
             about = f" on task {one_line(task.id)} {one_line(task.subject, 60)!r}"
         when = f"{request.asked_at.astimezone():%Y-%m-%d %H:%M}"
         lines = [
@@ -191,7 +199,7 @@ def inbox_text(feed: Feed, requests: Sequence[Request], program: str) -> str:
         if is_in_terminal(request):
             how = "Answer it in the client's own terminal."
         # Indented, so that an agent's text cannot pass for another request.
-        blocks.append("\n    ".join(lines) + f"\n  {how}")
+        blocks.append("\n    ".join(lines) + f"{read}\n  {how}")
     return "\n\n".join(blocks) or "Nothing waits for you."
 
 

@@ -128,6 +128,8 @@ class BoardView:
                 row.pace = board_rows.pace_of(self._feed, plan.name)
             plan_rows.append(row)
         requests = self._feed.read(supervision.open_requests)
+        # A permission expires, and would be out of sight below a review's diff.
+        requests.sort(key=lambda request: request.kind != "permission")
         with_jobs = self._feed.read(lambda store: store.with_live_jobs())
         deleted = [record for record in with_jobs if record.task.status == Status.DELETED]
         warnings = (self._feed.notice() or "").splitlines()

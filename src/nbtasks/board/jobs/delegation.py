@@ -17,11 +17,12 @@ from nbtasks.board.access import Access
 from nbtasks.board.author import CLAUDE_CODE
 from nbtasks.board.jobs import claude_flags, control, merge
 from nbtasks.board.jobs.files import Delegation, JobFiles, Order
-from nbtasks.board.jobs.snapshots import Checkout, FileDiff, git_line
+from nbtasks.board.jobs.snapshots import Checkout, FileDiff, git, git_line
 from nbtasks.board.jobs.watch import JOB_VARIABLE, TASK_VARIABLE, latest_delegation
 from nbtasks.board.location import Location, locate, nearest_project
 from nbtasks.board.lookup import TaskRef, find, quoted
 from nbtasks.board.record import Record
+from nbtasks.board.store import supervision
 from nbtasks.board.store.queries import Store
 from nbtasks.board.transaction import Transaction
 from nbtasks.core.errors import Conflict, InvalidInput, NbtasksError, Refused
@@ -37,6 +38,12 @@ def delegate(access: Access, task: TaskRef, arguments: Sequence[object]) -> Task
     words, location = [_word(argument) for argument in arguments], access.engine.location
     if location.folder is None:
         raise InvalidInput("Claude Code cannot reach a ':memory:' board. Use a folder.")
+    if access.author.role == Role.AGENT and os.environ.get(TASK_VARIABLE):
+        raise Refused(
+            "A delegated run may not start another, which would have permissions and a budget of "
+            "its own. Do the work yourself, or ask a person.",
+            code="people_only",
+        )
     known = access.read(lambda store: find(store, access.plan, task))
     found = latest_delegation(known, access.engine.jobs_folder)
     run = _next_run(location, found[1] if found else None, words)
@@ -56,6 +63,7 @@ def delegate(access: Access, task: TaskRef, arguments: Sequence[object]) -> Task
         if _was_delegated(record, shown):
             return record
         control.check_can_start(tx.store, record)
+        _check_not_paused(tx.store, record.task)
         _check_place_is_free(tx.store, location, run)
         # Whoever delegates decides that the task is to be done. The attempt is then an agent's.
         if record.task.status != Status.IN_PROGRESS:
@@ -129,7 +137,10 @@ def _next_run(location: Location, last: Delegation | None, words: list[str]) -> 
         run = run._replace(session=None, told=()) if chooses_session else run
         return run._replace(base=None, end=None, merged="") if last.merged else run
     is_there = os.path.isdir(path_of(location, last.checkout))
-    return Delegation(words, last.checkout if is_there else here, name, afresh=why)
+    run = Delegation(words, last.checkout if is_there else here, name, afresh=why)
+    if last.merged_paths and name == last.worktree_name:
+        return run._replace(worktree=last.worktree, merged_paths=last.merged_paths)
+    return run
 
 
 def _was_delegated(record: Record, shown: str) -> bool:
@@ -137,6 +148,14 @@ def _was_delegated(record: Record, shown: str) -> bool:
     if record.task.waiting == "review":
         return control.last_run_succeeded(record, shown)
     return control.has_run(record, shown)
+
+
+def _check_not_paused(store: Store, task: Task) -> None:
+    if supervision.is_all_paused(store):
+        raise Conflict("All agents are paused. Resume all, then delegate again.")
+    for above in store.ancestors(task):
+        if above.status == Status.PAUSED:
+            raise Conflict(f"Its parent {quoted(above)} is paused. Resume it, then delegate again.")
 
 
 def _check_budget(store: Store, task: Task, why_unsupervised: str | None) -> None:
@@ -202,6 +221,8 @@ def with_base(location: Location, run: Delegation) -> Delegation:
             return run
         run = run._replace(worktree=relative_path(location, found[1]))
     try:
+        if run.worktree and run.merged_paths and run.afresh:
+            _remake_worktree(location, run, run.worktree)
         base = now = _snapshot(location, run)
         if run.base:
             checkout = checkout_of(location, run.checkout)
@@ -209,6 +230,15 @@ def with_base(location: Location, run: Delegation) -> Delegation:
         return run._replace(base=base, end=None)
     except (NbtasksError, OSError) as error:
         return run._replace(problem=str(error))
+
+
+def _remake_worktree(location: Location, run: Delegation, worktree: str) -> None:
+    """Make the worktree again. The client's would lack what is merged but not yet committed."""
+    checkout, folder = path_of(location, run.checkout), path_of(location, worktree)
+    branch = f"worktree-{os.path.basename(folder)}"
+    git_line(checkout, "branch", branch)  # One with commits of its own is still there.
+    git(checkout, "worktree", "add", "-ff", folder, branch)
+    merge.copy_files(checkout_of(location, run.checkout).top, Path(folder), run.merged_paths)
 
 
 def in_worktree(location: Location, run: Delegation, folder: str) -> Delegation:
@@ -260,7 +290,8 @@ def merge_run(access: Access, task: TaskRef) -> Task:
     record = find_run(access, task)[0]
     with FileLock(location.state("merge.lock")):
         record, files, run = find_run(access, record.task)
-        if not (said := run.merged):
+        said = f"Nothing is new since the last merge: {run.merged}"
+        if not run.merged:
             access.read(lambda store: _check_can_merge(store, location, record.task, run))
             try:
                 said = _merge(location, files, run)
@@ -283,10 +314,12 @@ def _check_can_merge(store: Store, location: Location, task: Task, run: Delegati
 def _merge(location: Location, files: JobFiles, run: Delegation) -> str:
     assert run.base is not None and run.worktree is not None
     into, end = checkout_of(location, run.checkout), run.end or _snapshot(location, run)
-    said = f"Merged {counted(merge.merge_files(into, run.base, end), 'file')}."
-    files.write_delegation(run._replace(end=end, merged=said))
+    paths = merge.merge_files(into, run.base, end)
+    said = f"Merged {counted(len(paths), 'file')}."
+    done = run._replace(end=end, merged_paths=sorted({*run.merged_paths, *paths}))
+    files.write_delegation(done._replace(merged=said))
     if Path(path_of(location, run.worktree), ".git").exists():
         why_kept = merge.remove_worktree(checkout_of(location, run.worktree), into, run.base, end)
         said += f" The worktree {run.worktree} is kept: {why_kept}." if why_kept else ""
-        files.write_delegation(run._replace(end=end, merged=said))
+        files.write_delegation(done._replace(merged=said))
     return limits.fitted(said)

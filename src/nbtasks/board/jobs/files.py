@@ -78,6 +78,8 @@ class Delegation(NamedTuple):
     problem: str = ""
     # What came of the merge, once there has been one.
     merged: str = ""
+    # The files of all its merges, which a new worktree would lack.
+    merged_paths: Sequence[str] = ()
 
 
 class JobFiles(NamedTuple):

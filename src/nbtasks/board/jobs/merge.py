@@ -7,7 +7,7 @@ committed, and its filters, such as nbstripout, would drop part of them.
 import filecmp
 import json
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -28,8 +28,8 @@ class _Content(NamedTuple):
     data: bytes
 
 
-def merge_files(into: Checkout, old: str, new: str) -> int:
-    """Apply what changed between two snapshots. Returns the number of files."""
+def merge_files(into: Checkout, old: str, new: str) -> list[str]:
+    """Apply what changed between two snapshots. Returns the files' paths."""
     changes = list(into.changes(old, new))
     deleted = {into.top / change.path for change in changes if change.new is None}
     found, wanted, conflicts = {}, {}, []
@@ -48,7 +48,16 @@ def merge_files(into: Checkout, old: str, new: str) -> int:
             "and merge again, or copy from the worktree by hand."
         )
     _write_all(into.top, found, wanted)
-    return len(changes)
+    return [change.path for change in changes]
+
+
+def copy_files(source: Path, top: Path, names: Iterable[str]) -> None:
+    """Make these paths under `top` what they are under `source`, which may be nothing."""
+    wanted = {top / name: _on_disk(source, source / name) for name in names}
+    deleted = {path for path, content in wanted.items() if content is None}
+    for path in wanted.keys() - deleted:
+        _check_way_is_free(top, path, deleted)
+    _write_all(top, {path: _on_disk(top, path) for path in wanted}, wanted)
 
 
 def _some(names: list[str]) -> str:

@@ -36,7 +36,8 @@ def release_stopped(
 ) -> Record:
     """Put the task back to pending, unless a person has changed it meanwhile."""
     said = f"\nIts last message: {ending.result}" if ending and ending.result else ""
-    record = tx.note(record, fitted(f"Claude Code stopped before it was done. {reason}{said}"))
+    text = f"Claude Code stopped before it was done. It goes on when delegated again. {reason}"
+    record = tx.note(record, fitted(text + said))
     if record.token != job or record.task.status != Status.IN_PROGRESS:
         return record
     return tx.set_status(record, Status.PENDING)
