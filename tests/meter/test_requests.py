@@ -5,12 +5,14 @@ import gc
 import json
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 import pytest
 
-from nbtasks import NbtasksError, Stopped, read_logs
+from nbtasks import Board, NbtasksError, Stopped, read_logs
 from nbtasks.core.errors import NbtasksWarning
 from nbtasks.meter import exchange
+from tests.support.browser import wait_until
 from tests.support.metered import (
     ask,
     chat,
@@ -120,6 +122,78 @@ def test_a_dropped_reply_fails_as_ever_and_costs_its_reservation(board, stream):
     assert read_logs(board).usage.cost_usd.sum() == pytest.approx(2 * cost_of([FIRST]))
 
 
+@pytest.mark.parametrize("way", ["timeout", "cancellation"])
+def test_a_reply_that_is_not_waited_for_costs_its_reservation(board, way):
+    async def cancel(url):
+        async with httpx.AsyncClient() as own:
+            request = asyncio.create_task(own.post(url, json=chat("Hi")))
+            await asyncio.to_thread(arrived.wait)
+            request.cancel()
+            await request
+
+    arrived, over = threading.Event(), threading.Event()
+    with ModelServer() as server, board.track("Ask", budget=5):
+        ask(server)
+        server.edit, url = lambda *_: (arrived.set(), over.wait()), f"{server.url}/chat/completions"
+        with pytest.raises((httpx.ReadTimeout, asyncio.CancelledError)):
+            if way == "timeout":
+                client.post(url, json=chat("Hi"), timeout=httpx.Timeout(30, read=0.05))
+            else:
+                asyncio.run(cancel(url))
+        over.set()
+    assert board.tasks.cost_usd.sum() == pytest.approx(2 * cost_of([FIRST]))
+
+
+@pytest.mark.parametrize("way", ["loop", "asyncio"])
+def test_streams_that_are_opened_before_any_is_read_keep_to_the_budget(board, way):
+    async def gather(url):
+        async with httpx.AsyncClient() as own:
+            request = own.build_request("POST", url, json=chat("Hi", stream=True))
+            await asyncio.gather(*(own.send(request, stream=True) for _ in range(20)))
+
+    with ModelServer() as server:
+        with pytest.raises(Stopped), board.track("Ask", budget=0.02, timeout=0):
+            if way == "loop":
+                _ = [open_stream(server) for _ in range(20)]
+            else:
+                asyncio.run(gather(f"{server.url}/chat/completions"))
+        assert len(server.requests) == 4
+
+
+def test_a_stream_that_is_read_ahead_is_unchanged(board):
+    def two_streams():
+        with ModelServer(is_gzipped=True) as server:
+            return [list(one.iter_lines()) for one in (open_stream(server), open_stream(server))]
+
+    with board.track("Ask", budget=5):
+        metered = two_streams()
+    assert metered == two_streams()
+
+
+def test_a_budget_that_cannot_count_stops_every_later_subtask(board):
+    with ModelServer(edit=lambda reply, _: reply.pop("usage")) as server:
+        with board.track("All", budget=5):
+            for n in range(5):
+                with suppress(Stopped), board.track(f"Part {n}"):
+                    ask(server)
+        assert len(server.requests) == 1
+
+
+@pytest.mark.parametrize("answer", ["no", "1"])
+def test_a_budget_is_asked_about_again_once_it_has_changed_or_started_afresh(board, answer):
+    task = board.add("Ask", budget=0.001)
+    with ModelServer() as server:
+        for _ in range(2):
+            with pytest.raises(Stopped), board.track(task, timeout=0):
+                ask(server), ask(server)
+            (request,) = board.inbox()
+            board.answer(request, answer)
+            if answer == "no":
+                board.complete(task)
+            else:
+                board.update(task, budget=0.001)
+
+
 def test_a_stream_that_is_closed_unread_costs_its_reservation(board):
     with ModelServer() as server, board.track("Ask", budget=5):
         ask(server)
@@ -156,6 +230,21 @@ def test_a_stream_that_the_collector_closes_is_charged_in_another_thread(board, 
         assert charged.wait(30)
     assert threads != [threading.get_ident()]
     assert board.tasks.cost_usd.sum() == pytest.approx(2 * cost_of([FIRST]))
+
+
+def test_a_reply_that_is_collected_with_its_board_is_still_charged(monkeypatch):
+    monkeypatch.setenv("NBTASKS_LEASE_SECONDS", "1")
+    earlier = set(threading.enumerate())
+    with ModelServer() as server, Board().track("Ask"):
+        request = client.build_request("POST", f"{server.url}/chat/completions", json=chat("Hi"))
+        cycle = [client.send(request, stream=True).iter_bytes()]
+        while not next(cycle[0]).endswith(b"}"):
+            pass
+    cycle.append(cycle)
+    wait_until(lambda: earlier.issuperset(threading.enumerate()))  # Ours keep the board.
+    del cycle
+    gc.collect()
+    wait_until(lambda: tokens_on(Board()) == FIRST)
 
 
 def test_a_request_inside_its_callers_open_stream_does_not_wait_for_it(board):

@@ -39,8 +39,8 @@ class Overdrawn(NamedTuple):
 class Reservation:
     """Room for one request. Others wait for it only while it can end without them."""
 
-    def __init__(self, limits: Limits, costliest: float) -> None:
-        self.limits, self.dollars = limits, costliest
+    def __init__(self, limits: Limits, costliest: float, reads_ahead: bool) -> None:
+        self.limits, self.dollars, self.reads_ahead = limits, costliest, reads_ahead
         self.caller = Caller()
         # Whether a server has the request, and whether we are waiting for that server now.
         self.is_sent = self.is_reading = False
@@ -138,7 +138,7 @@ class Ledger:
         def decide(store: Store) -> tuple[Reservation | Overdrawn | None, dict[str, float]]:
             # In this order, a reply that ends meanwhile counts twice rather than not at all.
             ours = [(other, other.can_end(blocking=blocking)) for other in list(self._open)]
-            needs, costliest, has_room = {}, 0.0, True
+            needs, costliest, has_room, reads_ahead = {}, 0.0, True, False
             for name, limit in limits.items():
                 unsaved = self._unsaved.accounts.get(name, Account(name))
                 account = usage.account(store, name).plus(unsaved)
@@ -148,12 +148,13 @@ class Ledger:
                 spent = account.spent + max(0, stalled - 1) * (account.costliest or 0.0)
                 if round(spent, 9) >= limit:
                     return Overdrawn(name, spent), {}
+                reads_ahead |= stalled > 0 and account.costliest is None
                 reply = limit if account.costliest is None else account.costliest
                 reserved = ending * reply + _reserved_by_others(store, name)
                 has_room = has_room and round(spent + reserved, 9) < limit
                 needs[name] = unsaved.spent + (ending + 1) * reply
                 costliest = max(costliest, account.costliest or 0.0)
-            return Reservation(limits, costliest) if has_room else None, needs
+            return Reservation(limits, costliest, reads_ahead) if has_room else None, needs
 
         with self._deciding:
             verdict, needs = engine.read(decide)

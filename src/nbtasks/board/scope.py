@@ -278,10 +278,8 @@ class Scope:
 
     def _check_countable(self, model: str | None, is_priced: Callable[[], bool]) -> None:
         """A budget that cannot count would allow any spending."""
-        runs = self.runs()
-        if stopped := next((run.uncounted for run in runs if run.uncounted), None):
-            for run in runs:  # Whoever has mended it can go on with the same agent.
-                run.uncounted = None
+        if stopped := next((run.uncounted for run in self.runs() if run.uncounted), None):
+            self.run.uncounted = None  # Whoever has mended it can go on with the same agent.
             raise stopped
         if not is_priced():
             raise _no_price(model)
@@ -345,8 +343,8 @@ class ModelTurn:
         # The scopes whose requests it stands for, once it is announced.
         self.within = (scope, None if scope.is_open else scope.parent)
         self._reserved: list[tuple[Ledger, Reservation]] = []
-        self._floor = self._prepaid = 0.0
-        self._is_unread = False
+        self.floor = self._prepaid = 0.0
+        self._is_unread = self.reads_ahead = False
         self._sent_in: Scope | None = None
         self._announced: ModelTurn | None = None
 
@@ -362,7 +360,8 @@ class ModelTurn:
                 if verdict is None:
                     return False
                 self._reserved.append((ledger, verdict))
-                self._floor = max(self._floor, verdict.dollars)
+                self.floor = max(self.floor, verdict.dollars)
+                self.reads_ahead |= verdict.reads_ahead
         return True
 
     def begin(self) -> ModelTurn:
@@ -375,6 +374,8 @@ class ModelTurn:
     def sent(self, scope: Scope, announced: ModelTurn | None) -> ModelTurn:
         self._sent_in, self._announced, self.logs_calls = scope, announced, announced is None
         scope._reservations.add(self)
+        # The collector may end this turn, and must not close its boards in the same sweep.
+        weakref.finalize(self, len, list(self._limits)).atexit = False
         for _, reservation in self._reserved:
             reservation.is_sent = reservation.is_reading = True
         return self
@@ -397,8 +398,8 @@ class ModelTurn:
         if not self.is_open:
             return None
         self.is_open, cost = False, bill.cost
-        if (dropped or self._prepaid) and self._floor > (cost or 0.0):
-            cost = self._floor
+        if (dropped or self._prepaid) and self.floor > (cost or 0.0):
+            cost = self.floor
         tokens = bill.tokens._asdict() if bill.tokens else {}
         is_partial = dropped or cost is None
         due = None if cost is None else cost - self._prepaid
@@ -422,8 +423,8 @@ class ModelTurn:
     def outlive_scope(self) -> None:
         """A stream left open may never be closed, so it pays its reservation now."""
         if self.is_open and self._is_unread:
-            self._prepaid = self._floor
-            self._pay(Totals(cost_usd=self._floor or None, activity="", is_partial=1), True)
+            self._prepaid = self.floor
+            self._pay(Totals(cost_usd=self.floor or None, activity="", is_partial=1), True)
         self.unreserve()
 
     def release(self) -> None:
@@ -513,7 +514,7 @@ def _no_price(model: str | None) -> Stopped:
 def _no_usage(bill: Bill, dropped: bool) -> Stopped:
     why = "was dropped before it gave its usage" if dropped else "came with no usage"
     hint = (
-        "Read streams to their end"
+        "Wait for each reply, and read streams to their end"
         if dropped
         else bill.hint.rstrip(".") or "Turn usage on in the server"
     )

@@ -142,6 +142,8 @@ class Transaction:
             supervision.forget_answers(self.store, after.task.id, even_refusals=True)
         elif data.get("status") in FINISHED or ("status" in data and self.author.role == Role.FILE):
             supervision.forget_answers(self.store, after.task.id, even_refusals=False)
+        if "budget" in data or data.get("status") == Status.COMPLETED:
+            supervision.forget_budget_answers(self.store, after.task.id)
         # The merge itself keeps its questions up to date.
         if kind in ("status", "edited", "note") and self.author.role != Role.FILE:
             supervision.withdraw_edit(self.store, after.task.id, self.now)

@@ -186,7 +186,8 @@ def for_larger_budget(claim: Claim, spent: spending.Spent, wait: Wait) -> Steps[
         if request.state != "open":
             message = (
                 f"Task {quoted(spent.task)} has spent its budget of {spent.budget}, and a "
-                f"person gave it no more: {one_line(request.answer or '')!r}."
+                f"person gave it no more: {one_line(request.answer or '')!r}. To go on, raise "
+                "its budget in its details or in your code, or reopen it to be asked again."
             )
             raise Stopped(message, code="budget")
         with ExitStack() as stack:

@@ -51,8 +51,8 @@ def _sending(exchange: "Exchange") -> Iterator[None]:
     token = _is_sending.set(True)
     try:
         yield
-    except BaseException:
-        exchange.release()
+    except BaseException as error:
+        exchange.failed(error)
         raise
     finally:
         _is_sending.reset(token)
@@ -159,7 +159,7 @@ def patch_httpx(httpx: ModuleType) -> None:
         response = _send(exchange, request.headers, lambda b: lazily(with_body(request, b)))
         try:
             watch(exchange, response, sync_stream)
-            if not options.get("stream"):
+            if exchange.reads_ahead or not options.get("stream"):
                 response.read()
         except BaseException:
             response.close()
@@ -177,7 +177,7 @@ def patch_httpx(httpx: ModuleType) -> None:
         )
         try:
             watch(exchange, response, async_stream)
-            if not options.get("stream"):
+            if exchange.reads_ahead or not options.get("stream"):
                 await response.aread()
         except BaseException:
             await response.aclose()
@@ -262,6 +262,8 @@ def patch_requests(adapters: ModuleType) -> None:
             raw, stream = response.raw, response.raw.stream
             raw.stream = lambda *args, **how: exchange.tee(stream(*args, **how), exchange.feed)
             raw.close = _closing(exchange, raw.close)
+            if exchange.reads_ahead:
+                _ = response.content
         return response
 
 

@@ -14,7 +14,7 @@ from urllib.parse import unquote
 import msgspec
 from msgspec import Raw
 
-from nbtasks.core.errors import InvalidInput, NbtasksWarning, Stopped
+from nbtasks.core.errors import InvalidInput, NbtasksWarning, Stopped, is_stop_button
 from nbtasks.core.secrets import excerpt
 from nbtasks.core.tool_values import Fields, as_object
 from nbtasks.meter import prices
@@ -39,6 +39,8 @@ _LAST_EVENT = re.compile(
 )
 _EVENT = re.compile(rb"(?s).*?\r?\n\r?\n")
 _NO_CHOICES = re.compile(rb'"choices": ?(?:\[\s*\]|null)')
+# What the clients raise when they give up on a reply, and not on connecting.
+_TIMEOUTS = ("ReadTimeout", "SocketTimeoutError", "TimeoutError")
 
 _collecting: set[int] = set()  # The thread in which the garbage collector is running.
 gc.callbacks.append(
@@ -82,7 +84,7 @@ def _never_failing() -> Iterator[None]:
 
 
 class Exchange:
-    """Call `begin`, then `replied` or `release`, then `feed` for each piece, and `close`."""
+    """Call `begin`, then `replied` or `failed`, then `feed` for each piece, and `close`."""
 
     _turn: Turn | None = None  # Whoever ends the exchange takes it, in one atomic step.
 
@@ -92,7 +94,7 @@ class Exchange:
         self.model = named if isinstance(named, str) else in_path[1] if in_path else None
         self._host = prices.host_at(address)
         self._data, self._passed = bytearray(), 0
-        self.hides_usage = False
+        self.hides_usage = self.reads_ahead = False
         self._billed: float | None = None
 
     def _field(self, name: str) -> Any:
@@ -111,7 +113,7 @@ class Exchange:
 
     def begin(self, turn: Turn, is_signed: Callable[[], bool]) -> bytes | None:
         """Returns the body to send in place of the caller's, if that would get no usage."""
-        self._turn, self._since = turn, time.time()
+        self._turn, self._since, self.reads_ahead = turn, time.time(), turn.reads_ahead
         with _never_failing():
             is_continued = any(map(self._field, ("previous_response_id", "conversation")))
             self._transcript(turn).add_request(turn, self._messages(), is_continued)
@@ -155,6 +157,13 @@ class Exchange:
                 self._billed = float(header("x-litellm-response-cost") or 0) or None
             turn.set_reading(False)
         return 200 <= status < 300
+
+    def failed(self, error: BaseException) -> None:
+        """A server bills for a reply that its caller no longer waits for."""
+        is_cancelled = is_stop_button(error) and self._turn and self._turn.floor
+        if is_cancelled or type(error).__name__ in _TIMEOUTS:
+            self.close()
+        self.release()
 
     def release(self) -> None:
         if turn := self.__dict__.pop("_turn", None):

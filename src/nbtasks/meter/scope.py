@@ -47,6 +47,10 @@ class Turn(Protocol):
     has_budget: bool
     # False if a supervised agent logs and counts its own tool calls.
     logs_calls: bool
+    # The dollars reserved for it, which are zero until its budget has seen a reply.
+    floor: float
+    # Whether to read its stream at once, as a budget needs one reply to weigh those left unread.
+    reads_ahead: bool
 
     @property
     def log(self) -> LogWriter: ...
@@ -55,7 +59,7 @@ class Turn(Protocol):
         """Returns the dollars charged. A `dropped` stream costs at least its reservation."""
 
     def release(self) -> None:
-        """For an error status or no reply, which is free."""
+        """For an error status or a failed connection, which is free."""
 
     def set_reading(self, is_reading: bool) -> None:
         """Whether we wait for the server, or else the open stream waits for its caller."""

@@ -117,6 +117,11 @@ def forget_answers(store: Database, task_id: str, *, even_refusals: bool) -> Non
     store._sql(query + which, (task_id,))
 
 
+def forget_budget_answers(store: Database, task_id: str) -> None:
+    query = "UPDATE nbtasks_requests SET state = 'spent' WHERE task_id = ? AND state = 'answered'"
+    store._sql(f"{query} AND kind = 'budget'", (task_id,))
+
+
 def is_all_paused(store: Store) -> bool:
     return bool(store.value(ALL_PAUSED))
 
