@@ -93,6 +93,8 @@ def test_old_finished_tasks_and_idle_mirrors_leave_the_file_but_not_the_board(bo
         tx.set_status(tx.create("main", "old work"), Status.COMPLETED)
         tx.mark_mirrored("session")
         tx.create("session", "idle work")
+        tx.flush()  # At that time.
+        tx.done.needs_store = True
 
     access_of(board).write(long_ago)
     assert "work" not in file.read()

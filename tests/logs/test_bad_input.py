@@ -80,7 +80,9 @@ def test_a_wrongly_typed_field_costs_only_itself():
     records.insert(2, {"type": "from-the-future", "sessionId": "s1", "message": 4})
     logs = read_logs(records)
     assert listing(logs) == ORCHARD
-    assert logs.usage.iloc[0][["input_tokens", "output_tokens"]].tolist() == [7, 0]
+    assert logs.usage.iloc[0][["input_tokens", "output_tokens"]].dropna().to_dict() == {
+        "input_tokens": 7
+    }
     assert list(logs.usage.timestamp.isna()[:3]) == [False, False, True]
 
 
