@@ -1,9 +1,11 @@
 """Tables, arrays and figures in results."""
 
 import pickle
+import sys
 from concurrent.futures import ProcessPoolExecutor
 from datetime import date
 from decimal import Decimal
+from types import ModuleType
 
 import numpy as np
 import pandas as pd
@@ -107,3 +109,13 @@ def test_the_line_that_an_older_release_stored_for_a_lost_value_is_missing():
     board = Board(":memory:")
     board.complete(board.add("a"), {"model": "[not kept] Ridge()"})
     assert board.results.model.isna().all()
+
+
+@pytest.mark.parametrize("name", ["asyncio", "IPython", "pandas", "numpy"])
+def test_work_goes_on_while_another_thread_is_importing(name, monkeypatch):
+    board = Board(":memory:")
+    with monkeypatch.context() as patch:
+        patch.setitem(sys.modules, name, ModuleType(name))
+        with board.track("Count") as work:
+            work.result = {"sizes": [1, 2]}
+    assert board["Count"].data == {"sizes": [1, 2]}

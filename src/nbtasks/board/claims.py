@@ -71,9 +71,8 @@ class Caller:
 
 def running_loop() -> Any:
     """In a kernel, the loop that runs its cells."""
-    asyncio = sys.modules.get("asyncio")
-    try:
-        return asyncio.get_running_loop() if asyncio else None
+    try:  # Another thread may still be importing it.
+        return getattr(sys.modules.get("asyncio"), "get_running_loop", lambda: None)()
     except RuntimeError:
         return None
 
@@ -101,8 +100,7 @@ def is_of_this_cell(token: str) -> bool:
 
 
 def _shell() -> Any:
-    ipython = sys.modules.get("IPython")
-    return ipython.get_ipython() if ipython else None
+    return getattr(sys.modules.get("IPython"), "get_ipython", lambda: None)()
 
 
 def forget(token: str) -> None:

@@ -37,9 +37,14 @@ class Picture(bytes):
     __str__ = __repr__
 
 
+def loaded(module: str, name: str) -> Any:
+    """This name, or `()` if its module is not imported or another thread is still importing it."""
+    return getattr(sys.modules.get(module), name, ())
+
+
 def kind_of(value: object) -> str | None:
     def is_a(module: str, name: str) -> bool:
-        return isinstance(value, getattr(sys.modules.get(module), name, ()))
+        return isinstance(value, loaded(module, name))
 
     given: Any = value
     if is_a("pandas", "DataFrame"):

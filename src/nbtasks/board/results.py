@@ -3,7 +3,6 @@
 import json
 import numbers
 import os
-import sys
 import warnings
 from collections.abc import Iterator, Mapping, Set, ValuesView
 from datetime import date, datetime, time, timedelta
@@ -13,7 +12,7 @@ from typing import Any
 from nbtasks.board import result_files
 from nbtasks.board.limits import MAX_TEXT, checked_text, fitted
 from nbtasks.board.lookup import quoted
-from nbtasks.board.result_files import MAX_BYTES, TOO_LARGE, CannotKeep
+from nbtasks.board.result_files import MAX_BYTES, TOO_LARGE, CannotKeep, loaded
 from nbtasks.core.errors import NbtasksWarning
 from nbtasks.core.result_data import Kept, Result, data_to_json
 from nbtasks.core.task import Task
@@ -49,8 +48,8 @@ def of_item(value: object) -> Result:
 
 def fields_of(value: Any) -> dict[str, Any] | None:
     """The items of a mapping or a Series, or the fields of a dataclass, named tuple or model."""
-    pandas, kind = sys.modules.get("pandas"), type(value)
-    if isinstance(value, Mapping) or (pandas and isinstance(value, pandas.Series)):
+    kind = type(value)
+    if isinstance(value, (Mapping, loaded("pandas", "Series"))):
         items = list(value.items())
     elif issubclass(kind, tuple) and hasattr(kind, "_asdict"):  # Also most results of SciPy.
         items = list(value._asdict().items())
@@ -122,15 +121,15 @@ def _plain(value: Any, files: dict[Kept, bytes] | None, room: Iterator[int], dep
         raise CannotKeep(_TOO_LONG)
     if depth > _MAX_DEPTH:
         raise CannotKeep(f"is nested more than {_MAX_DEPTH} deep")
-    numpy, pandas = sys.modules.get("numpy"), sys.modules.get("pandas")
-    if value is None or (pandas and (value is pandas.NA or value is pandas.NaT)):
+    missing = loaded("pandas.api.typing", "NAType"), loaded("pandas.api.typing", "NaTType")
+    if value is None or isinstance(value, missing):
         return None
     if files is not None and type(value) not in _SIMPLE and (kind := result_files.kind_of(value)):
         kept, files[kept] = result_files.encode(kind, value, _plain_cell)
         if len(files) > _MOST_FILES:
             raise CannotKeep(f"holds more than {_MOST_FILES:,} tables, arrays and figures")
         return kept
-    if numpy and isinstance(value, numpy.ndarray | numpy.generic):
+    if isinstance(value, (loaded("numpy", "ndarray"), loaded("numpy", "generic"))):
         if value.size > MAX_TEXT:
             raise CannotKeep(_TOO_LONG)
         if value.dtype.kind in "mM":  # In nanoseconds, these would become integers.
@@ -153,7 +152,8 @@ def _plain(value: Any, files: dict[Kept, bytes] | None, room: Iterator[int], dep
             return moment.fromisoformat(value.isoformat())
     if (fields := fields_of(value)) is not None:
         return {key: _plain(item, files, room, depth + 1) for key, item in fields.items()}
-    if pandas and isinstance(value, pandas.Index | pandas.api.extensions.ExtensionArray):
+    extension = loaded("pandas.api.extensions", "ExtensionArray")
+    if isinstance(value, (loaded("pandas", "Index"), extension)):
         value = list(value)
     if isinstance(value, list | tuple | range | Set | ValuesView):
         return [_plain(item, files, room, depth + 1) for item in value]
