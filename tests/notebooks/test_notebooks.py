@@ -1,9 +1,11 @@
+import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
 
-from nbtasks import Board
+from nbtasks import Board, NbtasksError
 from tests.support.kernel import Kernel
 from tests.support.needs import need_module
 from tests.support.processes import wait_for
@@ -64,8 +66,51 @@ def test_the_tour(project):
         "Fetch exchange rates",
         "Why is Q3's total $40 off?",
     ]
-    assert len(board) == 9
+    assert len(board) == 10
+    assert board.tasks.set_index("subject").cost_usd["Read the reviews"] > 0.1
+    compared = Board(folder, plan="prompts").compare()
+    assert compared.loc["correct", ["a", "b"]].tolist() == [0.5, 1.0]
     assert sorted(path.name for path in project.iterdir()) == [".git", "notebooks"]
+
+
+def click(board, verb, task):
+    with suppress(NbtasksError):  # The task may have moved on, as under a real click.
+        getattr(board, verb)(task, *(["By hand"] if verb == "fail" else []))
+
+
+@pytest.mark.parametrize("verb", ["complete", "fail", "delete"])
+@pytest.mark.parametrize(
+    ("name", "plan"), [("agents", "weather"), ("prompts", "reviews"), ("tour", "main")]
+)
+def test_it_survives_clicks(name, plan, verb, project):
+    """The first run has its running tasks clicked. Before the second, so are all the others."""
+    board, has_ended, clicked = Board(project, plan=plan), threading.Event(), set()
+
+    def click_what_runs():
+        while not has_ended.wait(0.02):
+            for request in board.inbox():
+                with suppress(NbtasksError):
+                    board.answer(request, "no")
+            for task in board:
+                if task.status == "in_progress" and task.id not in clicked:
+                    clicked.add(task.id)
+                    click(board, verb, task)
+
+    with Kernel(project) as kernel, ThreadPoolExecutor() as pool:
+        kernel.run(HURRY)
+        clicking = pool.submit(click_what_runs)
+        try:
+            for _ in range(2):
+                for cell in code_cells(name):
+                    ran = kernel.attempt(cell.source)
+                    may_stop = "raises-exception" in cell.metadata.get("tags", ())
+                    assert ran.status == "ok" or (may_stop and "Stopped" in str(ran)), (cell, ran)
+                for task in board:
+                    click(board, verb, task)
+        finally:
+            has_ended.set()
+    clicking.result()
+    assert clicked
 
 
 def test_the_analysis(project):
