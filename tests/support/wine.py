@@ -1,6 +1,18 @@
 """Run pytest in a Windows Python under wine: `python -m tests.support.wine ARGUMENTS`.
 
-docs/contributing.md says how to install that Python.
+To install that Python on Debian 12, and run the tests that need it:
+
+    apt install --no-install-recommends wine wine64 binutils-mingw-w64-x86-64
+    export NBTASKS_TEST_WINE=$HOME/windows-python
+    micromamba create -p $NBTASKS_TEST_WINE --platform win-64 -c conda-forge python=3.12
+    rm -r $NBTASKS_TEST_WINE/lib    # wine would take it for Lib
+    uv pip install --target $NBTASKS_TEST_WINE/Lib/site-packages --python-platform windows \\
+      --python-version 3.12 -r pyproject.toml --group core-test -c requirements.lock
+    micromamba create -p $HOME/powershell -c conda-forge powershell
+    export DOTNET_ROOT=$HOME/powershell/lib/dotnet PATH=$PATH:$HOME/powershell/bin
+    pytest -m wine tests/windows
+
+Other tests run there too, but for those that need `fork`, signals, `sh`, file modes or links.
 """
 
 import os

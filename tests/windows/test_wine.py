@@ -1,4 +1,4 @@
-"""What can be tried of Windows on Linux. Opt in as docs/contributing.md says."""
+"""What can be tried of Windows on Linux. Opt in as tests/support/wine.py says."""
 
 import json
 import os

@@ -1,4 +1,29 @@
-"""Save a whole board to one file of JSON Lines, and load that into an empty board."""
+"""Save a whole board to one file of JSON Lines, and load that into an empty board.
+
+The file is JSON Lines in UTF-8, with times in ISO 8601:
+
+- `{"nbtasks_backup": 3, …}`: First. The format version, the board's identity, and its counters
+  `seq`, `next_id` and `position`.
+- `{"event": {…}}`: One change: `seq`, `plan`, `task_id`, `timestamp`, `kind`, `data`, `actor`,
+  `via`, `role`. `data` has the new values of `Task` fields, or a `note`, `job`, `reason` or
+  `before`. An event of kind `annotated` is bookkeeping, which no history shows.
+- `{"record": {…}}`: One task's state: `task` with the fields of `Task`, its `position`, and
+  internal bookkeeping
+- `{"plan": {…}}`: `name`, `mirrored`, `active_at`
+- `{"version": {…}}`: A task file as someone saved it: `site` (the machine and project folder),
+  `at`, `mark` (the comment on its last line), `text`
+- `{"value": {…}}`: What the Claude Code hook remembers: `name`, `value`
+- `{"request": {…}}`, `{"usage": {…}}`, `{"log": {…}}`, `{"account": {…}}`: A request to a person,
+  what one session spent on one task, where a session's log is, and what a budget has counted. The
+  fields are listed in `board/store/usage.py`.
+- `{"code_version": {…}}`, `{"result": {…}}`: A version of a mapped function, and how an item
+  finished under one. Their fields are listed there too.
+- `{"end": {…}}`: Last. The numbers of `tasks` and `events`, and of `rows` of the kinds above if
+  there are any. They show that the file is whole.
+
+A version 1 backup has no `role`, no `annotated` events, and none of those kinds of line. Before
+version 3 there are no accounts, so restoring works them out from the usage.
+"""
 
 import json
 import os

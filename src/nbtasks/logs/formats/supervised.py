@@ -1,4 +1,34 @@
-"""The log of an agent that nbtasks supervises. docs/storage.md describes its records."""
+"""The log of an agent that nbtasks supervises.
+
+Supervised work appends to files in `.nbtasks/logs/`. Each line is a JSON object with
+`nbtasks_log` (the format's version), `session`, `time` (seconds since 1970) and `type`:
+
+- `session`: `board`, `plan`, `actor`, `cwd`, `version`
+- `task`: `id`, `subject`, `description`, `status`, `result`, `held`: whether the agent is now
+  working on it, and `item`: whether that is within an item of a map
+- `request`: A request to a model began here. A metered one has `since`, a time that its reply
+  repeats.
+- `message`: `role` (`system`, `user` or `assistant`) and `text`: a message of a request that the
+  log did not have yet
+- `reply`: `id`, `model`, `text`, and `usage`: the four token counts, or null. `terms` has what else
+  decides its price, where that applies: `host`, `tier`, `is_regional`, `cache_write_1h`,
+  `searches`, and `billed` dollars. A metered one has `since`, and `dropped` if it ended early.
+- `call`: `id`, `tool`, `input`
+- `result`: The call's `id`, `output`, and `outcome`: `ok`, `failed`, `refused` or `cancelled`
+- `wait`: `since`: when this wait for a person began
+
+A Claude Code session has such a file too, `claude-SESSION.jsonl`, for what its transcript does not
+record. That has `wait` for each dialog, and these types:
+
+- `mirrored`: The `id` of a call, and `tasks`: Claude's id, the subject and the board's id of each
+  task that the call changed
+- `budgeted`: The `ids` of the session's tasks that are under a budget from now on. Work on none of
+  them counts for the last.
+- `charged`: Written by 1.1 instead: the `id` of a task with a budget, for which the work so far
+  counts in spite of new prompts
+- `delegated`: The `id`, `subject` and `status` of the task that the session was started for. The
+  last such record counts.
+"""
 
 from collections.abc import Iterator
 
