@@ -173,7 +173,7 @@ class BoardUpdate:
             if stop and not stop.is_pause:
                 return self._end_turn(tx, session, stop)
             if not self.is_cost_known:
-                return self._end_turn(tx, session, steering.Stop(steering.UNCHECKED))
+                return self._end_turn(tx, session, steering.Stop(steering.UNCHECKED, order=""))
         return HookAnswer(self._news(tx, session) if payload.reaches_the_model else "")
 
     def _before_a_tool(self, tx: Transaction, session: HookSession) -> HookAnswer:

@@ -74,7 +74,7 @@ class Stop(NamedTuple):
 
     @property
     def reason(self) -> str:
-        return f"{self.cause} {self.order}"
+        return f"{self.cause} {self.order}".rstrip()
 
 
 def find_stop(tx: Transaction, session: HookSession) -> Stop | None:
