@@ -79,9 +79,9 @@ def test_a_damaged_store_is_named_and_left_as_it_is(store, damage):
 
 def test_a_newer_format_is_refused_untouched(store):
     with closing(sqlite3.connect(store)) as db:
-        db.execute("PRAGMA user_version = 3")
+        db.execute("PRAGMA user_version = 4")
     before = store.read_bytes()
-    with pytest.raises(NbtasksError, match=r"format version 3.*Upgrade"):
+    with pytest.raises(NbtasksError, match=r"format version 4.*Upgrade"):
         Board().add("b")
     assert store.read_bytes() == before
 
