@@ -33,6 +33,8 @@ class SupervisionCapability(AbstractCapability[Any]):
 
     def get_toolset(self) -> Any:
         withheld = self._supervisor.withheld_tools()
+        if self._toolset.tools.keys() <= set(withheld):  # Even an empty one slows each step.
+            return None
         return self._toolset.filtered(lambda _, tool: tool.name not in withheld)
 
     async def wrap_run(self, ctx: RunContext[Any], *, handler: Any) -> Any:
