@@ -4,6 +4,7 @@ import asyncio
 import gc
 import json
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
@@ -12,6 +13,7 @@ import pytest
 from nbtasks import Board, NbtasksError, Stopped, read_logs
 from nbtasks.core.errors import NbtasksWarning
 from nbtasks.meter import exchange
+from tests.support import person
 from tests.support.browser import wait_until
 from tests.support.metered import (
     ask,
@@ -158,6 +160,20 @@ def test_streams_that_are_opened_before_any_is_read_keep_to_the_budget(board, wa
             else:
                 asyncio.run(gather(f"{server.url}/chat/completions"))
         assert len(server.requests) == 4
+    assert board.tasks.cost_usd.sum() == pytest.approx(cost_of(server.billed), rel=0.1)
+
+
+def test_the_time_that_a_request_is_held_is_not_its_tools(board):
+    def raise_budget(_):
+        held_at.append(time.time())
+        return "5"
+
+    held_at, done = [], {"role": "tool", "tool_call_id": "c0-0", "content": "3 rows"}
+    with ModelServer([("look", {})]) as server, person.answering(board, raise_budget):  # noqa: SIM117
+        with board.track("Ask", budget=0.001):
+            ask(server, messages=[ask(server).json()["choices"][0]["message"], done])
+    assert records("result")[0]["time"] < held_at[0]
+    assert list(read_logs(board).tool_calls.outcome) == ["ok"]
 
 
 def test_a_stream_that_is_read_ahead_is_unchanged(board):

@@ -124,6 +124,9 @@ class Ledger:
         with self._lock:
             for name in accounts:
                 self._unsaved.add_charge(Account(name, dollars, None if is_floor else dollars))
+                for other in list(self._open):
+                    if name in other.limits and not other.dollars:
+                        other.dollars = dollars
             self._flush_soon()
 
     def end(self, reservation: Reservation) -> None:

@@ -343,7 +343,7 @@ class ModelTurn:
         # The scopes whose requests it stands for, once it is announced.
         self.within = (scope, None if scope.is_open else scope.parent)
         self._reserved: list[tuple[Ledger, Reservation]] = []
-        self.floor = self._prepaid = 0.0
+        self._floor = self._prepaid = 0.0
         self._is_unread = self.reads_ahead = False
         self._sent_in: Scope | None = None
         self._announced: ModelTurn | None = None
@@ -360,7 +360,6 @@ class ModelTurn:
                 if verdict is None:
                     return False
                 self._reserved.append((ledger, verdict))
-                self.floor = max(self.floor, verdict.dollars)
                 self.reads_ahead |= verdict.reads_ahead
         return True
 
@@ -383,6 +382,10 @@ class ModelTurn:
     @property
     def log(self) -> AgentLog:
         return self._place.log
+
+    @property
+    def floor(self) -> float:
+        return max([self._floor, *(reservation.dollars for _, reservation in self._reserved)])
 
     def set_reading(self, is_reading: bool) -> None:
         self._is_unread = not is_reading
@@ -436,7 +439,7 @@ class ModelTurn:
     def unreserve(self) -> None:
         if self._sent_in:
             self._sent_in._reservations.discard(self)
-        reserved, self._reserved = self._reserved, []
+        self._floor, reserved, self._reserved = self.floor, self._reserved, []
         for ledger, reservation in reserved:
             ledger.end(reservation)
 

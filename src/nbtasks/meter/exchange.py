@@ -89,7 +89,7 @@ class Exchange:
     _turn: Turn | None = None  # Whoever ends the exchange takes it, in one atomic step.
 
     def __init__(self, api: Api, address: str, fields: dict[str, Raw]) -> None:
-        self._api, self._body = api, fields
+        self._api, self._body, self._made_at = api, fields, time.time()
         named, in_path = self._field("model"), _MODEL_IN_PATH.search(address)
         self.model = named if isinstance(named, str) else in_path[1] if in_path else None
         self._host = prices.host_at(address)
@@ -116,7 +116,7 @@ class Exchange:
         self._turn, self._since, self.reads_ahead = turn, time.time(), turn.reads_ahead
         with _never_failing():
             is_continued = any(map(self._field, ("previous_response_id", "conversation")))
-            self._transcript(turn).add_request(turn, self._messages(), is_continued)
+            self._transcript(turn).add_request(turn, self._messages(), is_continued, self._made_at)
         turn.log.write("request", since=self._since)
         if turn.has_budget and self._api == "chat" and self._field("stream") and not is_signed():
             options = as_object(self._field("stream_options"))

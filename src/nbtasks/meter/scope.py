@@ -47,13 +47,15 @@ class Turn(Protocol):
     has_budget: bool
     # False if a supervised agent logs and counts its own tool calls.
     logs_calls: bool
-    # The dollars reserved for it, which are zero until its budget has seen a reply.
-    floor: float
     # Whether to read its stream at once, as a budget needs one reply to weigh those left unread.
     reads_ahead: bool
 
     @property
     def log(self) -> LogWriter: ...
+
+    @property
+    def floor(self) -> float:
+        """The dollars reserved for it, which are zero until its budget has seen a reply."""
 
     def charge(self, bill: Bill, *, dropped: bool = False) -> float | None:
         """Returns the dollars charged. A `dropped` stream costs at least its reservation."""

@@ -51,10 +51,11 @@ class Transcript:
         self._n_replies = 0
         self._open_calls: deque[tuple[_Entry, str]] = deque(maxlen=_MOST_OPEN_CALLS)
 
-    def add_request(self, turn: Turn, messages: list[bytes], is_continued: bool) -> None:
+    def add_request(self, turn: Turn, messages: list[bytes], is_continued: bool, at: float) -> None:
         """Words after the model's last turn are new in this conversation, even if said before.
 
         If it `is_continued`, the server has the conversation so far, and the request lacks it.
+        Its calls had ended by `at`, however long it was held afterwards.
         """
         hashes, end, latest = list(map(hash, messages)), len(messages), list[_Entry]()
         while end:
@@ -78,7 +79,7 @@ class Transcript:
                     else self._is_new(hash((history, entry.key)))
                 ):
                     new.append(entry)
-            self._write(turn, new, _calls_before(messages, end))
+            self._write(turn, new, _calls_before(messages, end), time=at)
 
     def add_reply(self, turn: Turn, messages: list[Fields]) -> None:
         """Its calls. Its words go in the record of the reply."""
@@ -94,7 +95,9 @@ class Transcript:
         self._logged.add(key)
         return is_new
 
-    def _write(self, turn: Turn, entries: list[_Entry], asked: Iterable[_Entry]) -> None:
+    def _write(
+        self, turn: Turn, entries: list[_Entry], asked: Iterable[_Entry], **when: float
+    ) -> None:
         """`asked` are the calls that the results among these entries may answer."""
         unanswered = list(asked) if any(entry.kind == "result" for entry in entries) else []
         keeps_text = recording() == "text"
@@ -114,7 +117,7 @@ class Transcript:
                 turn.count_calls(1, 0, one_line(shown, _LONGEST_ACTIVITY))
             elif answered := self._close_call(entry, unanswered):
                 outcome = "failed" if entry.is_error else "ok"
-                turn.log.write("result", id=answered, outcome=outcome, output=text)
+                turn.log.write("result", id=answered, outcome=outcome, output=text, **when)
                 turn.count_calls(0, int(entry.is_error), None)
 
     def _close_call(self, result: _Entry, unanswered: list[_Entry]) -> str | None:
