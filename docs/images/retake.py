@@ -52,21 +52,23 @@ def save(panel, name):
 
 
 with Jupyter() as jupyter, chromium() as browser:
-    cells = [SETUP, "%tasks", SUPERVISED, REPLAY]
-    notebook = jupyter.open(browser, cells, width=1250, height=1600, device_scale_factor=2)
-    notebook.run(0)
-    notebook.run(1)
-    notebook.run(2, wait=False)
-    panel = Panel(notebook.cell(1))
-    panel.button("Raise to $0.50").wait_for()
-    top, bottom = notebook.cell(1).bounding_box(), notebook.cell(2).bounding_box()
-    both = {**top, "height": bottom["y"] + bottom["height"] - top["y"]}
-    panel.page.mouse.move(0, 0)
-    write("panel.png", panel.page.screenshot(clip=both))
-    panel.page.set_viewport_size({"width": 1600, "height": 2400})
-    panel.needs.get_by_role("button", name="Refuse").click()
+    cells = [SETUP, "%tasks", SUPERVISED, REPLAY, 'read_logs("samples")']
+    notebook = jupyter.open(browser, cells, width=1600, height=1600, device_scale_factor=2)
     notebook.run(3)
     replay = Panel(notebook.cell(3))
     replay.button("Apply discounts to the cart total").click()
     save(replay, "replay.png")
-    save(Panel(notebook.cell(notebook.add('read_logs("samples")'))), "overview.png")
+    notebook.run(4)
+    save(Panel(notebook.cell(4)), "overview.png")
+
+    page = replay.page
+    page.set_viewport_size({"width": 1250, "height": 1600})
+    notebook.run(0)
+    notebook.run(1)
+    notebook.run(2, wait=False)
+    Panel(notebook.cell(1)).button("Raise to $0.50").wait_for()
+    top = notebook.cell(1).bounding_box()
+    bottom = notebook.cell(2).locator(".jp-InputArea").bounding_box()
+    both = {**top, "height": bottom["y"] + bottom["height"] - top["y"]}
+    page.mouse.move(0, 0)
+    write("panel.png", page.screenshot(clip=both))
