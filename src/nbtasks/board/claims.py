@@ -163,7 +163,8 @@ class Claim:
             raise Stopped(f"Task {self.task.id} is no longer on the board.", code="ended")
         task = record.task
         if task.status not in UNFINISHED:
-            raise Stopped(f"Task {quoted(task)} was {task.status}.", code="ended")
+            ended = "has failed" if task.status == Status.FAILED else f"was {task.status}"
+            raise Stopped(f"Task {quoted(task)} {ended}.", code="ended")
         if record.token != self.token or task.interrupted:
             raise Stopped(f"Task {quoted(task)} was handed on.", code="ended")
         if task.status == Status.PENDING and not even_pending:
