@@ -1,6 +1,8 @@
 """Scopes, the ledger and reservations, driven as the meter drives them."""
 
 import asyncio
+import contextvars
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
@@ -227,3 +229,16 @@ def test_a_reply_that_was_metered_is_not_counted_again_when_it_is_reported():
         plan.before_request("gpt-4o")
         plan.record_reply("gpt-4o", input_tokens=400_000, output_tokens=0)
     assert costs(board) == {"Sales": 3}
+
+
+def test_threads_do_not_wait_for_requests_that_they_announced_and_gave_up():
+    board, barrier = Board(), threading.Barrier(2)
+
+    def announce_twice(plan):
+        for _ in range(2):
+            barrier.wait(20)
+            contextvars.copy_context().run(plan.before_request, "gpt-4o")
+
+    with board.track("Sales", budget=5), ThreadPoolExecutor(2) as pool:
+        plans = [PlanTools(board), PlanTools(board)]
+        assert list(pool.map(announce_twice, plans, timeout=20)) == [None, None]

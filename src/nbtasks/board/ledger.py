@@ -159,6 +159,9 @@ class Ledger:
                 costliest = max(costliest, account.costliest or 0.0)
             return Reservation(limits, costliest, reads_ahead) if has_room else None, needs
 
+        for other in list(self._open):  # Whoever asks again has given up what it only announced.
+            if not other.is_sent and other.caller.is_current():
+                self.end(other)
         with self._deciding:
             verdict, needs = engine.read(decide)
             if not isinstance(verdict, Reservation):
