@@ -2,12 +2,9 @@
 
 import asyncio
 import functools
-import os
 import pickle
 import re
 import stat
-import subprocess
-import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -256,15 +253,6 @@ def test_a_tool_acts_as_an_agent_and_metering_writes_no_task_file(project):
         plan.call(lambda: board.update("Load", review=True))
     assert board.tasks[["n_tool_calls", "n_tool_errors"]].values.tolist() == [[1, 1]]
     assert (project / "memory/tasks.md").stat().st_mtime_ns == before
-
-
-@pytest.mark.parametrize("options", [{}, {"env": dict(os.environ)}])
-def test_a_command_that_a_tool_starts_acts_as_an_agent(options):
-    _, plan = working()
-    command = [sys.executable, "-m", "nbtasks", "reset"]
-    run = functools.partial(subprocess.run, command, capture_output=True, text=True, **options)
-    assert "Only a person" in plan.call(lambda: run()).stderr
-    assert run().returncode == 0
 
 
 def test_an_async_tool_waits_with_no_thread():

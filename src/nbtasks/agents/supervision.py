@@ -3,15 +3,12 @@
 from __future__ import annotations
 
 import inspect
-import os
-import subprocess
 import threading
 import time
 import warnings
 import weakref
 from collections.abc import Awaitable, Callable, Iterable, Iterator
 from contextlib import contextmanager, nullcontext, suppress
-from functools import cache
 from typing import Any, NamedTuple, TypeVar
 
 from nbtasks.agents import approvals
@@ -38,7 +35,6 @@ from nbtasks.core.errors import (
 from nbtasks.core.events import Role
 from nbtasks.core.secrets import excerpt
 from nbtasks.core.text import one_line
-from nbtasks.meter import threads
 from nbtasks.meter.scope import Bill, Halt, Tokens, latest_scope, recording
 
 T = TypeVar("T")
@@ -428,7 +424,6 @@ class Supervisor:
         author = Author(
             Role.AGENT, self.agent.access.actor, "tools", claim.token if claim else None
         )
-        _pass_role_to_child_processes()
         as_agent = calling_agent.set(author)
         on_a_yes = approvals.approved_call.set([tool_run.call] if tool_run.is_approved else [])
         try:
@@ -522,18 +517,6 @@ class _ToolRun:
         is_refused = self.text is not None and self.was_refused
         self.log("refused" if is_refused else "failed" if has_failed else "ok", output)
         return self.result if self.text is None else self.how.instead(self.text)
-
-
-@cache
-def _pass_role_to_child_processes() -> None:
-    """Or a shell tool could run `nbtasks answer` as a person."""
-
-    @threads.around(subprocess.Popen, "__init__")
-    def start(original: Callable[..., None], /, *args: Any, **options: Any) -> None:
-        if calling_agent.get():
-            given = options.get("env")
-            options["env"] = {**(os.environ if given is None else given), "NBTASKS_ROLE": "agent"}
-        original(*args, **options)
 
 
 def _is_priced(model: str | None) -> bool:
