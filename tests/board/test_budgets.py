@@ -12,6 +12,7 @@ import pytest
 from nbtasks import Board, InvalidInput, NbtasksError, PlanTools, Stopped
 from nbtasks.board.backup import backup, restore
 from nbtasks.meter.scope import Bill, Tokens, current_scope
+from nbtasks.panel.view import view_of
 from tests.support.processes import python_process, wait_for
 
 A_DOLLAR = Bill("m", Tokens(10, 1), 1.0)
@@ -242,3 +243,13 @@ def test_threads_do_not_wait_for_requests_that_they_announced_and_gave_up():
     with board.track("Sales", budget=5), ThreadPoolExecutor(2) as pool:
         plans = [PlanTools(board), PlanTools(board)]
         assert list(pool.map(announce_twice, plans, timeout=20)) == [None, None]
+
+
+def test_a_row_shows_what_its_budget_counts_and_that_it_was_refused():
+    board = Board()
+    with board.track("Sales", budget=5):
+        request(), request()
+    until_stopped(board, "Sales", budget=1)
+    board.answer(board.inbox()[0], "no")
+    (row,) = view_of(board).frame().page.rows
+    assert (row.usage.cost, row.counted, row.budget_refused) == (3, 1, True)

@@ -61,6 +61,7 @@ def test_read_send_back_and_merge(lab, show, board, claude):
         os.remove("model")
         panel.button("Merge").click()
         expect(panel.needs).to_contain_text("Merged 2 files.")
+        expect(panel.button("Merged")).to_be_disabled()
         panel.button("Accept").click()
         wait_until(lambda: board[1].status == "completed")
         assert Path("model").read_text() == "fitted\n"

@@ -69,16 +69,19 @@ export function ChangesPart({ task }: { task: string }) {
 
 export function MergeButton({ task, changes }: { task: string; changes: Changes }) {
   const { writable, run, sent } = useSteering();
-  if (!writable || !changes.worktree || changes.merged || !changes.total) return null;
-  const busy = sent.some(({ command }) => command.type === "merge" && command.task === task);
+  if (!writable || !(changes.merged || (changes.worktree && changes.total))) return null;
+  // Once merged it keeps its place, or a second click would land on Send back.
+  const busy =
+    !!changes.merged ||
+    sent.some(({ command }) => command.type === "merge" && command.task === task);
   return (
     <button
       type="button"
       title="Bring these changes into your working folder. Nothing is committed."
       aria-disabled={busy}
-      onClick={() => run({ type: "merge", task })}
+      onClick={() => busy || run({ type: "merge", task })}
     >
-      Merge
+      {changes.merged ? "Merged" : "Merge"}
     </button>
   );
 }

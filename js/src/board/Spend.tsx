@@ -44,15 +44,17 @@ export function totalUsage(parts: (Usage | undefined)[]): Usage | undefined {
   return calls === undefined ? undefined : { calls, tokens, cost, floor };
 }
 
-export function Spend({ usage, budget }: { usage?: Usage; budget?: number }) {
+export function Spend(props: { usage?: Usage; budget?: number; counted?: number }) {
+  const { usage, budget, counted } = props;
   const limited = budget !== undefined;
   if (!usage) return limited ? <span class="nbt-spend">{budgetText(budget)} budget</span> : null;
-  const spent = limited && (usage.cost ?? 0) >= budget;
+  const shown = usage.cost === undefined ? usage : { ...usage, cost: counted ?? usage.cost };
+  const spent = limited && (shown.cost ?? 0) >= budget;
   return (
     <span class="nbt-spend" title={whyUnknown(usage)?.replaceAll("`", "")}>
       {usage.calls > 0 && <span>{plural(usage.calls, "call")}</span>}
       <span data-state={spent ? "failed" : undefined}>
-        <b>{costText(usage)}</b>
+        <b>{costText(shown)}</b>
         {limited && ` of ${budgetText(budget)}`}
       </span>
     </span>

@@ -127,6 +127,13 @@ export function Obstacle({ row }: { row: Row }) {
       </Remark>
     );
   }
+  if (row.budgetRefused && ["pending", "interrupted"].includes(stateOf(row))) {
+    return (
+      <Remark icon="dollar" tone="paused">
+        Its budget is spent, and got no raise. Give it a larger one to go on.
+      </Remark>
+    );
+  }
   if (stateOf(row) === "interrupted") {
     return (
       <Remark icon="flag" tone="interrupted">

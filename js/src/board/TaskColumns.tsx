@@ -43,7 +43,7 @@ export function TaskColumns(props: {
       <div class="nbt-meta">
         <span class="nbt-id">#{row.id}</span>
         <Tags row={row} />
-        <Spend usage={row.usage} budget={row.budget} />
+        <Spend usage={row.usage} budget={row.budget} counted={row.counted} />
         <Elapsed row={row} />
       </div>
     </Item>

@@ -211,7 +211,7 @@ function DrawnRow({ row, editing, onEdit, folded, onFold }: RowProps) {
       <div class="nbt-meta">
         <Tags row={row} />
         <TaskProgress row={row} />
-        <Spend usage={row.usage} budget={row.budget} />
+        <Spend usage={row.usage} budget={row.budget} counted={row.counted} />
         <Elapsed row={row} />
       </div>
       {writable && !editing && (

@@ -89,6 +89,9 @@ export interface Row {
   check?: "set" | "passed" | "failed";
   review?: boolean;
   budget?: number;
+  /** What its budget has counted, which is not its cost once that has started afresh. */
+  counted?: number;
+  budgetRefused?: boolean;
 }
 
 export function stateOf({ status, interrupted, waiting }: Row): State {

@@ -203,6 +203,9 @@ class TaskRow(PanelMessage):
     check: Literal["set", "passed", "failed"] | None = None
     review: bool = False
     budget: float | None = None
+    # What its budget has counted, which is not its cost once that has started afresh.
+    counted: float | None = None
+    budget_refused: bool = False
     idle: float = 0
 
 

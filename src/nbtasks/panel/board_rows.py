@@ -66,6 +66,8 @@ def _rows(records: Sequence[Record], store: Store) -> list[TaskRow]:
     idle_tokens = {MIRROR_TOKEN + one for one in idle}
     idle_tasks = {task_id for one in idle for task_id in usage.totals_of_session(store, one)}
     for row, record in zip(rows, records, strict=True):
+        if row.budget is not None:
+            row.counted = spending.cost_with_subtasks(store, record.task)
         if row.id in stopped:
             _add_stops(row, stopped[row.id])
         is_unattended = not row.held or record.token in idle_tokens
@@ -145,6 +147,7 @@ def _row(record: Record, summary: overview.TaskSummary) -> TaskRow:
         check="set" if task.check else None,
         review=task.review,
         budget=task.budget,
+        budget_refused=record.is_budget_refused,
     )
 
 
