@@ -160,7 +160,7 @@ def read_plan(text: str) -> list[Listed]:
 def matcher_for(completer: Any, current: Callable[[], Board]) -> tuple[list[Any], Any]:
     """One of the completer's lists of matchers, and ours to add to it."""
 
-    def match(context: ipython.CompletionContext) -> Any:
+    def match(context: "ipython.CompletionContext") -> Any:
         found = _matches(current, context.text_until_cursor, context.token)
         if found is None:
             return {"completions": []}
