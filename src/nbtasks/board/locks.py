@@ -14,14 +14,7 @@ from nbtasks.core.errors import StoreError
 
 def is_locked(path: str) -> bool:
     """Whether the file is locked for writing. False where that cannot be told."""
-    try:
-        with open(path, "rb", buffering=0) as file:
-            native.lock(file.fileno(), shared=True, wait=False)
-    except BlockingIOError:
-        return True
-    except OSError:
-        pass
-    return False
+    return FolderLock(path).is_taken()
 
 
 class ThreadLock:
@@ -71,7 +64,15 @@ class FolderLock:
         return None
 
     def is_taken(self) -> bool:
-        return is_locked(self._path)
+        """Ask only while not holding it. The file is kept where `release` finds it."""
+        taken = False
+        try:
+            self._file = FileIO(self._path, "rb")
+            native.lock(self._file.fileno(), shared=True, wait=False)
+        except OSError as error:
+            taken = isinstance(error, BlockingIOError)
+        self.release()
+        return taken
 
     def release(self) -> None:
         if self._file:
