@@ -25,16 +25,16 @@ from logs_worker import FRAMES, import_nbtasks
 STEPS = {
     "sources.find_files": "Listing the files",
     "opening.blocks": "Reading the bytes",
-    "claude_transcript._records_of": "Decoding JSON into typed records, in C",
+    "transcript._records_of": "Decoding JSON into typed records, in C",
     "decode.decode_file": "Making rows from the records, in Python",
-    "log_file.of": "Finding groups",
+    "cache.of": "Finding groups",
     "session_groups.find_groups": "Finding groups",
     "session_groups.history": "Merging sessions and replaying tasks",
-    "history.replay": "Merging sessions and replaying tasks",
+    "session_groups.replay": "Merging sessions and replaying tasks",
     "table_set.build": "Attribution, cost, findings and tables",
     "table_set.combine": "Putting the tables in order",
-    "build.to_frame": "Making DataFrames",
-    "messages.with_results": "Fetching the tasks' results",
+    "dataframes.to_frame": "Making DataFrames",
+    "frames.with_results": "Fetching the tasks' results",
     **dict.fromkeys(("cache.load", "cache.save", "snapshot._load", "table_set.read"), "The cache"),
 }
 
