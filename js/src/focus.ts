@@ -23,8 +23,7 @@ export function keepFocus(root: HTMLElement): () => void {
     if (was.element.isConnected && !removed.some((node) => node.contains(was.element))) return;
     const rows = handles(root);
     // The request itself and not its button, so that a second Enter approves nothing.
-    const nextRequest =
-      was.element.closest(".nbt-need") && root.querySelector<HTMLElement>(".nbt-need");
+    const nextRequest = was.element.closest(".nbt-need") && firstRequest(root);
     const heir = was.element.isConnected
       ? was.element
       : (nextRequest ??
@@ -42,6 +41,12 @@ export function keepFocus(root: HTMLElement): () => void {
     root.removeEventListener("focusout", forget);
     observer.disconnect();
   };
+}
+
+/** The first request that can be answered here, or else the first of all. */
+export function firstRequest(within: Element): HTMLElement | undefined {
+  const requests = [...within.querySelectorAll<HTMLElement>(".nbt-need")];
+  return requests.find((request) => request.querySelector(".nbt-buttons")) ?? requests[0];
 }
 
 /** The buttons that stand for rows, in the order that the arrow keys visit them. */

@@ -1,5 +1,5 @@
 import { useState } from "preact/hooks";
-import { isTyping } from "../focus";
+import { firstRequest, isTyping } from "../focus";
 import { count } from "../format";
 import { useAnswer, useConnection } from "../hooks";
 import { Empty } from "../parts/Banner";
@@ -106,7 +106,7 @@ export function BoardPanel({ frame }: { frame: BoardFrame }) {
     else if (row && action) steering.run(change(row, action.verb), row.subject);
     else if (pressed === "i") {
       const panel = (event.target as Element).closest(".nbt");
-      panel?.querySelector<HTMLElement>(".nbt-need")?.focus();
+      if (panel) firstRequest(panel)?.focus();
     } else if (row && pressed === "n" && withNote(row)) {
       const key = draftKey(row.id, "reason");
       steering.draft(key, steering.drafts.get(key) ?? "");
