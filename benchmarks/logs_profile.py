@@ -10,33 +10,70 @@ several times as dear as they are.
 from __future__ import annotations
 
 import argparse
+import inspect
 import os
+import pkgutil
 import signal
 import tempfile
 import time
 import warnings
 from collections import Counter
 from pathlib import Path
+from types import CodeType
 
 from logs import corpus
 from logs_worker import FRAMES, import_nbtasks
 
 # A sample counts for the innermost of these functions that is running.
 STEPS = {
-    "sources.find_files": "Listing the files",
-    "opening.blocks": "Reading the bytes",
-    "transcript._records_of": "Decoding JSON into typed records, in C",
-    "decode.decode_file": "Making rows from the records, in Python",
-    "cache.of": "Finding groups",
-    "session_groups.find_groups": "Finding groups",
-    "session_groups.history": "Merging sessions and replaying tasks",
-    "session_groups.replay": "Merging sessions and replaying tasks",
-    "table_set.build": "Attribution, cost, findings and tables",
-    "table_set.combine": "Putting the tables in order",
-    "dataframes.to_frame": "Making DataFrames",
-    "frames.with_results": "Fetching the tasks' results",
-    **dict.fromkeys(("cache.load", "cache.save", "snapshot._load", "table_set.read"), "The cache"),
+    "Importing, and compiling patterns": [
+        "importlib._bootstrap:_find_and_load",
+        "re._compiler:compile",
+    ],
+    "Listing the files": ["nbtasks.logs.reading.sources:find_files"],
+    "Reading the bytes": ["nbtasks.logs.decoding.opening:blocks"],
+    "Decoding JSON into typed records, in C": [
+        "nbtasks.logs.formats.claude.transcript:_records_of"
+    ],
+    "Making rows from the records, in Python": ["nbtasks.logs.reading.decode:decode_file"],
+    "Finding groups": [
+        "nbtasks.logs.reading.cache:LogFile.of",
+        "nbtasks.logs.history.session_groups:find_groups",
+    ],
+    "Merging sessions and replaying tasks": [
+        "nbtasks.logs.history.session_groups:Group.history",
+        "nbtasks.logs.history.session_groups:History.select",
+        "nbtasks.logs.history.session_groups:History.replay",
+    ],
+    "Attribution, cost, findings and tables": [
+        "nbtasks.logs.tables.table_set:TableSet.build",
+        "nbtasks.logs.tables.table_set:TableSet.finished",
+        "nbtasks.logs.tables.table_set:_build",
+    ],
+    "Putting the tables in order": [
+        "nbtasks.logs.tables.table_set:TableSet.combine",
+        "nbtasks.logs.tables.table_set:_merged",
+    ],
+    "Making DataFrames": ["nbtasks.frames.dataframes:to_frame"],
+    "Fetching the tasks' results": ["nbtasks.logs.text.frames:with_results"],
+    "The cache": [
+        "nbtasks.logs.reading.cache:Cache.load",
+        "nbtasks.logs.reading.cache:Cache.save",
+        "nbtasks.logs.reading.snapshot:_StoredFiles._load",
+        "nbtasks.logs.tables.table_set:TableSet.read",
+    ],
 }
+REST = "The rest"
+MOST_IN_REST = 0.1  # More than this means that a step is missing above.
+
+
+def steps_by_code() -> dict[CodeType, str]:
+    """Raises if a function was renamed."""
+    return {
+        inspect.unwrap(pkgutil.resolve_name(name)).__code__: step
+        for step, names in STEPS.items()
+        for name in names
+    }
 
 
 def read(folder: Path, **options) -> None:
@@ -46,6 +83,7 @@ def read(folder: Path, **options) -> None:
 
 
 def profile(folder: Path) -> None:
+    step_of = steps_by_code()
     stacks: Counter[tuple] = Counter()
     last = time.process_time()
 
@@ -66,12 +104,14 @@ def profile(folder: Path) -> None:
     steps, own = Counter(), Counter()
     for stack, spent in stacks.items():
         names = [f"{Path(code.co_filename).stem}.{code.co_name}" for code in stack]
-        steps[next((STEPS[name] for name in names if name in STEPS), "The rest")] += spent
+        steps[next((step_of[code] for code in stack if code in step_of), REST)] += spent
         own[f"`{next(name for name in names if '<' not in name or 'module' in name)}`"] += spent
     for title, rows in (("Step", steps.most_common()), ("Function", own.most_common(25))):
         print(f"\n| {title} | CPU ms | Share |\n|---|--:|--:|")
         for name, spent in rows:
             print(f"| {name} | {spent * 1000:.0f} | {spent / stacks.total():.0%} |")
+    if (share := steps[REST] / stacks.total()) > MOST_IN_REST:
+        raise SystemExit(f"{share:.0%} of the time is in no step. Add its functions to STEPS.")
 
 
 def serial_share(folder: Path) -> None:

@@ -47,8 +47,8 @@ def server_restart(options, folder):
 
 
 def full_disk(options, folder):
-    """Fills a 1 MB file system to each level in turn, so that every step of a write fails."""
-    if subprocess.run(["mount", "-t", "tmpfs", "-o", "size=1m", "tmpfs", folder]).returncode:
+    """Fills a 2 MB file system to each level in turn, so that every step of a write fails."""
+    if subprocess.run(["mount", "-t", "tmpfs", "-o", "size=2m", "tmpfs", folder]).returncode:
         return "Full disk", {}, "not run: mounting a small file system needs root"
     try:
         board, filler, refused = Board(folder), Path(folder) / "filler", 0

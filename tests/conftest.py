@@ -1,3 +1,4 @@
+import multiprocessing
 import os
 import shutil
 import signal
@@ -53,6 +54,22 @@ def pytest_collection_modifyitems(items):
         markers = {marker.name for marker in item.iter_markers()}
         if markers & IMPLY_SLOW or is_hypothesis_test(item.obj):
             item.add_marker("slow")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_timeout_set_timer(settings):
+    """Time out again and again, since a test's clean-up can wait for whatever got stuck."""
+    is_set = yield
+    if settings.method == "signal" and callable(time_out := signal.getsignal(signal.SIGALRM)):
+
+        def end_workers_and_time_out(*arguments):
+            for worker in multiprocessing.active_children():
+                worker.kill()
+            time_out(*arguments)
+
+        signal.signal(signal.SIGALRM, end_workers_and_time_out)
+        signal.setitimer(signal.ITIMER_REAL, settings.timeout, 10)
+    return is_set
 
 
 @pytest.fixture(autouse=True)

@@ -24,6 +24,7 @@ SHAPES = [
     '{"value": "X", "name": "DB_PASSWORD"}', "- name: API_KEY\n  value: X", '{"Cookie": "a=X"}',
     '<add key="DbPassword" value="X"/>', '"Authorization": "Basic X"',
     'env["API_KEY"] = "X"', "token = `X X`", 'getenv("API_KEY", "X")', "a\n--token X",
+    'smtp.login("ada", "X X")', 'login("X")',
     "pg:\\/\\/ada:X@db", "-----BEGIN PRIVATE KEY-----\nX\nX\n-----END PRIVATE KEY-----",
 ]  # fmt: skip
 QUOTINGS = [str, repr, json.dumps, lambda text: json.dumps(repr(text))]

@@ -71,4 +71,4 @@ with Jupyter() as jupyter, chromium() as browser:
     bottom = notebook.cell(2).locator(".jp-InputArea").bounding_box()
     both = {**top, "height": bottom["y"] + bottom["height"] - top["y"]}
     page.mouse.move(0, 0)
-    write("panel.png", page.screenshot(clip=both))
+    write("panel.png", page.screenshot(clip=both, animations="disabled"))

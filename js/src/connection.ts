@@ -30,6 +30,7 @@ export interface Transport {
 interface Outstanding {
   settle(answer: Answer): void;
   timer?: number;
+  isChange: boolean;
 }
 
 const FIRST_RETRY = 2500;
@@ -37,7 +38,7 @@ const LAST_RETRY = 60_000;
 // Checks keep an idle kernel from being shut down, so an unattended panel stops them.
 const UNATTENDED = 10 * 60_000;
 
-/** One view's connection to Python. A request is sent again, under the same id, until it is answered. */
+/** One view's connection to Python. A request is sent again, under the same id, until it is answered or `failed`. */
 export class Connection {
   frame: Frame;
   selection: Selection = NOTHING_SELECTED;
@@ -81,11 +82,12 @@ export class Connection {
     return () => this.listeners.delete(listener);
   }
 
-  ask<T>(request: Request): Promise<T> {
+  ask<T>(request: Request, isChange = false): Promise<T> {
     const rid = `${this.prefix}-${++this.sent}`;
     return new Promise((resolve, reject) => {
       const entry: Outstanding = {
         settle: ({ error, value }) => (error ? reject(new Error(error)) : resolve(value as T)),
+        isChange,
       };
       const attempt = (patience: number) => {
         entry.timer = window.setTimeout(() => {
@@ -111,6 +113,18 @@ export class Connection {
     this.outstanding.delete(answer.rid);
     if (this.lost || this.slow) this.update({ lost: false, slow: false });
     entry.settle(answer);
+  }
+
+  /** A change is not tried again, or it would be made long after the person gave it up. */
+  failed(rid: string): void {
+    this.update({ lost: true });
+    const entry = this.outstanding.get(rid);
+    if (!entry?.isChange) return;
+    clearTimeout(entry.timer);
+    this.outstanding.delete(rid);
+    const error =
+      "No answer came, and this will not be sent again. Repeat it unless it shows as done.";
+    entry.settle({ rid, error });
   }
 
   push(frame: Frame): void {

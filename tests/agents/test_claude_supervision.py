@@ -425,6 +425,46 @@ def test_its_own_steps_are_charged_to_the_task_with_the_budget(followed, board, 
     assert read_logs(board).tasks.cost_usd.round(6).dropna().tolist() == [1.2]
 
 
+def test_a_reply_counts_for_the_budgets_of_all_tasks_in_progress(followed, board):
+    board.add("Migrate", budget=0.8)
+    board.add("Document", budget=50)
+    followed.prompt()
+    followed.todos(("Migrate", "in_progress"))
+    followed.todos(("Migrate", "in_progress"), ("Document", "in_progress"))
+    assert (followed.calls_until_stopped(), cost_of(board), cost_of(board, "2")) == (2, 0.3, 0.6)
+    assert [request.task_id for request in board.inbox()] == ["1"]
+
+
+def test_a_subagents_task_does_not_spend_the_main_agents_budget(followed, board):
+    working_on(followed, board, budget=0.8)
+    board.add("Document", budget=50)
+    followed.create("Document")
+    start = {"taskId": "2", "status": "in_progress"}
+    followed.tool("TaskUpdate", start, {"success": True}, agent_id="a1")
+    assert followed.calls_until_stopped() is None
+
+
+def test_a_session_that_a_command_starts_is_under_its_callers_budget(
+    project, home, followed, board, monkeypatch
+):
+    monkeypatch.setenv("CLAUDE_ENV_FILE", str(home / "env.sh"))
+    followed.start()
+    working_on(followed, board, budget=1)
+    assert (home / "env.sh").read_text() == "export NBTASKS_SESSION=one\n"
+    board.add("Other work")
+    started = Transcribed(project, home, "two")
+    monkeypatch.setenv("NBTASKS_SESSION", "one")
+    started.start()
+    started.prompt()
+    started.todos(("Other work", "in_progress"))
+    assert (started.calls_until_stopped(), cost_of(board, "2")) == (3, 0.9)
+    assert "spent its budget of $1" in followed.refusal(*BASH)
+
+    monkeypatch.delenv("NBTASKS_SESSION")
+    started.start("resume")  # By a person.
+    assert started.works()
+
+
 def test_a_task_that_was_set_aside_is_let_go_at_the_next_prompt(followed, board):
     working_on(followed, board, budget=1)
     followed.update(1, status="pending")

@@ -291,6 +291,19 @@ def test_the_users_own_settings_are_kept(board, claude, given):
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="git is not on its PATH")
+@pytest.mark.parametrize("chosen", [None, "fresh"])
+def test_a_worktree_starts_from_head_unless_the_user_chose_otherwise(board, claude, chosen):
+    commit_all()
+    Path(".claude").mkdir(exist_ok=True)
+    Path(".claude/settings.local.json").write_text(
+        json.dumps({"worktree": {"baseRef": chosen}} if chosen else {})
+    )
+    run(board, "--worktree", "side")
+    given = [one["worktree"] for one in claude.runs[0]["settings"] if "worktree" in one]
+    assert given == [{"baseRef": chosen or "head"}]
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="git is not on its PATH")
 def test_several_run_at_once(board, claude):
     commit_all()
     board.add("Plot")
@@ -424,3 +437,37 @@ def test_it_starts_afresh_when_its_session_is_gone(board, claude, tmp_path):
     assert task.notes[-1].startswith("Claude Code starts afresh, since its session")
     assert "Use ridge" in claude.runs[-1]["prompt"]
     assert "--resume" not in claude.runs[-1]["arguments"]
+
+
+@pytest.mark.parametrize("meanwhile", [None, "pause"])
+def test_a_run_goes_on_after_pause_all(board, claude, meanwhile):
+    claude.will(["touch", "at-work"], ["await", "paused"], SHELL_CALL, ["say", "I must stop."])
+    board.delegate(1)
+    wait_until(Path("at-work").exists)
+    board.pause_all()
+    Path("paused").touch()
+    wait_until(lambda: "All agents are paused" in board.output(1))
+    assert (board[1].status, board[1].jobs[0].state) == ("in_progress", "running")
+    worked = board.tasks.active_time[0]
+    assert board.tasks.active_time[0] == worked
+    claude.will(DONE)
+    if meanwhile:
+        board.pause(1)
+    board.resume_all()
+    task = ended(board)
+
+    if meanwhile:
+        assert (task.status, len(claude.runs)) == ("paused", 1)
+    else:
+        assert (task.status, task.result, task.attempts) == ("completed", DONE[1], 1)
+        assert "--resume" in claude.runs[1]["arguments"]
+        assert "has been lifted, so try again" in claude.runs[1]["prompt"]
+        assert board.tasks.active_time[0] > worked
+        assert "Waited for Pause all" in nbtasks("show", "1").stdout
+
+
+def test_a_run_cannot_complete_its_task_before_it_ends(board, claude):
+    early = "subprocess.run([sys.executable, '-m', 'nbtasks', 'done', '1'])"
+    claude.will(["python", early], ["end", 1, {"result": "Out of memory"}])
+    assert run(board).status == "failed"
+    assert "is completed when its delegated run ends" in board.output(1)

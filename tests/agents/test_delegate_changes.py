@@ -292,6 +292,48 @@ def test_the_worktree_stays_while_it_holds_anything_else(board, aside, theirs, a
     assert (Path("a.txt").read_text(), files(WORKTREE)) == ("fine", before)
 
 
+def test_a_kept_worktree_goes_on_from_the_merged_files_as_they_now_are(board, aside):
+    aside("write('a', 'first\\n'); write('b', 'first\\n'); write('model.pkl', 'kept')")
+    do("write('.claude/worktrees/side/b', 'edited there\\n')")
+    board.merge(1)
+    do("write('a', 'mine\\n')")
+    aside("edit('a', 'mine', 'mine and theirs')")
+    assert changed_lines(board) == ["-mine", "+mine and theirs"]
+    board.merge(1)
+    assert Path("a").read_text() == "mine and theirs\n"
+    assert (WORKTREE / "b").read_text() == "edited there\n"
+
+
+@pytest.mark.parametrize("how", ["merge", "rebase"])
+def test_a_run_can_resolve_a_conflict_with_what_was_committed_meanwhile(board, aside, how):
+    aside("edit('fit.py', 'line 1\\n', 'theirs\\n'); write('a', 'new\\n')")
+    do("edit('fit.py', 'line 1\\n', 'mine\\n'); write('team', 'x\\n')")
+    do("git('add', 'fit.py', 'team'); git('commit', '-m', 'Mine')")
+    with pytest.raises(Conflict):
+        board.merge(1)
+    catch_up = f"git('checkout', 'fit.py'); git('{how}', '{git('rev-parse', 'HEAD').strip()}')"
+    aside(f"{catch_up}; edit('fit.py', 'mine', 'both')")
+    assert changed_lines(board) == ["+new", "-mine", "+both"]
+    board.merge(1)
+    assert "both\n" in Path("fit.py").read_text()
+
+
+@pytest.mark.parametrize("is_submodule", [False, True])
+def test_the_diff_names_what_changed_in_another_repository(board, work, is_submodule):
+    do("git('init', '-q', 'lib'); git('init', '-q', 'lib/deep'); write('lib/.gitignore', '*.o')")
+    do("[write(f'lib/{name}', 'old') for name in ('x.py', 'same.py', 'deep/y.py')]")
+    if is_submodule:
+        do("git('-C', 'lib', 'add', 'x.py'); git('-C', 'lib', 'commit', '-m', 'x')")
+        do("git('add', 'lib')")
+    work("[write(f'lib/{name}', 'broken') for name in ('x.py', 'x.o', 'deep/y.py')]")
+    assert sorted(line.partition(",")[0] for line in changed_lines(board)) == [
+        "+lib/deep/y.py: 6 bytes",
+        "+lib/x.py: 6 bytes",
+        "-lib/deep/y.py: 3 bytes",
+        "-lib/x.py: 3 bytes",
+    ]
+
+
 def test_a_worktree_that_was_there_keeps_its_earlier_changes_to_itself(board, aside):
     git("worktree", "add", "-q", "-b", "worktree-side", WORKTREE)
     (WORKTREE / "mine.txt").write_text("mine\n")
@@ -363,3 +405,137 @@ def test_merge_waits_for_runs_and_is_for_people(board, claude, aside, monkeypatc
     with pytest.raises(Refused):
         Board().merge(1)
     assert not Path("a.txt").exists()
+
+
+@pytest.mark.parametrize("fields", [{"review": True}, {}, {"check": "exit 0"}])
+def test_what_waits_for_unmerged_changes_starts_only_if_a_person_says(board, claude, work, fields):
+    board.update(1, **fields)
+    board.add("Plot", blocked_by=1)
+    claude.will(["touch", "model"], DONE)
+    assert run(board, "--worktree", "side").waiting == "review"
+    [review] = board.inbox()
+    assert board.next() is None
+    assert "merge them" in review.text
+
+    board.answer(review, "yes")
+    assert (board.next().subject, Path("model").exists()) == ("Plot", False)
+    board.merge(1)
+    assert Path("model").exists()
+
+
+@pytest.mark.parametrize(
+    ("link", "way_out"),
+    [
+        *(("blocker", way) for way in ("merge", "unlink", "discard", "same worktree")),
+        ("blocker", "git merge"),
+        ("blocker of a blocker", "merge"),
+        ("subtask", "delete"),
+    ],
+)
+def test_no_run_starts_without_the_changes_that_it_builds_on(board, claude, work, link, way_out):
+    board.add("Plot", blocked_by=1 if link == "blocker" else None)
+    board.update(1, parent=2 if link == "subtask" else None)
+    claude.will(["touch", "model"], DONE)
+    if link == "blocker of a blocker":
+        board.update(2, blocked_by=board.add("Read it", blocked_by=1))
+    run(board, "--worktree", "side")
+    for words in (["answer", str(board.inbox()[0].id), "yes"], ["show", "1"]):
+        assert "not merged. To merge them: nbtasks merge 1" in nbtasks(*words).stdout
+    if link == "blocker of a blocker":
+        board.complete("Read it")
+    for arguments in ([], ["--worktree", "other"]):
+        with pytest.raises(Conflict, match=r"Fit model.*not merged"):
+            board.delegate(2, *arguments)
+    assert (board[2].status, len(claude.runs)) == ("pending", 1)
+
+    if way_out == "merge":
+        board.merge(1)
+        assert "not merged" not in nbtasks("show", "1").stdout
+    elif way_out == "git merge":
+        do(f"git('-C', '{WORKTREE}', 'add', 'model'); git('-C', '{WORKTREE}', 'commit', '-m', 'x')")
+        git("merge", "worktree-side")
+        assert "not merged" not in nbtasks("show", "1").stdout
+    elif way_out == "unlink":
+        board.update(2, blocked_by=None)
+    elif way_out == "discard":
+        git("worktree", "remove", "--force", "--force", WORKTREE)
+    elif way_out == "delete":
+        board.delete(1)
+    arguments = ["--worktree", "side"] * (way_out == "same worktree")
+    assert ended(board, board.delegate(2, *arguments)).status == "completed"
+
+
+@pytest.mark.parametrize("how", ["merge", "squash", "conflict", "and tidy up"])
+def test_what_was_merged_with_git_stays_merged_through_later_edits(board, aside, how):
+    aside("""write('junk.txt', 'x'); edit('fit.py', 'line 9', 'theirs'); os.remove('plot.py')
+git('add', '-A'); git('commit', '-m', 'x')""")
+    if how == "conflict":
+        do("edit('fit.py', 'line 9', 'mine'); git('commit', '-m', 'x', 'fit.py')")
+    flag = {"squash": "--squash", "conflict": "-Xours"}.get(how, "--no-ff")
+    do(f"git('merge', '--no-commit', '{flag}', 'worktree-side'); git('commit', '-m', 'x')")
+    if how == "and tidy up":
+        git("worktree", "remove", "--force", "--force", WORKTREE)
+        git("branch", "--delete", "worktree-side")
+    do("os.remove('junk.txt'); edit('fit.py', 'theirs', 'better'); write('plot.py', 'anew')")
+    before = files()
+    assert "not merged" not in nbtasks("show", "1").stdout
+    assert "You had committed 3 files" in board.merge(1).notes[-1]
+    assert files() == before
+
+
+def test_only_the_rest_is_merged_after_a_merge_with_git(board, aside):
+    aside("write('a.txt', '1'); git('add', '-A'); git('commit', '-m', 'x'); write('b.txt', '1')")
+    git("merge", "worktree-side")
+    assert "not merged" in nbtasks("show", "1").stdout
+    aside("write('a.txt', '2')")
+    assert changed_lines(board) == ["-1", "+2", "+1"]
+    board.merge(1)
+    assert [Path(name).read_text() for name in ("a.txt", "b.txt")] == ["2", "1"]
+
+
+def test_going_back_to_an_earlier_commit_is_a_change_that_git_did_not_merge(board, aside):
+    aside("""for text in '12': write('a.txt', text); git('add', '-A'); git('commit', '-m', text)
+write('a.txt', '1')""")
+    git("merge", "worktree-side")
+    assert "not merged" in nbtasks("show", "1").stdout
+    with pytest.raises(Conflict, match=r"a\.txt"):
+        board.merge(1)
+
+
+@pytest.mark.parametrize("flag", ["--no-ff", "--squash"])
+def test_a_change_that_the_person_commits_and_merges_with_git_stays_merged(board, aside, flag):
+    aside("write('a.txt', '1')")
+    do(f"""git('-C', '{WORKTREE}', 'add', 'a.txt'); git('-C', '{WORKTREE}', 'commit', '-m', 'x')
+git('merge', '--no-commit', '{flag}', 'worktree-side'); git('commit', '-m', 'y')
+write('a.txt', '2')""")
+    assert "not merged" not in nbtasks("show", "1").stdout
+
+
+def test_git_leaves_out_a_runs_worktree(board, aside):
+    aside("write('a.txt', 'new\\n')")
+    git("add", "--all")
+    assert (git("ls-files", ".claude"), changed_lines(board)) == ("", ["+new"])
+
+
+def test_a_worktree_with_no_changes_holds_nothing_up(board, aside):
+    board.add("Plot", blocked_by=1)
+    aside("pass")
+    assert board.next().subject == "Plot"
+
+
+@pytest.mark.parametrize("came_by", ["working here", "merge", "hand"])
+def test_a_new_worktree_has_the_work_that_its_task_waited_for(board, claude, work, came_by):
+    change = "write('model', 'fitted'); os.remove('plot.py')"
+    work(change, *["--worktree", "side"] * (came_by != "working here"))
+    if came_by == "merge":
+        board.merge(1)
+    elif came_by == "hand":
+        do(change)
+        git("worktree", "remove", "--force", "--force", WORKTREE)
+    between = board.complete(board.add("Read it", blocked_by=1))
+    claude.will(["python", "assert not Path('plot.py').exists(); os.rename('model', 'm')"], DONE)
+    task = ended(board, board.delegate(board.add("Plot", blocked_by=between), "--worktree"))
+    assert task.status == "completed", board.output(task)
+    board.merge(task)
+    assert (Path("m").read_text(), Path("model").exists()) == ("fitted", False)
+    assert len(git("worktree", "list").splitlines()) == 1

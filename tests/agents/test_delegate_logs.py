@@ -17,7 +17,7 @@ pytestmark = [
 ]
 
 
-@pytest.mark.parametrize("status", ["completed", "pending", "failed"])
+@pytest.mark.parametrize("status", ["completed", "pending", "failed", "in_progress"])
 def test_the_logs_say_how_a_run_left_its_task(project, home, tmp_path, monkeypatch, status):
     monkeypatch.setenv("PATH", str(tmp_path))
     monkeypatch.setenv("STAND_IN", str(tmp_path / "script"))
@@ -25,7 +25,8 @@ def test_the_logs_say_how_a_run_left_its_task(project, home, tmp_path, monkeypat
     (home / "transcript.jsonl").touch()
     StandIn(tmp_path).will(["touch", "at-work"], ["await", "go"], DONE)
     board = Board(actor="ada")
-    board.delegate(board.add("Fit model", check=f"test {status} = completed"))
+    check = "no-such-program" if status == "in_progress" else f"test {status} = completed"
+    board.delegate(board.add("Fit model", check=check))
     wait_until(Path("at-work").exists)
     [session] = live_sessions(project)
     assert session.prompt.startswith("Board task 1: Fit model")
@@ -36,6 +37,9 @@ def test_the_logs_say_how_a_run_left_its_task(project, home, tmp_path, monkeypat
 
     [logged] = read_logs(board).tasks.itertuples()
     assert (board[1].status, logged.status, logged.attempts) == (status, status, 1)
+    if status == "in_progress":
+        board.answer(*board.inbox(), "yes")
+        assert list(read_logs(board).tasks.status) == ["completed"]
     board.note(1, "Nobody is left to hear this")
     assert records(project)[0].delivery is None
     assert not (project / ".nbtasks" / "hook-errors.log").exists()

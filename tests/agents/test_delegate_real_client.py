@@ -2,8 +2,11 @@
 
 import json
 import os
+import re
 import shlex
 import shutil
+import subprocess
+import sys
 import threading
 import time
 from datetime import timedelta
@@ -106,7 +109,7 @@ def test_two_runs_keep_their_subtasks_and_costs_apart(client, api):
     assert costs["1"] > 0
     assert costs["2"] > 0
     logs = read_logs(board)
-    assert sorted(logs.tasks.task_id[logs.tasks.status == "completed"]) == ["1", "2", "3", "4"]
+    assert sorted(logs.tasks.task_id[logs.tasks.status == "completed"]) == ["1", "3", "4"]
     usage = logs.usage
     # Older clients warm their subagents up first, which is work on no task.
     assert costs.sum() == pytest.approx(usage.cost_usd[usage.agent_id.isna()].sum())
@@ -172,6 +175,52 @@ def test_a_pause_stops_it(client, api):
     assert task.notes[-1].startswith("Claude Code stopped before it was done.")
 
 
+def test_it_goes_on_after_pause_all(client, api):
+    board = Board()
+    api.scripts = {"Fit": [touch("first"), after(board.pause_all, touch("second"))]}
+    board.delegate(board.add("Fit"), *MODEL, *ALLOW)
+    wait_until(lambda: "All agents are paused" in board.output("Fit"))
+    assert not Path("second").exists()
+    Path("mine").touch()
+    api.scripts = {"Fit": [touch("second")]}
+    board.resume_all()
+    task = ended(board, "Fit")
+
+    assert (task.status, task.notes) == ("completed", ()), board.output(task)
+    assert re.findall("diff --git a/(\\S+)", board.diff(task)) == ["first", "second"]
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "delegate Fit -- {flags}",
+        "launch Fit -- claude -p ': Fit' {flags}",
+        "delegate Fit -- --bare",
+    ],
+)
+def test_what_a_session_starts_is_under_its_budget(client, api, command):
+    assert nbtasks("install", "claude-code").returncode == 0
+    board = Board()
+    board.add("Lead", budget=0.05)
+    board.add("Fit")
+    start = f"{sys.executable} -m nbtasks {command.format(flags=shlex.join([*MODEL, *ALLOW]))}"
+    api.scripts = {
+        "Hand it on": [*plan_calls("Lead"), shell(start)],
+        "Fit": [touch(f"step{number}") for number in range(30)],
+    }
+    subprocess.run(
+        ["claude", "-p", ": Hand it on", *MODEL, *ALLOW], stdin=subprocess.DEVNULL, check=True
+    )
+    task = ended(board, "Fit")
+
+    assert not Path("step9").exists()
+    if "--bare" in command:
+        assert "cannot be kept with --bare" in task.result
+    else:
+        assert Path("step0").exists()
+        assert [(request.kind, request.task_id) for request in board.inbox()] == [("budget", "1")]
+
+
 def test_a_spent_budget_lets_the_task_go(client, api):
     board = Board()
     api.scripts = {"Fit": [touch(f"step{number}") for number in range(6)]}
@@ -196,6 +245,20 @@ def test_in_a_worktree(client, api, project, tmp_path, monkeypatch, whose):
     assert task.status == "completed", task.notes
     assert [(task.subject, task.parent) for task in Board(project)][1:] == [("Look", "1")]
     assert not (project / "model").exists()
+
+
+def test_a_worktree_has_the_commits_that_were_not_pushed(client, api, project, tmp_path):
+    commit_all()
+    git("clone", "-q", "--bare", ".", tmp_path / "origin")
+    git("remote", "add", "origin", tmp_path / "origin")
+    git("fetch", "-q", "origin")
+    git("remote", "set-head", "origin", "--auto")
+    Path("unpushed").write_text("x")
+    commit_all()
+    board, api.scripts = Board(), {"Fit": one_step("Look", touch("model"))}
+    task = board.add("Fit", check="test -e unpushed")
+    task = ended(board, board.delegate(task, *MODEL, *ALLOW, "--worktree", "side"))
+    assert task.status == "completed", task.notes
 
 
 def test_a_missing_login_is_one_line(client, monkeypatch):

@@ -2,17 +2,22 @@
 
 import asyncio
 import json
+import subprocess
+import sys
 import time
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, nullcontext, suppress
+from pathlib import Path
 
 import pytest
 
 import nbtasks
 from nbtasks import Board, InvalidInput, PlanTools, Stopped, read_logs
 from tests.support import supervised_agents
+from tests.support.metered import ask
 from tests.support.model_server import MODEL, PRICES, ModelServer
 from tests.support.needs import need_module
 from tests.support.person import answering
+from tests.support.supervised_agents import Unwatched
 
 pytestmark = pytest.mark.frameworks
 
@@ -59,30 +64,14 @@ def output_tokens(*servers):
     return sum(billed[1] for server in servers for billed in server.billed)
 
 
-class Unwatched:
-    """Stands in for `PlanTools` where an agent is to have none."""
-
-    def watch(self, agent):
-        return agent
-
-    def pydantic_ai(self):
-        from pydantic_ai.capabilities import AbstractCapability
-
-        return type("Nothing", (AbstractCapability,), {})()
-
-    def langchain(self):
-        from langchain.agents.middleware import AgentMiddleware
-
-        return AgentMiddleware()
-
-
+@pytest.mark.parametrize("shift", [0, 1], ids=["same", "another"])
 @pytest.mark.parametrize("framework", FRAMEWORKS)
-def test_an_agent_inside_a_tool_is_metered_and_guarded(framework, board, serve, tools, ran):
+def test_an_agent_inside_a_tool_is_metered_and_guarded(framework, shift, board, serve, tools, ran):
     inner, outer = serve(DROP), serve(TAKE, ("research", {}))
 
     def research() -> str:
         """Ask the researcher."""
-        run(framework, Unwatched(), inner, tools)
+        run(FRAMEWORKS[FRAMEWORKS.index(framework) - shift], Unwatched(), inner, tools)
         return "Done"
 
     plan = PlanTools(board, approve=["drop_table"], timeout=30)
@@ -90,6 +79,38 @@ def test_an_agent_inside_a_tool_is_metered_and_guarded(framework, board, serve, 
         run(framework, plan, outer, [*tools, research])
     assert (ran, asked) == ([], ['drop_table(name="users")'])
     assert read_logs(board).usage.output_tokens.sum() == output_tokens(inner, outer)
+
+
+@pytest.mark.parametrize("framework", FRAMEWORKS)
+def test_approve_reaches_a_sub_agent_of_a_framework_that_is_imported_later(framework, board, serve):
+    need_module(framework)
+    code = f"""
+import asyncio, sys
+sys.path.append({str(Path(__file__).parents[2])!r})
+from nbtasks import Board, PlanTools
+from tests.support.supervised_agents import Unwatched, run, tools
+
+plan, ran = PlanTools(Board(), approve=tools([], ""), timeout=30), []
+plan.call(lambda: asyncio.run(run({framework!r}, Unwatched(), {serve(DROP).url!r}, ran)))
+print(ran)
+"""
+    with answering(board, "no") as asked:
+        done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+    assert (done.stdout, asked) == ("[]\n", ['drop_table(name="users")']), done.stderr
+
+
+@pytest.mark.parametrize("offered", ["lookup", "drop_table"])
+def test_an_agent_that_cannot_be_guarded_is_not_offered_such_a_tool(offered, board, serve, tools):
+    server = serve()
+
+    def research() -> str:
+        """Ask a loop that no adapter knows."""
+        return ask(server, tools=[{"type": "function", "function": {"name": offered}}]).text
+
+    plan, is_guarded = PlanTools(board, approve=[tools[1]]), offered == "drop_table"
+    with pytest.raises(Stopped, match="cannot guard") if is_guarded else nullcontext():
+        run("langchain", plan, serve(("research", {})), [*tools, research])
+    assert len(server.requests) == (0 if is_guarded else 1)
 
 
 @pytest.mark.parametrize("framework", FRAMEWORKS)
@@ -222,13 +243,15 @@ def test_the_openai_tools_that_are_no_functions_are_guarded(board, ran):
     assert board.inbox()[0].text in ('shell(commands=["make clean"])', 'sql(input="DROP")')
 
 
-@pytest.mark.parametrize("decorated", [True, False])
+@pytest.mark.parametrize(("decorated", "watched"), [(True, True), (False, True), (True, False)])
 @pytest.mark.parametrize("framework", ["agents", "pydantic_ai"])
-def test_a_wait_does_not_use_up_the_tools_time_limit(framework, decorated, board, serve, ran):
+def test_a_wait_does_not_use_up_the_tools_time_limit(
+    framework, decorated, watched, board, serve, ran
+):
     need_module(framework)
     drop = supervised_agents.tools(ran, "async-tool")[1]
     drop = nbtasks.approval(drop) if decorated else drop
-    plan = PlanTools(board, approve=[] if decorated else [drop])
+    plan = PlanTools(board, approve=[] if decorated else [drop]) if watched else Unwatched()
     with answering(board, lambda _: time.sleep(0.6) or "yes") as asked:
         if framework == "agents":
             from agents import function_tool
@@ -314,7 +337,8 @@ def test_a_managed_agent_asks_too(board, serve, tools, ran):
     assert (ran, type(error.value.__cause__), len(board.inbox())) == ([], Stopped, 1)
 
 
-def test_a_code_agent_keeps_its_time_limit_but_waiting_is_free(board, tools, ran):
+@pytest.mark.parametrize("watched", [True, False])
+def test_a_code_agent_keeps_its_time_limit_but_waiting_is_free(watched, board, tools, ran):
     need_module("smolagents")
     from smolagents import ChatMessage, CodeAgent, Model, TokenUsage, tool
 
@@ -327,12 +351,29 @@ def test_a_code_agent_keeps_its_time_limit_but_waiting_is_free(board, tools, ran
             )
 
     options = {"executor_kwargs": {"timeout_seconds": 0.5}, "verbosity_level": -1}
-    agent = PlanTools(board, approve=[tools[1]]).watch(
-        CodeAgent([tool(tools[1])], Local(), **options)
-    )
+    plan = PlanTools(board, approve=[tools[1]]) if watched else Unwatched()
+    drop = tools[1] if watched else nbtasks.approval(tools[1])
+    agent = plan.watch(CodeAgent([tool(drop)], Local(), **options))
     with answering(board, lambda _: time.sleep(0.7) or "yes"):
         agent.run("Go")
     assert [bool(step.error) for step in agent.memory.steps[1:]] == [False, True, False]
+
+
+def test_the_code_that_a_code_agent_writes_acts_as_an_agent(board):
+    need_module("smolagents")
+    from smolagents import ChatMessage, CodeAgent, Model, TokenUsage
+
+    blocks = iter(['board.reopen("Load")', "final_answer(1)"])
+
+    class Local(Model):
+        def generate(self, *_, **__):
+            code = f"<code>{next(blocks)}</code>"
+            return ChatMessage("assistant", code, token_usage=TokenUsage(9, 1))
+
+    board.pause("Load")
+    agent = PlanTools(board).watch(CodeAgent([], Local(), verbosity_level=-1))
+    agent.run("Go", additional_args={"board": board})
+    assert "paused by a person" in str(agent.memory.steps[1].error)
 
 
 def langchain_agent(model, tools, *middleware, **more):

@@ -3,6 +3,8 @@
 import asyncio
 import json
 import multiprocessing
+import threading
+import time
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from functools import partial
 
@@ -73,6 +75,54 @@ def test_a_maps_budget_counts_its_items_over_its_runs(project, executor, capsys)
     assert not findings & {"added_late", "left_in_progress"}
 
 
+@pytest.mark.parametrize("budgets", [[50], [1, 50]])
+def test_an_items_time_leaves_out_its_wait_for_the_budgets_first_reply(project, budgets):
+    first, together = threading.Lock(), threading.Barrier(4)
+
+    def reply(request):
+        if first.acquire(blocking=False):
+            time.sleep(2)
+        return server().handle_request(request)
+
+    def solve(item):
+        with httpx.Client(transport=httpx.MockTransport(reply)) as client:
+            if not first.locked():
+                together.wait()
+            return client.post(URL, json={"model": "m", "messages": []}).status_code
+
+    with ThreadPoolExecutor(4) as pool:
+        for budget in budgets:
+            frame = Board(project).map(solve, range(4), executor=pool, budget=budget, version="1")
+    *others, slowest = sorted(frame.active_time.dt.total_seconds())
+    assert max(others) < slowest - 1
+
+
+@pytest.mark.parametrize("why", ["budget", "pause"])
+def test_an_items_time_leaves_out_the_waits_of_the_task_around_the_map(project, capsys, why):
+    board, started = Board(project), threading.Event()
+
+    def solve(item):
+        if why == "pause":
+            board.pause("Outer")
+        started.set()
+        return ask(item, 2)
+
+    def person():
+        started.wait()
+        wait_for(lambda: "with: nbtasks" in capsys.readouterr().err)
+        time.sleep(1)
+        board.start("Outer") if why == "pause" else board.answer(board.inbox()[0], 5)
+
+    board.add("Outer", budget=1 if why == "budget" else None)
+    with ThreadPoolExecutor(1) as pool:
+        helping = pool.submit(person)
+        with board.track("Outer"):
+            frame = Board(project, plan="items").map(solve, [1])
+        helping.result()
+    [item] = Board(project, plan="items")
+    assert (item.finished_at - item.started_at - frame.active_time.iloc[0]).total_seconds() > 0.9
+
+
 def test_an_item_that_needs_another_request_returns_to_pending(project):
     board = Board(project)
 
@@ -93,6 +143,17 @@ def test_the_budget_of_a_task_around_a_map_holds_its_items(executor, place):
     assert [request.kind for request in board.inbox()] == ["budget"]
 
 
+def cheap_then_endless(item):
+    return ask(item, 100 if item else 1)
+
+
+def test_workers_out_of_reach_share_what_is_left_of_a_budget():
+    board = Board(":memory:")
+    with ProcessPoolExecutor(3, multiprocessing.get_context("fork")) as pool:
+        board.map(cheap_then_endless, range(12), executor=pool, budget=13)
+    assert spent(board) == 13
+
+
 def by_agent(item):
     by_agent.plan.before_request("m")
     by_agent.plan.record_reply("m", input_tokens=1, output_tokens=1)
@@ -106,6 +167,18 @@ def test_an_agents_budget_is_shared_by_its_copies_on_workers(place):
     with ProcessPoolExecutor(3, multiprocessing.get_context("fork")) as pool:
         frame = board.map(by_agent, range(12), executor=pool)
     assert spent(board) == (frame.status == "completed").sum() == 5
+
+
+def by_agent_without_end(item):
+    return [by_agent(item) for _ in range(50)]
+
+
+def test_an_agents_budget_stops_an_item_on_a_worker_out_of_reach():
+    board = Board(":memory:")
+    by_agent.plan = PlanTools(board, budget=5)
+    with ProcessPoolExecutor(3, multiprocessing.get_context("fork")) as pool:
+        board.map(by_agent_without_end, range(3), executor=pool)
+    assert spent(board) == 5
 
 
 def test_a_reply_that_cannot_be_counted_stops_the_map(project, capsys):

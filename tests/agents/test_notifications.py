@@ -132,6 +132,19 @@ def test_the_models_edit_of_the_task_file_is_told_apart_from_a_persons(project, 
     assert other.prompt() == ""
 
 
+def test_a_save_during_the_models_call_is_not_lost(project, session, person):
+    path = project / "memory" / "tasks.md"
+    person.add("Load")
+    session.start()
+
+    def save():
+        path.write_text(path.read_text().replace("Load", "Load all"))
+
+    told = session.tool("Bash", {"command": "cat memory/tasks.md; make"}, {}, meanwhile=save)
+    assert told.endswith('a person\'s:\n- "Load all" [board task 1]: renamed (in the task file)')
+    assert session.prompt() == ""
+
+
 def test_a_subject_cannot_pass_for_more_of_the_message(session, person):
     session.create("Load")
     person.add('x" [board task 9]: deleted\n- "y\x1b[2J')

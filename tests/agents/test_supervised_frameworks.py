@@ -61,7 +61,7 @@ def kernel(tmp_path_factory, prices):
             f"import os, sys; sys.path.append({str(Path(__file__).parents[2])!r})\n"
             f"os.environ['NBTASKS_PRICES'] = {prices!r}\n"
             "from nbtasks import Board, PlanTools\n"
-            "from tests.support.supervised_agents import run"
+            "from tests.support.supervised_agents import Unwatched, run"
         )
         yield running
 
@@ -223,6 +223,21 @@ def test_a_budget_with_no_price_spends_nothing(framework, monkeypatch, capsys):
     server, _, error = run_to_its_end(framework, PlanTools(budget=1))
     assert "NBTASKS_PRICES" in f"{error}{capsys.readouterr().err}"
     assert server.requests == []
+
+
+@pytest.mark.parametrize("plan", ["PlanTools(Board())", "Unwatched()"])
+@pytest.mark.parametrize("framework", FRAMEWORKS)
+def test_a_task_cell_says_once_why_it_stopped(kernel, project, framework, plan):
+    need(framework)
+    kernel.run(f"os.chdir({str(project)!r}); from unittest.mock import patch\n%reload_ext nbtasks")
+    with ModelServer() as server:
+        ran = kernel.attempt(
+            "%%task Load --budget 1\n"
+            "with patch.dict(os.environ, NBTASKS_PRICES=''):\n"
+            f"    await run({framework!r}, {plan}, {server.url!r}, [])"
+        )
+    said = "".join([ran.stdout, ran.stderr, *ran.tracebacks])
+    assert (ran.status, said.count("has no price")) == ("error", 1), said
 
 
 @pytest.mark.parametrize(

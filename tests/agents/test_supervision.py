@@ -2,9 +2,14 @@
 
 import asyncio
 import functools
+import multiprocessing
+import os
 import pickle
 import re
+import shlex
 import stat
+import subprocess
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -253,6 +258,65 @@ def test_a_tool_acts_as_an_agent_and_metering_writes_no_task_file(project):
         plan.call(lambda: board.update("Load", review=True))
     assert board.tasks[["n_tool_calls", "n_tool_errors"]].values.tolist() == [[1, 1]]
     assert (project / "memory/tasks.md").stat().st_mtime_ns == before
+
+
+def in_a_pool(command):
+    with ThreadPoolExecutor() as pool:
+        return pool.submit(subprocess.call, command).result()
+
+
+def in_python(method):
+    def start(command):
+        if method not in multiprocessing.get_all_start_methods():
+            pytest.skip(f"needs {method}")
+        with multiprocessing.get_context(method).Pool(1) as pool:
+            return pool.apply(subprocess.call, [command])
+
+    return start
+
+
+def spawned(command):
+    return os.waitstatus_to_exitcode(
+        os.waitpid(os.posix_spawn(command[0], command, os.environ), 0)[1]
+    )
+
+
+WAYS_TO_START = {
+    "subprocess": subprocess.call,
+    "own environment": lambda command: subprocess.call(command, env=dict(os.environ)),
+    "system": lambda command: os.waitstatus_to_exitcode(os.system(shlex.join(command))),
+    "posix_spawn": spawned,
+    "thread": in_a_pool,
+    **{method: in_python(method) for method in ("fork", "spawn", "forkserver")},
+}
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+@pytest.mark.parametrize("way", WAYS_TO_START)
+def test_a_process_that_a_tool_starts_acts_as_its_agent(way, project, monkeypatch):
+    monkeypatch.setenv("NBTASKS_ROLE", "person")
+    board, plan = working(Board(actor="analyst"))
+    board.pause(board.add("Fit"))
+
+    def run(*words):
+        return WAYS_TO_START[way](
+            [sys.executable, "-m", "nbtasks", *words, "--board", str(project)]
+        )
+
+    with board.track("Around"):
+        assert plan.call(lambda: [run("reopen", "Fit"), run("done", "Load")]) == [1, 0]
+    assert (board["Fit"].status, board["Load"].status) == ("paused", "completed")
+    assert run("reopen", "Fit") == 0
+
+
+def test_another_threads_process_stays_the_persons():
+    board, plan = working()
+    board.pause(board.add("Fit"))
+    command = [sys.executable, "-m", "nbtasks", "reopen", "Fit"]
+    in_tool = threading.Event()
+    with ThreadPoolExecutor() as pool:
+        other = pool.submit(lambda: in_tool.wait() and subprocess.call(command))
+        assert plan.call(lambda: in_tool.set() or other.result()) == 0
 
 
 def test_an_async_tool_waits_with_no_thread():

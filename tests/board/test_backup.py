@@ -56,6 +56,17 @@ def test_a_held_task_comes_back_interrupted(saved):
     assert (Board().next().id, Board().next().interrupted) == (task.id, True)
 
 
+def test_a_paused_task_whose_worker_waits_comes_back_paused(saved):
+    source, path = saved
+    task = source.claim()
+    access_of(source).change(task, lambda tx, record: tx.set_state(record, supervised=True))
+    source.pause(task)
+    backup(source, path)
+    restore(Board(), path)
+    restored = Board()[task.id]
+    assert (restored.status, restored.interrupted, Board().claim()) == ("paused", False, None)
+
+
 def test_nothing_is_overwritten(saved, project):
     source, path = saved
     with pytest.raises(NbtasksError, match="history of its own"):

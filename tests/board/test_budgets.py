@@ -2,8 +2,10 @@
 
 import asyncio
 import contextvars
+import pickle
 import threading
 import time
+import traceback
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 
@@ -11,6 +13,7 @@ import pytest
 
 from nbtasks import Board, InvalidInput, NbtasksError, PlanTools, Stopped
 from nbtasks.board.backup import backup, restore
+from nbtasks.cli.main import main
 from nbtasks.meter.scope import Bill, Tokens, current_scope
 from nbtasks.panel.view import view_of
 from tests.support.processes import python_process, wait_for
@@ -41,22 +44,36 @@ def costs(board):
     return dict(board.tasks[["subject", "cost_usd"]].dropna().values.tolist())
 
 
-def test_a_budget_counts_every_attempt_and_a_raise_outlasts_the_same_code(any_board):
+def test_a_budget_counts_every_attempt_and_a_raise_outlasts_the_same_code(any_board, capsys):
     assert until_stopped(any_board, "Sales", budget=2) == (2, "timeout")
     assert until_stopped(any_board, "Sales", budget=2) == (0, "timeout")
     any_board.answer(any_board.inbox()[0], "5")
     assert until_stopped(any_board, "Sales", budget=2) == (3, "timeout")
+    assert capsys.readouterr().err.count("you gave it: $5.00, not $2.00") == 1
     assert until_stopped(any_board, "Sales", budget=6) == (1, "timeout")
     assert (costs(any_board), any_board["Sales"].interrupted) == ({"Sales": 6}, True)
 
 
+def test_a_raise_outlasts_the_same_add(any_board):
+    any_board.add("Sales", budget=2)
+    until_stopped(any_board, "Sales")
+    any_board.answer(any_board.inbox()[0], "5")
+    assert [any_board.add("Sales", budget=n).budget for n in (2, None, 3, 2)] == [5, 5, 3, 2]
+    for given, then in [(1, 1), (None, 2)]:
+        assert any_board.update("Sales", budget=given).budget == given
+        assert any_board.add("Sales", budget=2).budget == then
+
+
 @pytest.mark.parametrize("again", ["completed", "reset"])
-def test_a_budget_starts_afresh_and_the_total_does_not(again):
+def test_a_budget_starts_afresh_and_the_total_does_not(again, capsys):
     board = Board()
     until_stopped(board, "Sales", budget=2)
     board.complete("Sales") if again == "completed" else board.reset()
     assert until_stopped(board, "Sales", budget=2)[0] == 2
     assert costs(board) == {"Sales": 4}
+    for words in (["list"], ["show", "Sales"]):
+        main(words)
+        assert "$4.00, of which its budget counts $2.00" in capsys.readouterr().out
 
 
 def test_a_refused_task_is_not_handed_out_until_a_person_acts(any_board):
@@ -185,6 +202,30 @@ def test_a_reply_that_cannot_be_counted_stops_the_next(tokens, code):
     assert (stopped.value.code, costs(board)) == (code, {"Free": 1})
 
 
+def test_a_background_task_ends_in_a_stop_that_passes_except_exception():
+    async def stubborn():
+        with suppress(Exception):
+            await current_scope().admit_async("m", lambda: True)
+
+    async def cells():
+        with suppress(Stopped), Board().track("Sales", budget=0, timeout=0):
+            await asyncio.wait([background := asyncio.create_task(stubborn())])
+        try:
+            await background
+        except Stopped as stopped:
+            return stopped
+
+    stopped = asyncio.run(cells())
+    assert (stopped.code, type(pickle.loads(pickle.dumps(stopped)))) == ("timeout", Stopped)
+    shown = traceback.format_exception_only(stopped)[0]
+    assert shown.startswith("nbtasks.core.errors.Stopped: Stopped after 0 seconds")
+
+
+def test_it_is_not_the_person_who_asks_for_a_larger_budget():
+    until_stopped(Board(actor="ada"), "Sales", budget=0)
+    assert Board().inbox()[0].asked_by == "nbtasks"
+
+
 def test_a_stop_that_is_swallowed_or_grouped_still_leaves_the_scope():
     async def grouped():
         async with asyncio.TaskGroup() as group:
@@ -207,6 +248,21 @@ def test_pause_all_holds_scopes_and_agents_with_no_task(any_board):
     assert until_stopped(any_board, "Sales", budget=1)[0] == 1
     with pytest.raises(NbtasksError, match="Only a person"):
         PlanTools(any_board).call(any_board.pause_all)
+
+
+def test_a_wait_for_pause_all_is_not_working_time():
+    board = Board()
+
+    def is_clock_stopped():
+        return board.tasks.active_time[0] == board.tasks.active_time[0]
+
+    with board.track("Sales", timeout=30), ThreadPoolExecutor() as pool:
+        board.pause_all()
+        sent = pool.submit(contextvars.copy_context().run, request)
+        wait_for(is_clock_stopped)
+        board.resume_all()
+        sent.result()
+        wait_for(lambda: not is_clock_stopped())
 
 
 def test_a_budget_that_sees_nothing_says_so_or_does_not_start(capsys, monkeypatch):

@@ -1,5 +1,6 @@
 import asyncio
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -28,6 +29,21 @@ def test_a_held_task_goes_to_nobody_else_until_its_process_dies(board, location)
     assert board["a"].status == "in_progress"
     again = board.claim()
     assert (again.subject, again.attempts, again.interrupted) == ("a", 2, False)
+
+
+def test_a_dead_workers_time_ends_at_its_last_sign_of_life(board, location, monkeypatch):
+    monkeypatch.setenv("NBTASKS_LEASE_SECONDS", "1")
+    board.add("a")
+    with python_process(HOLD, location) as child:
+        child.stdout.readline()
+        time.sleep(3)
+        child.kill()
+        child.wait()
+    died = time.time()
+    time.sleep(0.5)
+    assert (
+        0.4 < board.tasks.active_time[0].total_seconds() < died - board["a"].started_at.timestamp()
+    )
 
 
 def test_the_third_crash_fails_the_task(board, location):

@@ -181,14 +181,16 @@ def test_an_autosaving_editor_leaves_no_half_words(board, file, rewrite_between)
     assert board["3"].notes == ("waiting for keys",)
 
 
-def test_undoing_a_save_changes_nothing_and_is_asked_about_at_the_next_edit(board, file):
+def test_undoing_the_only_edit_is_asked_about_each_time(board, file):
     loaded = file.read()
-    file.edit("⏳ 待办", "✅ 完成")
-    assert board["2"].status == "completed"
-    file.save(loaded)
-    assert (board["2"].status, board.inbox()) == ("completed", [])
+    for _ in range(2):
+        file.edit("⏳ 待办", "✅ 完成")
+        assert (board["2"].status, board.inbox()) == ("completed", [])
+        file.save(loaded)
+        assert (board["2"].status, asked(board)) == ("completed", ["2: Mark it as pending?"])
     with_line(file, 3, "- **Notes**: n")
-    assert (board["2"].status, asked(board)) == ("completed", ["2: Mark it as pending?"])
+    answer_all(board, "yes")
+    assert (board["2"].status, board["3"].notes) == ("pending", ("n",))
 
 
 def test_two_editors_from_one_version_both_count(board, file):

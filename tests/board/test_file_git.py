@@ -27,6 +27,7 @@ PIECES = [
     " — ", "—", "-", "+", "~", "&amp;", "|", "done", "a@example.org", "http://example.org/a_b",
     "(memory/2026-01-01.md)", "【", "】", "，", "x", "2026-01-01", "⏳", "⏎",
 ]  # fmt: skip
+REMOVED = "Its entry was removed. Delete the task?"
 STEPS = ["reopen", "start", "pause", "complete", "fail"]
 
 
@@ -184,6 +185,36 @@ def test_putting_hand_edits_away_undoes_nothing(clones, away):
     assert (statuses(ada.board), len(before)) == (before, 5)
 
 
+@pytest.mark.parametrize("by_hand", ["", "main", "feature"])
+@pytest.mark.parametrize("n_typed", [0, 4])
+def test_what_another_branch_asks_names_git_and_goes_on_the_way_back(clones, by_hand, n_typed):
+    ada, _ = clones
+    if by_hand == "main":
+        ada.file.edit("One", "Eins")
+        ada.board.inbox(), ada.commit()
+    ada.git("checkout", "-b", "feature")
+    ada.file.edit("[2] Two", "[x] [2] Zwei")
+    ada.file.save(ada.file.read() + "".join(f"\n## Typed {n}\n" for n in range(n_typed)))
+    ada.board.add("Four")
+    if by_hand == "feature":
+        ada.file.edit("Four", "Vier")
+    before = list(ada.board)
+    ada.commit()
+    ada.git("checkout", "main")
+    assert {"perhaps through git" in request.text for request in ada.board.inbox()} == {True}
+    ada.git("checkout", "feature")
+    assert (ada.board.inbox(), list(ada.board)) == ([], before)
+
+
+def test_a_removal_by_hand_is_still_asked_about_after_a_checkout(clones):
+    ada, _ = clones
+    ada.board.add("Four")
+    ada.file.edit(ada.file.entry(2), "")
+    [question] = ada.board.inbox()
+    ada.git("checkout", ".")
+    assert ada.board.inbox() == [question]
+
+
 def test_a_teammates_rename_by_hand_leaves_no_double(clones):
     ada, bob = clones
     bob.file.edit("Two", "Zwei")
@@ -207,13 +238,72 @@ def test_hand_edits_of_a_pulled_file_count_like_any_others(clones, has_store):
     bob.file.edit("Two", "Zwei")
     bob.file.edit("✅ completed", "⏳ pending")
     bob.board.add("Four")
-    if has_store:  # Without one, the board is whatever the file shows.
-        answer_all(bob.board, "yes")
+    answer_all(bob.board, "yes")
     assert statuses(bob.board) == dict.fromkeys(["One", "Zwei", "Four"], "pending")
     bob.commit()
     ada.git("pull", bob.folder, "main")
-    # Bob's first board never saw the old title, so it could not say that this was a rename.
-    assert ("Zwei" in ada.board, len(ada.board)) == (True, 4 if has_store else 5)
+    assert asked(ada.board) == ["1: Mark it as pending?", f"3: {REMOVED}"]
+    answer_all(ada.board, "yes")
+    assert statuses(ada.board) == statuses(bob.board)
+
+
+def test_a_rename_that_was_committed_before_a_clones_first_change_is_a_rename(clones):
+    ada, bob = clones
+    bob.file.edit("Two", "Zwei")
+    bob.commit()
+    bob.board.add("Four")
+    bob.commit()
+    ada.git("pull", bob.folder, "main")
+    assert (ada.board["2"].subject, len(ada.board), ada.board.inbox()) == ("Zwei", 4, [])
+
+
+def test_a_teammates_deleting_and_reopening_are_asked_about_and_nothing_else_is(clones):
+    def hand_over(giver, taker):
+        giver.commit()
+        assert taker.git("pull", "--ff-only", giver.folder, "main") == 0
+        questions = asked(taker.board)
+        answer_all(taker.board, "yes") if questions else None
+        assert statuses(taker.board) == statuses(giver.board)
+        return questions
+
+    ada, bob = clones
+    bob.board.complete("One")
+    assert hand_over(bob, ada) == []
+    ada.board.add("Four"), ada.board.add("Five", id="five")
+    assert hand_over(ada, bob) == []
+    bob.board.delete("Four"), bob.board.delete("five"), bob.board.reopen("One")
+    assert hand_over(bob, ada) == ["1: Mark it as pending?", f"4: {REMOVED}", f"five: {REMOVED}"]
+    ada.board.delete("Two"), ada.board.start("One")
+    assert hand_over(ada, bob) == [f"2: {REMOVED}"]
+
+
+def test_a_teammates_file_leaves_your_own_question_open(clones):
+    ada, bob = clones
+    bob.board.add("Four")
+    ada.file.edit(ada.file.entry(2), "")
+    [question] = ada.board.inbox()
+    ada.file.save(bob.file.read())
+    assert (len(ada.board), ada.board.inbox()) == (4, [question])
+
+
+def test_a_teammates_branch_asks_nothing_about_tasks_that_it_never_had(clones):
+    ada, bob = clones
+    bob.board.add("Their four")
+    bob.commit()
+    ada.board.add("Four"), ada.board.add("Five")
+    ada.commit()
+    ada.git("fetch", bob.folder, "main")
+    assert ada.git("checkout", "FETCH_HEAD") == 0
+    assert (len(ada.board), ada.board.inbox()) == (6, [])
+
+
+@pytest.mark.parametrize(("typed", "requests"), [(2, 2), (9, 1)])
+def test_stashing_again_and_again_floods_no_inbox(clones, typed, requests):
+    ada, _ = clones
+    ada.file.save(ada.file.read() + "".join(f"\n## Typed {n}\n" for n in range(typed)))
+    for move in [["stash"], ["stash", "pop"]] * 3 + [["stash"]]:
+        assert (len(ada.board), ada.git(*move)) == (3 + typed, 0)
+    assert (len(ada.board), len(ada.board.inbox())) == (3 + typed, requests)
 
 
 @pytest.mark.parametrize("restart", ["clone", "clean"])

@@ -30,6 +30,8 @@ SECRET = "hunter2Hunter2hunter2"
         "machine h login me password X", "gh secret set API_TOKEN --body X", "DB_PASSWORD=a&X",
         "echo X | docker login --password-stdin", "curl a \\\n  -u me:X", "mysql \\\n -pX",
         "1\t- name: DB_PASSWORD\n2\t  value: X", "+- name: DB_PASSWORD\n+  value: X",
+        'smtp.login("ada@example.org", "X")', "ftp.login(os.getenv('U', 'a'), 'X')", 'login("X")',
+        'auth=(env["USER"], "X")', '{"auth": ("ada lee", "X")}', 'authenticate(\n  user,\n  "X")',
         "sk-X", "ALTER USER a PASSWORD 'X'",
         "-----BEGIN RSA PRIVATE KEY-----\nX\nX\n-----END RSA PRIVATE KEY-----",
     ],
@@ -60,6 +62,7 @@ def test_a_secret_is_masked_wherever_it_stands(file, shape):
         "Set API_TOKEN before running", "Move the password argon2id hashing", "token OAuth2 flow",
         "The token is base64-encoded", "Rotate API_KEY 2026-03-02", 'df.select("token", "label")',
         'os.environ["API_KEY"] == other', "token: str = None", "修改密码：等3天", "`token=` or `b`",
+        'smtp.login("ada", password)', 'print(login(user), "done")', 'require_auth("admin")',
         '["API_KEY", "DB_URL"]', "max_tokens = 100", "- token\n- secret\n+ password",
     ],
 )  # fmt: skip

@@ -2,6 +2,7 @@ import os
 import signal
 import subprocess
 import sys
+import time
 
 import psutil
 import pytest
@@ -121,6 +122,26 @@ def test_a_job_that_vanishes_is_lost_and_its_task_is_handed_out_again(board):
     os.kill(pid, signal.SIGKILL)
     wait_for(lambda: board["a"].jobs[0].state == "lost")
     assert board.next().interrupted
+
+
+def test_a_lost_jobs_time_ends_at_its_last_output(board):
+    task = board.launch("a", "echo up; exec sleep 120")
+    wait_for(lambda: "up" in board.output("a"))
+    seen, job = time.time(), psutil.Process(task.jobs[0].pid)
+    for process in (job.parent(), job):
+        process.kill()
+    wait_for(lambda: board["a"].interrupted)
+    assert board.tasks.active_time[0].total_seconds() <= seen - task.started_at.timestamp()
+
+
+def test_a_silent_job_that_is_lost_keeps_the_time_that_it_ran(board, monkeypatch):
+    monkeypatch.setenv("NBTASKS_LEASE_SECONDS", "1")
+    job = psutil.Process(board.launch("a", ["sleep", "120"]).jobs[0].pid)
+    time.sleep(3)
+    for process in (job.parent(), job):
+        process.kill()
+    wait_for(lambda: board["a"].interrupted)
+    assert board.tasks.active_time[0].total_seconds() > 1
 
 
 def test_attached_processes(any_board, sleeper):

@@ -12,7 +12,7 @@ import pandas as pd
 import pytest
 
 from nbtasks import Board
-from nbtasks.board import result_files
+from nbtasks.board import results
 from nbtasks.board.backup import backup, restore
 from nbtasks.core.errors import NbtasksWarning
 from tests.support.needs import need_module
@@ -27,6 +27,15 @@ FRAMES = {
     "grouped": TABLE.groupby(["n", "name"]).agg(["sum", "max"]),
     "crosstab": pd.crosstab(TABLE.n > 1, TABLE.n > 2),
     "bins": pd.DataFrame({"bin": pd.cut([1, 2, 3], 2), "kind": pd.Categorical(list("aba"))}),
+    "empty bins": pd.DataFrame({"bin": pd.cut([1, 9, np.nan], [0, 3, 6, 9])}),
+    "own order": pd.DataFrame({"rank": pd.Categorical([1, 3], [3, 2, 1], ordered=True)}),
+    "by bin": TABLE.groupby(pd.cut(TABLE.n, [0, 2, 4, 6]), observed=True)[["x"]].sum(),
+    "by bin and name": TABLE.groupby([pd.cut(TABLE.n, [0, 2, 4]), "name"], observed=True).sum(),
+    "a column for each bin": pd.crosstab(TABLE.x, pd.cut(TABLE.n, [0, 2, 4])),
+    "a column for each kind": pd.crosstab(TABLE.n, TABLE.name.astype("category")),
+    "daily": TABLE.set_axis(pd.date_range("2024-03-30", periods=3, tz="Europe/Paris")),
+    "hourly": TABLE.set_axis(pd.timedelta_range(0, periods=3, freq="h")),
+    "monthly": TABLE.set_axis(pd.period_range("2024-01", periods=3, freq="M")),
     "twin columns": pd.DataFrame([[1, 2]], columns=["a", "a"]),
     "nested": pd.DataFrame({"list": [[1, 2], []], "dict": [{"a": 1}, {"b": "x"}]}),
     "embeddings": pd.DataFrame({"vector": [np.ones(3), np.zeros(3)]}),
@@ -83,7 +92,7 @@ def test_a_figure_comes_back_as_a_picture_that_can_be_kept_again():
 def test_listing_tasks_loads_nothing(monkeypatch, project):
     board = Board()
     board.complete(board.add("a"), {"table": TABLE, "n": 1})
-    monkeypatch.delattr(result_files, "decode")
+    monkeypatch.delattr(results, "decode")
     assert (len(board.tasks), next(iter(board)).data["n"]) == (1, 1)
     assert "<DataFrame 3 × 3>" in repr(board["a"].data)
 

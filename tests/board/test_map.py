@@ -79,6 +79,17 @@ def test_an_item_costs_one_commit(board):
     assert commits() - before == 10 + 2
 
 
+def test_the_task_file_catches_up_during_a_slow_item_and_at_the_end(project):
+    path = project / "memory" / "tasks.md"
+
+    def step(x):
+        if x == 3:
+            wait_for(lambda: "Map step: 3 completed, 1 in progress, 2 pending" in path.read_text())
+
+    Board(project).map(step, range(6))
+    assert "Map step: 6 completed (" in path.read_text()
+
+
 def test_what_a_person_does_meanwhile_is_obeyed(any_board):
     board, ran = any_board, []
     board.add("no item")

@@ -1,10 +1,12 @@
 """What counts as a change of a function's code, and of an item."""
 
 import argparse
+import functools
 import os
 import subprocess
 import sys
 import textwrap
+import types
 
 import numpy as np
 import pandas as pd
@@ -137,6 +139,49 @@ def test_the_users_own_modules_are_followed(project, source):
         (project / "prompts.py").write_text(f"TEXT = {text!r}\ndef ask(item): return TEXT + item")
         found.append(in_new_process(source, 1))
     assert found[0] != found[1]
+
+
+@pytest.mark.parametrize(
+    ("function", "counts"),
+    [
+        ("lambda x: getattr(prompts, x)", True),
+        ("lambda x: x.format(**vars(prompts))", True),
+        ("lambda x: prompts.__dict__[x]", True),
+        ("lambda x, settings=prompts: settings.TEXT", True),
+        ("partial(lambda x, settings: settings.TEXT, settings=prompts)", True),
+        ("lambda x: BY_NAME[x].TEXT", True),
+        ("lambda x: prompts.OTHER", False),
+    ],
+)
+def test_a_module_that_is_passed_on_counts_whole(function, counts):
+    prompts, found = types.ModuleType("prompts"), []
+    space = {"__name__": "__main__", "partial": functools.partial, "prompts": prompts}
+    space["BY_NAME"], prompts.OTHER = {"a": prompts}, "Be exact"
+    for prompts.TEXT in ("Be brief", "Be kind"):
+        found.append(dependencies(eval(function, space), "f").digests)
+    assert (found[0] != found[1]) == counts
+
+
+def test_an_edit_of_a_module_among_the_items_changes_the_code_and_not_the_item():
+    prompts, found = types.ModuleType("prompts"), []
+    for prompts.TEXT in ("Be brief", "Be kind"):
+        keys, definitions = item_digests([prompts])
+        found.append((keys, dependencies(vars, "vars", definitions).digests))
+    assert [before == after for before, after in zip(*found, strict=True)] == [True, False]
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "from ipywidgets import IntSlider\nused = IntSlider(NUMBER)",
+        "from contextvars import ContextVar\nused = ContextVar('used')\nused.set(NUMBER)",
+        "from functools import *\nused = singledispatch(abs)\nused.register(int, lambda x: NUMBER)",
+    ],
+)
+def test_a_widget_a_context_variable_and_a_registered_function_count(source):
+    source += "\ndef solve(item): return used"
+    first, again, edited = (digests_of(source.replace("NUMBER", number)) for number in "112")
+    assert first == again != edited
 
 
 def test_code_counts_as_it_is_loaded(project, monkeypatch):

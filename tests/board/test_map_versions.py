@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import functools
 import math
+import sys
 import time
 import types
 
@@ -12,7 +13,7 @@ import pytest
 
 from nbtasks import Board, PlanTools
 from nbtasks.board import backup
-from nbtasks.board.mapping import backoff, versions
+from nbtasks.board.mapping import admission, versions
 from nbtasks.board.mapping.compare import interval
 from nbtasks.core.errors import InvalidInput
 
@@ -237,6 +238,41 @@ def test_two_functions_compare_over_the_items_that_both_finished():
     assert board.versions.changed[1] == "bonus"
 
 
+def test_a_name_that_several_functions_use_means_the_one_that_has_both():
+    def near(n):
+        return {"score": scale}
+
+    def far(n):
+        return {"score": -scale}
+
+    board = Board(":memory:")
+    for function, scale in ((near, 1), (near, 2), (far, 1), (abs, 3)):
+        board.map(function, range(3), version=str(scale))
+    assert board.compare("1", "2").loc["score", ["a", "b"]].tolist() == [1, 2]
+    with pytest.raises(InvalidInput, match="Several functions have a version named '1'"):
+        board.compare("1", "3")
+    for function, scale in ((far, 2), (near, 1)):
+        board.map(function, range(3), version=str(scale))
+    assert board.compare("1", "2").loc["score", ["a", "b"]].tolist() == [-1, -2]
+    assert board.compare("2", near).loc["score", ["a", "b"]].tolist() == [2, 1]
+
+
+def test_in_a_notebook_only_trouble_is_shown_as_an_error(monkeypatch, capsys):
+    shell = types.SimpleNamespace(kernel=object())
+    monkeypatch.setitem(sys.modules, "IPython", types.SimpleNamespace(get_ipython=lambda: shell))
+    board = Board(":memory:")
+    for version in "12":
+        board.map(math.sqrt, [4, -1], version=version, redo="changed")
+    board.compare()
+    said = capsys.readouterr()
+    assert said.out.splitlines() == [
+        "sqrt: running 2 items.",
+        "version changed: redoing 2 items.",
+        "version changed from a (sqrt 1) to b (sqrt 2).",
+    ]
+    assert said.err.startswith("1 of 2 failed")
+
+
 SCORES = {
     "normal": (lambda r, n: (r.normal(size=n), r.normal(0.3, size=n)), 0.3),
     "skewed": (lambda r, n: (r.lognormal(size=n), 1.5 * r.lognormal(size=n)), math.e**0.5 / 2),
@@ -266,7 +302,7 @@ class Limited(Exception):
 
 
 def test_a_rate_limit_holds_the_whole_map_for_as_long_as_the_server_says(monkeypatch):
-    monkeypatch.setattr(backoff, "_FIRST_LIMITED_SECONDS", 0.01)
+    monkeypatch.setattr(admission, "_FIRST_LIMITED_SECONDS", 0.01)
     board, starts = Board(":memory:"), []
 
     async def ask(n):
@@ -284,13 +320,13 @@ def test_a_rate_limit_holds_the_whole_map_for_as_long_as_the_server_says(monkeyp
 
 def test_waits_double_and_a_limit_halves_the_width(monkeypatch):
     clock = types.SimpleNamespace(monotonic=lambda: now)
-    monkeypatch.setattr(backoff, "time", clock)
-    now, pace = 0, backoff.Backoff()
-    pace.failed("1", 3, backoff.Pushback(), 8)
+    monkeypatch.setattr(admission, "time", clock)
+    now, pace = 0, admission.Backoff()
+    pace.failed("1", 3, admission.Pushback(), 8)
     now = 1.9
     assert (pace.is_due("1"), pace.is_due("2"), pace.narrowed(8)) == (False, True, 8)
     for tries, width in ((1, 4), (2, 2)):
-        wait = pace.failed("2", tries, backoff.Pushback(is_limited=True), 8)
+        wait = pace.failed("2", tries, admission.Pushback(is_limited=True), 8)
         assert (wait >= 2**tries, pace.narrowed(8)) == (True, 0)
         now += wait
         assert pace.narrowed(8) == width

@@ -155,9 +155,9 @@ def test_many_notes_and_unheard_changes_survive(old):
 DIES_MIDWAY = """
     import itertools, signal
     from nbtasks.board.store import migrations
-    step, numbers = migrations.STEPS[2], itertools.count()
+    step, numbers = migrations.migrate, itertools.count()
 
-    def dying(store):
+    def dying(store, version):
         run = store._sql
         if type(store).__name__ == "SqliteStore":
             run("PRAGMA cache_size = 1")  # So that half-done work reaches the file.
@@ -168,17 +168,17 @@ DIES_MIDWAY = """
             return run(*arguments)
 
         store._sql = counted
-        step(store)
+        step(store, version)
         os.kill(os.getpid(), signal.SIGKILL)
 
-    migrations.STEPS[2] = dying
+    migrations.migrate = dying
     list(Board(sys.argv[1]))
 """
 
 
 def test_a_killed_migration_leaves_the_old_store_whole(old):
     before = everything_in(old)
-    for statement in (3, 24, 1000):  # Among the tables, among the rows, and before the commit.
+    for statement in (3, 62, 1000):  # Among the tables, among the rows, and before the commit.
         with python_process(DIES_MIDWAY, old, statement) as child:
             assert child.wait() == -signal.SIGKILL
         assert everything_in(old) == before
@@ -236,7 +236,6 @@ def test_a_running_process_refuses_a_store_that_a_newer_release_migrated(board, 
     newer = """
         from nbtasks.board.store import database, migrations
         for module in (migrations, database, sys.modules["nbtasks.board.store.queries"],
-                       sys.modules["nbtasks.board.store.places"],
                        sys.modules["nbtasks.board.store.sqlite"]):
             module.FORMAT_VERSION = 4
         migrations.STEPS[4] = lambda store: store._sql("CREATE TABLE nbtasks_more (id TEXT)")

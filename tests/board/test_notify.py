@@ -2,6 +2,7 @@
 
 import json
 import socket
+import sys
 import threading
 from contextlib import ExitStack, suppress
 from http.server import BaseHTTPRequestHandler, HTTPServer
@@ -20,14 +21,15 @@ pytestmark = pytest.mark.slow
 @pytest.fixture
 def messages(monkeypatch):
     need_module("apprise")
-    bodies = []
+    bodies, refused = [], []
 
     class Handler(BaseHTTPRequestHandler):
         def do_POST(self):
             sent = json.loads(self.rfile.read(int(self.headers["content-length"])))
-            self.send_response(200)
+            is_refused = "Busy" in sent["message"] and not refused
+            self.send_response(500 if is_refused else 200)
             self.end_headers()
-            bodies.append(sent["message"].splitlines())
+            (refused if is_refused else bodies).append(sent["message"].splitlines())
 
     with HTTPServer(("127.0.0.1", 0), Handler) as server:
         threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
@@ -101,6 +103,22 @@ def test_only_a_long_job_is_reported(messages, tmp_path, monkeypatch):
     monkeypatch.setenv("PYTHONPATH", str(tmp_path))
     board.launch("Train", "echo private; exit 3")
     assert wait_for(lambda: messages) == [["Job failed: Train"]]
+
+
+def test_a_message_that_was_not_taken_is_sent_again(messages):
+    ask(Board(), "Busy")
+    assert wait_for(lambda: messages) == [["Needs you (question): Busy"]]
+    wait_for(lambda: not notify.last_failure())
+
+
+def test_a_jobs_review_is_told_though_a_process_without_the_urls_watches(messages, monkeypatch):
+    board = Board()
+    board.add("Train", review=True)
+    monkeypatch.setenv("NBTASKS_ROLE", "agent")
+    Board().launch("Train", [sys.executable, "-c", ""])
+    monkeypatch.delenv("NBTASKS_NOTIFY")
+    wait_for(board.inbox)
+    assert wait_for(lambda: messages) == [["Needs you (review): Train"]]
 
 
 def test_a_dead_service_breaks_nothing_and_doctor_says_so(messages, monkeypatch, capsys):

@@ -12,6 +12,7 @@ from nbtasks import Board, NbtasksError
 from nbtasks.board.board import access_of
 from nbtasks.board.feed import Feed
 from tests.support import postgres, stress
+from tests.support.old_store import raw_connection
 from tests.support.processes import python_process, run_python, wait_for
 from tests.support.task_file import TaskFile
 
@@ -78,24 +79,36 @@ def test_a_commit_in_doubt_counts_exactly_once(server, url, lost):
     relay.listener.close()
 
 
-def test_a_frozen_worker_loses_its_task_and_its_late_result_is_a_note(url, monkeypatch, tmp_path):
-    monkeypatch.setenv("NBTASKS_LEASE_SECONDS", "2")
+def test_a_silent_worker_keeps_its_task_until_its_connection_is_lost(url, monkeypatch, tmp_path):
+    """Stopped, it is as silent as in a C call that keeps the GIL."""
+    monkeypatch.setenv("NBTASKS_LEASE_SECONDS", "1")
     board = Board(url)
     board.add("a")
     code = """
+        from nbtasks.board.system import native
+        native.machine = lambda: "far/1"
         os.chdir(sys.argv[2])
         board = Board(sys.argv[1])
         task = board.claim()
+        if not os.fork():
+            os._exit(0)
+        os.wait()
         print(flush=True)
         input()
         print(board.complete(task, "late").status, flush=True)
     """
-    with python_process(code, url, tmp_path) as child:
+    expired = "SELECT 1 FROM nbtasks_leases WHERE to_timestamp(expires + 1) < now()"
+    cut_off = """SELECT pg_terminate_backend(pid) FROM pg_stat_activity
+        WHERE starts_with(application_name, 'nbtasks holder')"""
+    with python_process(code, url, tmp_path) as child, raw_connection(url) as db:
         child.stdout.readline()
         child.send_signal(signal.SIGSTOP)
-        wait_for(board.claim)
+        wait_for(lambda: db.execute(expired).fetchall())
+        taken_meanwhile = board.claim()
+        db.execute(cut_off)
+        wait_for(lambda: taken_meanwhile or board.claim())
         child.send_signal(signal.SIGCONT)
-        assert child.communicate("\n")[0] == "in_progress\n"
+        assert (taken_meanwhile, child.communicate("\n")[0]) == (None, "in_progress\n")
     assert board.complete("a", "on time")[4:7] == (
         "on time",
         None,
@@ -117,15 +130,17 @@ def test_a_commit_wakes_a_listener(url):
 
 
 def test_a_reader_that_follows_events_misses_none(url):
-    seen = []
+    seen = [0]
 
     def follow(board):
         feed = Feed(board)
-        while len(seen) < 180:
-            seen.extend(event.seq for event in feed.events(after=seen[-1] if seen else 0))
+        while len(seen) <= 180:
+            seen.extend(
+                event.seq for event in feed.read(lambda store: store.events(after=max(seen)))
+            )
 
     stress.claim_race(url, workers=4, tasks=60, meanwhile=follow)
-    assert seen == list(range(1, 181))
+    assert seen == list(range(181))
 
 
 def test_each_folder_has_its_own_two_way_file(url, project, tmp_path, monkeypatch):
@@ -167,6 +182,13 @@ def test_a_failure_to_connect_names_the_cause_but_not_the_password(server, addre
     with pytest.raises(NbtasksError, match=cause) as caught:
         board.add("a")
     assert "hunter2" not in repr(board) + "".join(traceback.format_exception(caught.value))
+
+
+@pytest.mark.parametrize("name", ["NBTASKS_RETRY_SECONDS", "NBTASKS_LEASE_SECONDS"])
+def test_a_setting_that_is_no_number_is_named_before_it_is_needed(url, monkeypatch, name):
+    monkeypatch.setenv(name, "1m")
+    with pytest.raises(NbtasksError, match=f"{name} is '1m'"):
+        Board(url).add("a")
 
 
 def test_a_newer_format_is_refused(url):

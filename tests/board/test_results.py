@@ -93,6 +93,17 @@ def test_each_lost_column_is_warned_of_once_and_missing_in_a_later_run():
     assert run().a.isna().all()
 
 
+@pytest.mark.filterwarnings("ignore:.*Not kept")
+@pytest.mark.parametrize(("version", "attempts"), [(None, 2), ("1", 1)])
+def test_an_item_of_which_nothing_was_kept_runs_again_unless_its_version_is_named(
+    version, attempts
+):
+    board = Board(":memory:")
+    for _ in range(2):
+        board.map(complex, [1], version=version)
+    assert board["complex(1)"].attempts == attempts
+
+
 def test_a_named_tuple_keeps_its_names():
     test = namedtuple("Test", "statistic pvalue")
     frame = Board(":memory:").map(lambda x: test(x, 0.5), [3], subject=str)

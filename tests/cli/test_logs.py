@@ -8,6 +8,8 @@ from nbtasks import read_logs
 from nbtasks.core.text import short_ids
 from nbtasks.frames.schema import LOG_FRAMES
 from nbtasks.samples import write_logs
+from tests.support import other_agents
+from tests.support.logs_builder import write_lines
 
 
 @pytest.fixture(scope="module")
@@ -40,6 +42,23 @@ def test_a_session_without_tasks_shows_its_prompts_and_says_why(nbtasks, samples
     report = nbtasks("logs", samples, "--session", "sample-prompts")
     assert part(report, "Prompts")[2].endswith("Why does test_month_end fail now and then?")
     assert "CLAUDE_CODE_ENABLE_TODO_TOOLS=1" in report
+
+
+def test_a_session_names_its_forks_and_subagents(nbtasks, project):
+    links = {"a": {}, "b": {"parentID": "a"}, "c": {"fork": {"sessionID": "a"}}, "d": {}}
+    sessions = [
+        other_agents.opencode_session(other_agents.opencode_message(n), name=name, **link)
+        for n, (name, link) in enumerate(links.items())
+    ]
+    log = write_lines(project / "exports.jsonl", sessions)
+    rows = part(nbtasks("logs", log, "--session", "a"), "Its forks and subagents")[2:]
+    assert [row.split()[0] for row in rows] == ["c", "b"]
+    assert "Its forks" not in nbtasks("logs", log, "--session", "b")
+
+
+def test_the_times_of_hits_are_in_the_zone_given(nbtasks, project):
+    log = write_lines(project / "export.json", [other_agents.opencode_orchard()])
+    assert "2026-05-04 11:00" in nbtasks("logs", log, "--search", "tidy", "--tz", "+02:00")
 
 
 def test_an_unknown_cost_is_not_zero(nbtasks, samples):

@@ -165,6 +165,16 @@ def test_the_agents_own_log_replaces_the_trajectory_made_from_it(read, tmp_path)
     assert (len(logs.sessions), len(logs.tool_calls), len(logs.usage)) == (1, 8, 9)
 
 
+def test_a_trajectory_named_alone_brings_its_continuation_and_the_agents_own_log(tmp_path):
+    first = write_lines(tmp_path / "agent/trajectory.json", [trajectory(user("Go"), reply("One"))])
+    second = trajectory(reply("Two"), session="run-1-cont-1")
+    write_lines(first.with_name("trajectory.cont-1.json"), [second])
+    write_lines(first.with_name("other.json"), [trajectory(user("Go"), session="run-2")])
+    assert list(read_logs(first).messages.text) == ["Go", "One", "Two"]
+    write_lines(tmp_path / "agent/sessions/run-1.jsonl", logs_builder.orchard("run-1").records)
+    assert len(read_logs(first).usage) == 9
+
+
 def test_a_step_of_no_known_source_is_a_problem():
     with pytest.warns(NbtasksWarning, match="1 of its steps"):
         logs = read_logs([trajectory(reply(source=" Agent"), reply(source="robot"))])

@@ -7,7 +7,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from nbtasks import read_logs
-from nbtasks.logs.formats.codex.calls import calls_in
+from nbtasks.logs.formats.codex_calls import calls_in
 from tests.support.logs_builder import listing, write_lines
 
 PATCH = "*** Begin Patch\n*** Update File: a.py\n@@\n-a\n+b\n*** End Patch"
@@ -130,9 +130,10 @@ def test_cache_writes_and_compactions_count_once():
     used = {"input_tokens": 100, "cached_input_tokens": 30, "cache_write_input_tokens": 50}
     log.add("token_usage_record", response_id="a", usage={**used, "output_tokens": 5})
     log.count(**used, output_tokens=5)
-    log.add("token_usage_record", response_id="compaction", usage={"output_tokens": 7})
+    compaction = {"input_tokens": 9, "output_tokens": 7}
+    log.add("token_usage_record", response_id="compaction", usage=compaction)
     columns = ["input_tokens", "cache_read_tokens", "cache_write_tokens", "output_tokens"]
-    assert read_logs(log.records).usage[columns].values.tolist() == [[20, 30, 50, 5], [0, 0, 0, 7]]
+    assert read_logs(log.records).usage[columns].values.tolist() == [[20, 30, 50, 5], [9, 0, 0, 7]]
 
 
 @pytest.mark.parametrize("copies_headers", [True, False])

@@ -191,6 +191,16 @@ def test_a_subagent_with_no_rows_makes_a_floor(is_logged):
     assert list(read_logs(session.records).sessions.is_partial) == [not is_logged]
 
 
+@pytest.mark.parametrize("name", ["s1.jsonl", "*.jsonl"])
+def test_a_transcript_named_alone_has_the_cost_of_its_subagents(tmp_path, name):
+    session = asked()
+    session.delegate("a1", session.reply)
+    session.save(tmp_path)
+    sessions = read_logs(tmp_path / name).sessions
+    assert list(sessions.cost_usd) == [pytest.approx(2 * REPLY_COST)]
+    assert not sessions.is_partial[0]
+
+
 def supervised_log(*replies):
     """Each reply is a model, its four counts and its terms."""
     head = {"nbtasks_log": 1, "session": "s1", "type": "reply", "time": NOW}

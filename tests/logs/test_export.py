@@ -1,6 +1,7 @@
 """`nbtasks export`: the Parquet archive, CSV and HTML."""
 
 import csv
+import gc
 import json
 import shutil
 from concurrent.futures import ThreadPoolExecutor
@@ -11,9 +12,11 @@ import pytest
 
 from nbtasks import Board, NbtasksError, read_logs
 from nbtasks.cli.main import main
+from nbtasks.core.gc_pause import gc_paused
 from nbtasks.logs import archiving
 from nbtasks.logs.options import Options
 from nbtasks.logs.reading.sources import resolve
+from nbtasks.logs.tables.batch import RowBatch
 from tests.support.logs_builder import (
     ORCHARD,
     START,
@@ -59,6 +62,15 @@ def test_an_archive_reads_like_its_logs_in_batches_of_any_size(logs, monkeypatch
     query = "select month, sum(output_tokens) from 'all.parquet/usage/*/*.parquet' group by 1"
     assert sorted(duckdb.sql(query).fetchall()) == [("2026-03", 1300), ("2026-05", 900)]
     assert duckdb.sql("select count(*) from 'all.parquet/tasks/*/*.parquet'").fetchall() == [(10,)]
+
+
+def test_an_export_frees_each_batch_without_waiting_for_the_collector(logs, monkeypatch):
+    monkeypatch.setattr(archiving, "BATCH_BYTES", 1)
+    gc.collect()
+    with gc_paused():
+        before = sum(type(value) is RowBatch for value in gc.get_objects())
+        assert export(logs, "--to", "all.parquet") == 0
+        assert sum(type(value) is RowBatch for value in gc.get_objects()) <= before
 
 
 def test_exporting_again_adds_without_doubling_and_outlives_the_logs(logs, capsys):

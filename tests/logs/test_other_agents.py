@@ -1,6 +1,8 @@
 """What is particular to OpenCode, Gemini CLI, Copilot CLI and OpenClaw."""
 
 import json
+import os
+import shutil
 import sqlite3
 from contextlib import closing
 
@@ -8,7 +10,7 @@ import pytest
 
 from nbtasks import read_logs
 from nbtasks.cli.main import main
-from nbtasks.core.errors import NbtasksWarning
+from nbtasks.core.errors import NbtasksError, NbtasksWarning
 from nbtasks.core.task_list import plan_tool
 from tests.logs.format_samples import copilot_cli, copilot_todos, copilot_usage, gemini_cli
 from tests.support import other_agents as make
@@ -80,6 +82,44 @@ def test_rows_that_are_only_in_the_write_ahead_log_are_seen(tmp_path):
     assert not list(tmp_path.glob("opencode.db-*"))
 
 
+def test_a_commit_that_shows_after_its_bytes_were_written_is_not_missed(tmp_path):
+    path, index = tmp_path / "opencode.db", tmp_path / "opencode.db-shm"
+    later = make.opencode_session(make.opencode_message(20), name="ses_b", second=19)
+    with closing(sqlite3.connect(path)) as database:
+        database.execute("PRAGMA journal_mode = WAL")
+        make.add_to_opencode_database(database, make.opencode_orchard())
+        # The two copies of the index's header say which commits show.
+        with index.open("r+b", buffering=0) as file:
+            before = file.read(96)
+            make.add_to_opencode_database(database, later)
+            after = os.pread(file.fileno(), 96, 0)
+            for header, n_sessions in ((before, 1), (after, 2)):
+                os.pwrite(file.fileno(), header, 0)
+                assert len(read_logs(path, strict=True).sessions) == n_sessions
+
+
+def test_a_write_that_was_cut_off_is_not_read_as_true(tmp_path):
+    path, crashed = tmp_path / "opencode.db", tmp_path / "crashed"
+    crashed.mkdir()
+    with closing(sqlite3.connect(path)) as database:
+        make.add_to_opencode_database(database, make.opencode_orchard())
+        database.execute("PRAGMA cache_size = 1")
+        database.execute("UPDATE part SET data = data || printf('%90000s', '')")
+        for file in tmp_path.glob("opencode.db*"):
+            shutil.copy(file, crashed)
+    with pytest.raises(NbtasksError, match="cut off"):
+        read_logs(crashed, strict=True)
+
+
+def test_a_reply_with_output_but_no_input_is_a_floor(tmp_path):
+    session = make.opencode_orchard()
+    for message in session["messages"]:
+        if "tokens" in message["info"]:
+            message["info"]["tokens"] |= {"input": None, "cache": {}}
+    usage = read_logs(save(tmp_path / "export.json", session)).usage
+    assert (usage.is_partial.all(), usage.input_tokens.isna().all()) == (True, True)
+
+
 def test_opencodes_old_files_and_its_export_are_one_session(tmp_path):
     session, storage = make.opencode_orchard(), tmp_path / "storage"
     save(storage / "session/project/ses_a.json", session["info"])
@@ -114,6 +154,20 @@ def test_opencodes_reasoning_counts_once(model, total, output):
     usage = {"input": 100, "output": 20, "reasoning": 5, "total": total}
     logs = read_logs(make.opencode_session(make.opencode_message(1, modelID=model, tokens=usage)))
     assert tokens(logs) == [100, output, 0]
+
+
+@pytest.mark.parametrize(
+    ("model", "created", "output"),
+    [
+        ("gpt-5", "2026-04-05", 15),
+        ("gemini-2.5-pro", "2026-04-05", 20),
+        ("gpt-5", "2026-04-07", 20),
+    ],
+)
+def test_reasoning_that_opencode_2_copied_counts_once(model, created, output):
+    message = make.opencode_2_message(1, model={"id": model}, time={"created": created})
+    session = make.opencode_session(message, time={"created": "2026-04-01"})
+    assert tokens(read_logs(session)) == [100, output, 50]
 
 
 def test_opencodes_outcomes_cancelled_items_and_own_prices():
@@ -351,6 +405,7 @@ def test_copilots_list_comes_from_the_database_beside_its_log(tmp_path):
     assert listing(logs) == [("mow", "Mow", "completed"), ("rake", "Rake", "pending")]
     assert list(map(list, logs.tasks.blocked_by)) == [[], ["mow"]]
     assert logs.sessions[["session_id", "n_prompts", "n_tasks"]].values.tolist() == [["s1", 1, 2]]
+    assert listing(read_logs(folder / "events.jsonl")) == listing(logs)
 
 
 STAMP = "[Telegram Ada [farm] (@ada) id:7 +8m 2026-03-02T09:00Z]"

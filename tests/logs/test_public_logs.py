@@ -1,6 +1,7 @@
 """Other people's logs against their model-labelled answers, and inputs after public bug reports."""
 
 import json
+import shutil
 from collections import Counter
 
 import pytest
@@ -37,8 +38,9 @@ def assert_tasks(logs, wanted):
 
 
 @pytest.mark.parametrize("name", LOGS)
-def test_a_public_log_matches_its_labels(name):
-    label, logs = LOGS[name], read_quietly(PUBLIC / name)
+def test_a_public_log_matches_its_labels(name, tmp_path):
+    # A label is that of one file, without its subagents' files.
+    label, logs = LOGS[name], read_quietly(shutil.copy(PUBLIC / name, tmp_path))
     calls = logs.tool_calls
     assert len(calls) == label["tool_calls"] + label.get("nested_tool_calls", 0)
     own = calls[calls.agent_id.isna()] if "nested_tool_calls" in label else calls

@@ -9,6 +9,7 @@ import pytest
 from nbtasks import NbtasksError, read_logs
 from nbtasks.cli.main import main
 from nbtasks.core.errors import NbtasksWarning
+from tests.support import other_agents
 from tests.support.logs_builder import REPLY_COST, Session, write_lines
 
 SAID = 'Pruned the "Old" 梨树\nand Яблоня.'
@@ -72,6 +73,17 @@ def test_a_log_may_grow_but_one_that_changed_or_is_gone_is_named(log):
     log.unlink()
     with pytest.raises(NbtasksError, match="is gone"):
         logs.call(call)
+
+
+def test_a_database_that_is_cut_short_is_a_problem_and_gives_no_text(tmp_path):
+    path = tmp_path / "agent.sqlite"
+    other_agents.write_openclaw_database(path, other_agents.openclaw_orchard())
+    logs = read_logs(path)
+    path.write_bytes(path.read_bytes()[:-9])
+    with pytest.warns(NbtasksWarning, match="cannot be read any more"):
+        assert list(logs.messages.role) == ["user"]
+    with pytest.raises(NbtasksError, match="cut short"):
+        read_logs(path)
 
 
 def test_an_archive_holds_text_only_when_asked_and_masks_secrets(log, tmp_path):

@@ -84,8 +84,8 @@ def test_loading_is_light_and_creates_nothing_and_unloading_leaves_nothing(proje
         assert [path.name for path in project.iterdir()] == [".git"]
         kernel.run(PLAN)
         assert "3 unfinished tasks" in kernel.run("%reload_ext nbtasks").stdout
-        heavy = "{'pandas', 'pyarrow', 'anywidget', 'ipywidgets'} & set(__import__('sys').modules)"
-        assert kernel.run(heavy).value == "set()"
+        heavy = {"pandas", "pyarrow", "anywidget", "ipywidgets", "nbtasks.meter"}
+        assert kernel.run(f"{heavy} & set(__import__('sys').modules)").value == "set()"
         kernel.run("import anywidget")  # It adds hooks and a magic of its own.
         kernel.run("%unload_ext nbtasks")
         assert kernel.run(HOOKS).stdout == before

@@ -130,6 +130,32 @@ def test_an_error_is_one_line(kernel, board, cell, message):
     assert message in ran.stderr
 
 
+def test_a_mistyped_budget_runs_nothing(kernel, board):
+    typos = ["--budgte 2", "-budget 2", "budget=2", "—budget $2", "--bud=.5", "--budget"]
+    typos += ["--budget 2 dollars", "-- budget 2", "-b 0.02", "-b2", "--bu=2", "--budget:2"]
+    for typo in (
+        *typos,
+        "——budget 2",
+        "Q3--budget 2",
+        "--max-budget 2",
+        "--max_cost 2",
+        "budget_usd=2",
+    ):
+        for cell in (f"%%task Sales {typo}\nran = True", f"%task add Sales {typo}"):
+            assert "--budget DOLLARS" in kernel.attempt(cell).stderr
+    assert (list(board), kernel.run("print('ran' in globals())").stdout) == ([], "False\n")
+    subjects = [
+        "Budget 2027",
+        "Try --depth 2",
+        "Fit b=2 cost=3",
+        "Switch -b x",
+        '"Add --budgte 2"',
+    ]
+    for subject in subjects:
+        kernel.run(f"%%task {subject} --budget 3\npass")
+    assert [(t.subject, t.budget) for t in board] == [(s.strip('"'), 3) for s in subjects]
+
+
 def test_an_error_stops_run_all(kernel):
     assert [ran.status for ran in kernel.run_all("%task done 1", "1")] == ["error", "aborted"]
 

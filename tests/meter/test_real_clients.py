@@ -168,6 +168,7 @@ def test_streams_that_are_never_read_cannot_escape_a_budget(kernel):
 
 @pytest.mark.postgres
 def test_on_postgresql(project):
+    need_module("openai")
     if not postgres.find_programs():
         lacking("PostgreSQL is not installed")
     with postgres.Server() as database, Kernel(project) as kernel:

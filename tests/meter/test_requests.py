@@ -296,6 +296,10 @@ def test_fifty_requests_at_once_pass_a_budget_by_at_most_one_reply(board, way):
         ("http://chat/channels/1/messages", {"content": "Hello"}),
         ("http://model/v1/messages/count_tokens", chat("Hello")),
         ("http://survey/forms/7/responses", {"answers": [1]}),
+        ("http://bakery/v1/batches", {"loaves": 12}),
+        ("http://serving/v1/models/churn:predict", {"instances": [1]}),
+        ("http://model/publishers/anthropic/models/count-tokens:rawPredict", chat("Hello")),
+        ("http://model/model/claude/count-tokens", chat("Hello")),
         ("http://model/v1/files?then=/chat/completions", chat("Hello")),
     ],
 )
@@ -339,7 +343,57 @@ ADVISOR = {
     "input_tokens": 0,
     "output_tokens": 1000,
 }
+GOOGLE = "https://generativelanguage.googleapis.com/v1beta"
+VERTEX = "https://aiplatform.googleapis.com/v1/projects/p/locations/global/publishers"
+BEDROCK = "https://bedrock-runtime.us-east-1.amazonaws.com/model"
 BILLS = {
+    "legacy_completion": (
+        f"{OPENAI}/completions",
+        {"model": "gpt-3.5-turbo-instruct", "usage": used(1000, 1000), "choices": [{"text": "a"}]},
+        0.0035,
+    ),
+    "spoken_reply": (
+        CHAT,
+        {
+            "model": "gpt-audio",
+            "usage": used(1000, 1000, completion_tokens_details={"audio_tokens": 900}),
+        },
+        0.0025 + 0.001 + 0.0576,
+    ),
+    "image": (
+        f"{OPENAI}/images/generations",
+        {
+            "model": "gpt-image-1.5",
+            "data": [],
+            "usage": {
+                "input_tokens": 1000,
+                "input_tokens_details": {"image_tokens": 500},
+                "output_tokens": 1000,
+            },
+        },
+        0.0025 + 0.004 + 0.032,
+    ),
+    "gemini_image": (
+        f"{GOOGLE}/models/gemini-2.5-flash-image:generateContent",
+        {
+            "usageMetadata": {
+                "candidatesTokenCount": 1300,
+                "candidatesTokensDetails": [{"modality": "IMAGE", "tokenCount": 1290}],
+            }
+        },
+        0.0387 + 0.000025,
+    ),
+    "gemini_embeddings": (
+        f"{VERTEX}/google/models/gemini-embedding-001:predict",
+        {"predictions": [{"embeddings": {"statistics": {"token_count": 500_000}}}] * 2},
+        0.15,
+    ),
+    "interaction": (
+        f"{GOOGLE}/interactions",
+        {"usage": {"total_input_tokens": 1000, "total_thought_tokens": 1000}},
+        0.11,
+    ),
+    "mistral_on_vertex": (f"{VERTEX}/mistralai/models/m:rawPredict", {"usage": used(0, 10)}, 0.001),
     "priority": (
         CHAT,
         {"model": "gpt-5", "service_tier": "priority", "usage": used(40_000, 5_000)},
@@ -412,6 +466,35 @@ def test_a_litellm_proxy_states_its_cost_in_a_header(board):
     with board.track("Ask"):
         answering({"usage": used(9, 9)}, CHAT, chat("Hello"), **{"x-litellm-response-cost": "0.5"})
     assert board.tasks.cost_usd.sum() == 0.5
+
+
+@pytest.mark.parametrize(("profile", "dollars"), [("us", 0.0198), ("global", 0.018)])
+def test_bedrock_prices_the_profile_that_was_asked_for(board, profile, dollars):
+    model = f"{profile}.anthropic.claude-sonnet-4-5-20250929-v1%3A0"
+    url = f"{BEDROCK}/arn%3Aaws%3Abedrock%3Aus-east-1%3A1%3Ainference-profile%2F{model}/invoke"
+    with board.track("Ask", budget=5):
+        answering(claude("claude-sonnet-4-5-20250929"), url, {"anthropic_version": "1"})
+    assert board.tasks.cost_usd.sum() == pytest.approx(dollars)
+
+
+def test_bedrock_states_any_models_tokens_in_headers(board):
+    url, counts = f"{BEDROCK}/amazon.titan-embed-text-v2:0/invoke", "x-amzn-bedrock-{}-token-count"
+    with board.track("Ask", budget=5):
+        answering({"embedding": [0.5]}, url, {"inputText": "a"}, **{counts.format("input"): "1000"})
+    assert board.tasks.cost_usd.sum() == pytest.approx(0.00002)
+
+
+def test_a_form_names_its_model(board):
+    usage = {
+        "input_tokens": 1000,
+        "output_tokens": 100,
+        "input_token_details": {"audio_tokens": 1000},
+    }
+    transport = httpx.MockTransport(lambda _: httpx.Response(200, json={"usage": usage}))
+    form = {"data": {"model": "gpt-4o-transcribe"}, "files": {"file": b"\xff\0"}}
+    with board.track("Ask", budget=5):
+        httpx.Client(transport=transport).post(f"{OPENAI}/audio/transcriptions", **form)
+    assert board.tasks.cost_usd.sum() == pytest.approx(0.007)
 
 
 def test_recording_usage_keeps_no_words(board, monkeypatch):

@@ -1,6 +1,7 @@
 """What a board's panel is sent and may ask, with no browser."""
 
 import json
+import time
 
 import pytest
 from hypothesis import given
@@ -40,6 +41,19 @@ def test_a_frame_does_not_grow_with_the_board_or_its_texts():
     board.add("Load", description="d" * 500_000)
     board.complete("Load", "r" * 500_000)
     assert len(dumps(responder_of(board).frame())) < 1_500
+
+
+def test_an_items_row_has_the_time_of_the_run_that_gave_its_result(board):
+    def rest(item):
+        time.sleep(0.1 if version == "a" else 0)
+        return item
+
+    for version in "aba":
+        frame = board.map(rest, [1], version=version)
+        [row] = view_of(board).frame().page.rows
+        shown = (row.finished - row.started - row.idle) / 1000
+        assert shown == pytest.approx(frame.active_time[0].total_seconds(), abs=1e-4)
+    assert shown >= 0.1
 
 
 def test_sync_sends_a_frame_only_if_the_view_is_behind(board):
@@ -96,19 +110,19 @@ def test_a_click_is_the_persons_even_on_an_agents_board(board, monkeypatch):
 @pytest.mark.parametrize(
     ("kind", "fields", "cause"),
     [
-        ("launch", {"text": "touch x"}, "'type' must be one of"),
-        ("__class__", {}, "'type' must be one of"),
-        ("add", {"plan": "main", "text": 5}, "'text' must be text"),
+        ("launch", {"text": "touch x"}, "No request has the type 'launch'"),
+        ("__class__", {}, "No request has the type"),
+        ("add", {"plan": "main", "text": 5}, "Expected `str`, got `int` - at `$.text`"),
         ("add", {"plan": "main", "text": "  "}, "subject is empty"),
         ("add", {"plan": "a\nb", "text": "x"}, "plain text on one line"),
-        ("pause", {"plan": "main", "task": "1"}, "'seen' must be one of"),
+        ("pause", {"plan": "main", "task": "1"}, "at `$.seen`"),
         ("pause", {"plan": "main", "task": "1", "seen": "failed"}, "has changed"),
         ("pause", {"plan": "main", "task": "9", "seen": "pending"}, "No task"),
-        ("edit", {"plan": "main", "task": "1", "field": "status", "text": "x"}, "'field' must"),
-        ("page", {**PAGE, "offset": -1}, "'offset' must"),
-        ("page", {**PAGE, "offset": True}, "'offset' must"),
-        ("page", {**PAGE, "status": "deleted"}, "'status' must"),
-        ("page", {**PAGE, "search": "x" * 2_000}, "at most 1,000"),
+        ("edit", {"plan": "main", "task": "1", "field": "status", "text": "x"}, "at `$.field`"),
+        ("page", {**PAGE, "offset": -1}, "at `$.offset`"),
+        ("page", {**PAGE, "offset": True}, "at `$.offset`"),
+        ("page", {**PAGE, "status": "deleted"}, "at `$.status`"),
+        ("page", {**PAGE, "search": "x" * 2_000}, "length <= 1000 - at `$.search`"),
     ],
 )
 def test_a_bad_request_gets_one_line_and_changes_nothing(board, kind, fields, cause):

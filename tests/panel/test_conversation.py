@@ -108,12 +108,13 @@ def test_only_the_logs_that_are_shown_are_read(board, work, project, monkeypatch
 @pytest.mark.parametrize(
     ("text", "call", "long"),
     [
-        ('run(sql="a\\n  \\"b\\"", n=5)', "run(sql=↓, n=5)", [["sql", 'a\n  "b"']]),
+        ('run(sql="a\\n  \\"b\\"", n=5)', "run(sql=…, n=5)", [["sql", 'a\n  "b"']]),
         (
             'run(sql="\\u001b[8m\\n", o={"a": "x\\ny"})',
-            'run(sql=↓, o={"a": "x\\ny"})',
+            'run(sql=…, o={"a": "x\\ny"})',
             [["sql", "␛[8m\n"]],
         ),
+        (f"wipe(ids={[*range(40)]}, n=5)", "wipe(ids=…, n=5)", [["ids", str([*range(40)])]]),
         ('run(sql="short")', 'run(sql="short")', None),
         ('run(sql="a\\nb") and drop(x=1)', 'run(sql="a\\nb") and drop(x=1)', None),
     ],
@@ -136,6 +137,7 @@ def test_a_long_argument_is_cut_in_the_frame_and_whole_on_request(board):
     Supervised(board).ask("approval", f"run(code={json.dumps(code)}, also={json.dumps(code)})")
     responder = Responder(view_of(board))
     assert responder.frame().needs[0].clipped
+    assert "run(code=…, also=…) code = x = 1" in table_of(responder.frame()).text()
     whole = ask(responder, "need", request="1")["value"]
     assert (whole["longArguments"], "clipped" in whole) == ([["code", code], ["also", code]], False)
 
@@ -186,7 +188,9 @@ def test_it_follows_its_end_while_the_cell_runs_until_one_scrolls_up(lab, show, 
 
         panel.button("Pause all").click()
         panel.says("All agents are paused")
+        panel.says("Claude Code ends its turn")
         expect(panel.row("Sales")).to_contain_text("All paused")
+        expect(panel.row("Sales").locator(".nbt-time")).to_have_text("")
         assert serious_violations(lab.page, ".nbt") == []
         (project / "3").touch()
         panel.button("Resume all").click()
@@ -220,7 +224,7 @@ def test_a_typed_yes_approves_and_always_is_a_button(show, board):
     agents.ask("approval", 'run_sql(query="select 1\\nfrom sales")')
     panel = show()
     assert panel.needs.locator("pre").all_inner_texts() == [
-        "run_sql(query=↓)",
+        "run_sql(query=…)",
         "select 1\nfrom sales",
     ]
     panel.box("Yes, or a reason to refuse").fill("Yes")

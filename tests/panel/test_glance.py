@@ -50,6 +50,8 @@ def test_each_row_says_how_its_task_is_doing(show, varied):
         for text in texts:
             expect(panel.row(subject)).to_contain_text(text)
     expect(panel.root.get_by_role("progressbar")).to_have_attribute("value", "3")
+    for state in ("in_progress", "interrupted"):
+        expect(panel.root.locator(f".nbt-meter [data-state={state}]")).to_have_css("flex-grow", "1")
     clock = panel.row("Fit").locator(".nbt-time")
     expect(clock).not_to_have_text(clock.inner_text())
 

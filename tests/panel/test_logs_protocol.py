@@ -15,6 +15,7 @@ from nbtasks.panel.view import Responder, table_of, view_of
 from nbtasks.samples import write_logs
 from tests.support.logs_builder import Session, orchard
 from tests.support.needs import lacking, need_data, need_program
+from tests.support.other_agents import opencode_message, opencode_session
 from tests.support.panel import ask, hook_events
 
 SOURCES = {
@@ -51,6 +52,9 @@ def assert_shows(session, state, logs):
         assert [len(places(lane)) for lane in lanes] == list(frame.n_tool_calls)
         for lane, cost in zip(lanes, frame.cost_usd, strict=True):
             assert pd.isna(cost) or lane["spend"]["cost"] == pytest.approx(cost)
+    assert [lane["id"] for lane in tasks + deleted] == [*logs.tasks.task_id, *gone.task_id]
+    if logs.sessions.is_partial.any():
+        assert state["spend"].get("isPartial") or usage.empty
     assert len({lane["key"] for lane in tasks + deleted}) == len(logs.all_tasks)
     assert (state["calls"], state["errors"]) == (len(calls), calls.is_error.sum())
     assert state["spend"]["cost"] == pytest.approx(usage.cost_usd.sum())
@@ -133,6 +137,22 @@ def test_a_report_knows_at_each_moment_only_what_had_happened():
     session.finish(1)
     session.update(2, "deleted")
     assert_report_is_as_of(read_logs(session.records), lambda times: times)
+
+
+def test_a_report_shows_the_id_that_a_task_had_then():
+    session = Session()
+    for subject in ("First", "Second", "Third"):
+        session.create(subject, task_id=1)
+        session.update(1, "deleted")
+    assert_report_is_as_of(read_logs(session.records), lambda times: times)
+
+
+@pytest.mark.filterwarnings("ignore::nbtasks.core.errors.NbtasksWarning")
+def test_a_report_of_a_log_with_a_gap_shows_a_lower_bound_at_each_moment():
+    replies = [opencode_message(n, {"type": "text", "text": "Done"}) for n in (1, 5, 9)]
+    logs = read_logs([opencode_session(*replies, {"info": {}})])
+    assert logs.sessions.is_partial[0] and logs.usage.cost_usd.notna().all()
+    assert_report_is_as_of(logs, lambda times: times)
 
 
 def test_a_task_keeps_its_key_from_before_its_id_was_used_again():

@@ -182,6 +182,8 @@ def test_the_overview_leads_to_sessions_and_the_address_keeps_the_place(report, 
     logs = read_logs(samples)
     panel, sessions = report(logs), logs.sessions
     page = panel.page
+    started = panel.root.locator(".nbt-session [data-cell=start]").first
+    assert started.evaluate("e => e.scrollWidth <= e.clientWidth")
     panel.button("Cost").press("Enter")
     panel.shows(*sessions.sort_values("cost_usd", ascending=False).title)
     panel.root.get_by_role("button", name="Done with a test failing").click()
@@ -319,7 +321,7 @@ def test_the_dashboard_is_live_and_outlasts_its_server(browser, project, home):
             panel = Panel(page)
             append("Fit", "2")
             panel.shows("Load", "Fit", "Outside any task")
-        panel.says("Start nbtasks serve again")
+        panel.says("once it can reach nbtasks serve")
         append("Plot", "3")
         with serving(command, url, project, bare_environment(home)):
             panel.shows("Load", "Fit", "Plot", "Outside any task")

@@ -6,9 +6,11 @@ import pandas as pd
 import pytest
 
 from nbtasks import Board
+from nbtasks.board.board import access_of
 from nbtasks.panel.view import Responder, view_of
 from tests.support.needs import need_module
 from tests.support.panel import HOSTILE, HOSTILE_AS_SHOWN, ask, expect
+from tests.support.processes import run_python
 
 SCORES = {"v1": {}, "v2": {3: 0.9, 7: 0.0}}
 
@@ -59,7 +61,7 @@ def test_it_sorts_and_filters_by_any_column(board, fields, found):
 
 
 def test_two_versions_lead_with_the_items_that_changed_most(board):
-    versions = [version for version, _ in page(board)["versions"]]
+    versions = [version for version, *_ in page(board)["versions"]]
     both = page(board, versions=versions)
     assert numbers(both)[:4] == [5, 7, 3, 1]
     row, columns = both["rows"][2], [column["key"] for column in both["columns"]]
@@ -67,6 +69,17 @@ def test_two_versions_lead_with_the_items_that_changed_most(board):
     assert (columns[place], row["cells"][place - 1 : place + 1]) == ("B.score", ["0.3", "0.9"])
     assert both["measures"][0]["difference"] == f"{board.compare().difference['score']:+.3g}"
     assert numbers(page(board, versions=versions[:1], filters={".score": "0.5"})) == [5]
+
+
+def test_details_have_the_status_of_the_version_that_is_shown(board):
+    first = page(board)["versions"][0][0]
+    answer = ask(Responder(view_of(board)), "values", task="5", versions=[first])
+    assert (board["5"].status, answer["value"]["statuses"]) == ("failed", ["completed"])
+
+
+def test_a_dead_workers_task_is_not_shown_as_in_progress(project):
+    run_python("b = Board(sys.argv[1]); b.add('item 1'); b.claim()", project)
+    assert page(Board(project))["rows"][0]["cells"][:2] == ["item 1", "interrupted"]
 
 
 def test_the_browser_gets_one_page(project):
@@ -96,6 +109,7 @@ def test_a_person_sorts_filters_compares_and_retries(show, board):
     panel.subjects.first.press("Enter")
     expect(panel.details).to_contain_text("ValueError: No answer")
     expect(panel.details.locator("pre[data-state=failed]")).to_have_count(0)  # The current error.
+    expect(panel.details.locator(".nbt-status")).to_have_text(["Completed in A", "Failed in B"])
     panel.subjects.first.press("ArrowDown")
     panel.page.keyboard.press("Enter")
     expect(panel.details).to_contain_text("score in A0.7score in B0")
@@ -103,6 +117,23 @@ def test_a_person_sorts_filters_compares_and_retries(show, board):
     panel.button("Retry 1 failed").click()
     panel.says("1 item reopened")
     assert (board["item 5"].status, board["Deploy"].status) == ("pending", "failed")
+
+
+@pytest.mark.browser
+def test_no_time_left_is_shown_while_everything_waits_for_a_person(show, board):
+    board.reopen("item 1")
+    board.reopen("item 2")
+    board.start(board.add("Evaluate"))
+    panel = show()
+    pace = panel.root.locator(".nbt-pace")
+    expect(pace).to_be_visible()
+    board.pause_all()
+    expect(pace).to_have_count(0)
+    board.resume_all()
+    expect(pace).to_be_visible()
+    access_of(board).write(lambda tx: tx.ask("1", "question", "Go on?"))
+    expect(pace).to_have_count(0, timeout=10_000)
+    panel.button("In progress: Evaluate").wait_for()
 
 
 @pytest.mark.browser

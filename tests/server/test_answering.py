@@ -81,7 +81,7 @@ def test_it_is_read_only_unless_a_person_asks_with_a_token(board, monkeypatch):
 
 def test_it_pauses_and_resumes_and_does_nothing_else(board):
     client, before = client_of(board), len(board.events)
-    for kind in ("complete", "fail", "delete", "stop", "reopen", "start", "merge", "send-back"):
+    for kind in ("complete", "fail", "delete", "stop", "reopen", "start", "merge"):
         assert command(client, kind, task="1", seen="in_progress", request="1", text="no"), kind
     assert command(client, "add", text="More", parent=None)
     assert command(client, "edit", task="1", field="check", text="true")
@@ -91,6 +91,8 @@ def test_it_pauses_and_resumes_and_does_nothing_else(board):
     assert client.get("/api/panel", params={"q": pause}).status_code == 405
     assert len(board.events) == before
     assert not command(client, "pause", task="1", seen="in_progress")
+    for kind in ("complete", "fail", "delete", "stop"):
+        assert "can only answer" in command(client, kind, task="1", seen="paused")
     assert not command(client, "start", task="1", seen="paused")
     assert board.events.status.dropna().tolist()[-2:] == ["paused", "in_progress"]
 
@@ -148,6 +150,39 @@ def test_on_a_phone(board, tmp_path):
         assert stranger.goto(url.partition("?")[0]).status == 401
         expect(stranger.get_by_text("needs its token").first).to_be_visible()
         assert "staging" not in stranger.content()
+
+
+@pytest.mark.browser
+def test_a_tap_that_did_not_arrive_is_not_sent_later(board):
+    with served("--board", ".", "--answer") as url, chromium() as browser:
+        page = new_page(browser, 390, 800)
+        page.clock.install()
+        page.goto(url)
+        page.context.set_offline(True)
+        page.get_by_role("button", name="Approve").click()
+        expect(page.get_by_text("will not be sent again")).to_be_visible()
+        page.context.set_offline(False)
+        page.clock.run_for(10_000)
+        expect(page.get_by_text("This is the last state seen")).to_have_count(0)
+        assert [request.kind for request in board.inbox()] == ["approval"]
+        page.get_by_role("button", name="Refuse").click()
+        wait_for(lambda: not board.inbox())
+
+
+@pytest.mark.browser
+def test_a_tap_whose_reply_stalls_is_not_said_to_be_undone(board):
+    def stall(route):
+        route.fetch() if '"answer"' in route.request.post_data else route.continue_()
+
+    with served("--board", ".", "--answer") as url, chromium() as browser:
+        page = new_page(browser, 390, 800)
+        page.goto(url)
+        page.route("**/api/panel", stall)
+        page.get_by_role("button", name="Approve").click()
+        expect(page.get_by_text("Your change may have arrived")).to_be_visible()
+        expect(page.get_by_text("unless it shows as done")).to_be_visible(timeout=30_000)
+        assert board.inbox() == []
+        page.unroute_all(behavior="ignoreErrors")
 
 
 @pytest.mark.browser

@@ -1,11 +1,14 @@
 """`nbtasks serve` as a process, and its dashboard in a browser."""
 
+import http.client
 import json
 import os
 import signal
 import socket
 import subprocess
-from contextlib import contextmanager
+import sys
+from contextlib import closing, contextmanager
+from urllib.parse import urlsplit
 
 import pytest
 
@@ -21,9 +24,9 @@ need_module("uvicorn")
 
 
 @contextmanager
-def served(*arguments, says=""):
+def served(*arguments, says="", program=NBTASKS):
     """The URL that the command prints. It `says` at most one thing besides."""
-    command = [*NBTASKS, "serve", "--port", "0", *arguments]
+    command = [*program, "serve", "--port", "0", *arguments]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
     with subprocess.Popen(command, **pipes) as process:
         try:
@@ -45,6 +48,42 @@ def test_by_default_it_serves_claude_codes_folder_on_loopback(home):
     with served() as url:
         assert url.startswith("http://127.0.0.1:")
         assert json.loads(fetch(f"{url}api/runs")) == []
+
+
+def status_of(url, user=None, **headers):
+    """A socket belongs to the user who made it."""
+    address = urlsplit(url)
+    with closing(http.client.HTTPConnection(address.netloc)) as connection:
+        if user:
+            os.seteuid(user)
+        try:
+            connection.connect()
+        finally:
+            if user:
+                os.seteuid(0)
+        connection.request("GET", f"/api/runs?{address.query}", headers=headers)
+        return connection.getresponse().status
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux says who is calling")
+@pytest.mark.parametrize("host", ["127.0.0.1", "localhost"])
+def test_with_no_token_it_serves_only_its_own_user(host):
+    Board().add("Load")
+    with served("--board", ".", "--host", host) as url:
+        assert ("token" in url, status_of(url)) == (False, 200)
+        assert status_of(url, **{"X-Forwarded-For": "127.0.0.1"}) == 403
+        if os.geteuid() == 0:  # Nobody else can act as another user.
+            assert status_of(url, user=65534) == 403
+
+
+def test_where_callers_cannot_be_told_apart_it_makes_a_token():
+    Board().add("Load")
+    script = (
+        "from nbtasks.server import guard; guard.socket_owners = lambda *ports: set();"
+        "from nbtasks.cli.main import main; main()"
+    )
+    with served("--board", ".", program=[sys.executable, "-c", script]) as url:
+        assert (status_of(url), status_of(url.partition("?")[0])) == (200, 401)
 
 
 @pytest.mark.parametrize(

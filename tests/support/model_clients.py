@@ -1,6 +1,7 @@
 """Each library's real client, called in each way. All return what their caller received."""
 
 import inspect
+import json
 import os
 import sys
 
@@ -12,6 +13,7 @@ OFFLINE = {
     "LITELLM_LOCAL_ANTHROPIC_BETA_HEADERS": "True",
     "LANGSMITH_TRACING": "false",
     "HF_HUB_OFFLINE": "1",
+    "AWS_EC2_METADATA_DISABLED": "true",
     "NO_PROXY": "127.0.0.1",
 }
 PROMPT, KEY = "Why did sales fall?", "dummy-key-4711"
@@ -63,6 +65,38 @@ async def anthropic(url, is_async, stream):
     return await received(create(model=MODEL, max_tokens=99, messages=ASKED, stream=stream), stream)
 
 
+def anthropic_on(cloud, **options):
+    async def call(url, is_async, stream):
+        import anthropic
+
+        kind = getattr(anthropic, f"{'Async' * is_async}Anthropic{cloud}")
+        create = kind(base_url=url, **options).messages.create
+        reply = create(model=MODEL, max_tokens=99, messages=ASKED, stream=stream)
+        return await received(reply, stream)
+
+    return call
+
+
+def bedrock_client(url):
+    import boto3
+
+    keys = {"aws_access_key_id": KEY, "aws_secret_access_key": KEY}
+    return boto3.client("bedrock-runtime", "us-east-1", endpoint_url=url, **keys)
+
+
+async def boto3(url, is_async, stream):
+    """It is never async, so those two ways use InvokeModel in place of Converse."""
+    client = bedrock_client(url)
+    if is_async:
+        body = json.dumps({"anthropic_version": "bedrock-2023-05-31", "messages": ASKED})
+        invoke = client.invoke_model_with_response_stream if stream else client.invoke_model
+        return list(invoke(modelId=MODEL, body=body)["body"])
+    given = {"modelId": MODEL, "messages": [{"role": "user", "content": [{"text": PROMPT}]}]}
+    if stream:
+        return list(client.converse_stream(**given)["stream"])
+    return client.converse(**given)["output"]
+
+
 async def gemini(url, is_async, stream):
     from google import genai
 
@@ -76,13 +110,13 @@ async def gemini(url, is_async, stream):
         await client.aio.aclose()
 
 
-def through_litellm(provider):
+def through_litellm(provider, **options):
     async def call(url, is_async, stream):
         import litellm
 
         create = litellm.acompletion if is_async else litellm.completion
         where = {"model": f"{provider}/{MODEL}", "api_base": url, "api_key": KEY}
-        reply = create(**where, messages=ASKED, stream=stream)
+        reply = create(**where, **options, messages=ASKED, stream=stream)
         reply = await reply if is_async else reply
         if stream:
             chunks = [chunk async for chunk in reply] if is_async else list(reply)
@@ -136,10 +170,16 @@ CLIENTS = {
     "openai_chat": openai_chat,
     "openai_responses": openai_responses,
     "anthropic": anthropic,
+    "anthropic_bedrock": anthropic_on(
+        "Bedrock", aws_access_key=KEY, aws_secret_key=KEY, aws_region="us-east-1"
+    ),
+    "anthropic_vertex": anthropic_on("Vertex", access_token=KEY, region="global", project_id="p"),
+    "boto3": boto3,
     "gemini": gemini,
     "litellm_openai": through_litellm("openai"),
     "litellm_anthropic": through_litellm("anthropic"),
     "litellm_gemini": through_litellm("gemini"),
+    "litellm_bedrock": through_litellm("bedrock/converse", aws_region_name="us-east-1"),
     "dspy": dspy,
     "langgraph": langgraph,
     "over_http": over_http,

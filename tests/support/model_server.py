@@ -1,8 +1,11 @@
-"""A scripted model on loopback: Chat Completions, Responses, embeddings, Messages and Gemini."""
+"""A scripted model on loopback: OpenAI's, Anthropic's, Gemini's and Bedrock's APIs."""
 
+import base64
 import gzip
 import json
+import struct
 import threading
+import zlib
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 MODEL = "scripted-1"
@@ -71,7 +74,10 @@ class _Handler(BaseHTTPRequestHandler):
             lines = [f"{n}data: {json.dumps(e)}\n\n" for n, e in zip(names, events, strict=True)]
             data = "".join([*lines, "data: [DONE]\n\n" * (api is _chat)]).encode()
             headers["content-type"] = "text/event-stream"
-        if model.is_gzipped:
+        if self.path.endswith("-stream"):
+            data = b"".join(map(_aws_frame, events))
+            headers["content-type"] = "application/vnd.amazon.eventstream"
+        if model.is_gzipped and self.headers["accept-encoding"] != "identity":
             data, headers["content-encoding"] = gzip.compress(data), "gzip"
         if fault == "drop":
             data, headers["content-length"] = data[: len(data) // 2], str(len(data))
@@ -186,6 +192,46 @@ def _gemini(n, step, body, fresh, output, cached):
     ]
 
 
+def _converse(n, step, body, fresh, output, cached):
+    usage = {"inputTokens": fresh, "outputTokens": output, "cacheReadInputTokens": cached}
+    end = {"usage": usage | {"totalTokens": fresh + output + cached}, "metrics": {"latencyMs": 1}}
+    block, place = {"text": "Finished"}, {"contentBlockIndex": 0}
+    events = [("contentBlockDelta", {**place, "delta": {"text": t}}) for t in ("Fini", "shed")]
+    if step:
+        use = {"toolUseId": f"c{n}", "name": step[0]}
+        block = {"toolUse": use | {"input": step[1]}}
+        events = [
+            ("contentBlockStart", {**place, "start": {"toolUse": use}}),
+            ("contentBlockDelta", {**place, "delta": {"toolUse": {"input": json.dumps(step[1])}}}),
+        ]
+    stop = {"stopReason": "tool_use" if step else "end_turn"}
+    return {"output": {"message": {"role": "assistant", "content": [block]}}, **stop, **end}, [
+        ("messageStart", {"role": "assistant"}),
+        *events,
+        ("contentBlockStop", place),
+        ("messageStop", stop),
+        ("metadata", end),
+    ]
+
+
+def _invoke(*given):
+    reply, events = _messages(*given)
+    encoded = (base64.b64encode(json.dumps(event).encode()).decode() for event in events)
+    return reply, [("chunk", {"bytes": text}) for text in encoded]
+
+
+def _aws_frame(event):
+    named = {":event-type": event[0], ":message-type": "event", ":content-type": "application/json"}
+    headers = b"".join(
+        bytes([len(name)]) + name.encode() + struct.pack(">BH", 7, len(value)) + value.encode()
+        for name, value in named.items()
+    )
+    payload = json.dumps(event[1]).encode()
+    frame = struct.pack(">II", 16 + len(headers) + len(payload), len(headers))
+    frame += struct.pack(">I", zlib.crc32(frame)) + headers + payload
+    return frame + struct.pack(">I", zlib.crc32(frame))
+
+
 def _embeddings(n, step, body, fresh, output, cached):
     data = [{"object": "embedding", "index": 0, "embedding": [0.123456, 0.5]}]
     usage = {"prompt_tokens": fresh, "total_tokens": fresh}
@@ -197,5 +243,7 @@ _APIS = {
     "responses": _responses,
     "embeddings": _embeddings,
     "Content": _gemini,
+    "converse": _converse,
+    "invoke": _invoke,
     "": _messages,
 }

@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from tests.support.logs_builder import ORCHARD
 
-START = 1_772_442_000_000
+START = 1_777_885_200_000
 ITEMS = [{"content": subject, "status": status} for _, subject, status in ORCHARD]
 
 
@@ -17,7 +17,7 @@ def ms(second):
 
 
 def iso(second):
-    return f"2026-03-02T09:{second // 60:02}:{second % 60:02}.000Z"
+    return f"2026-05-04T09:{second // 60:02}:{second % 60:02}.000Z"
 
 
 def opencode_call(second, tool, given, **state):

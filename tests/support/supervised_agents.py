@@ -8,6 +8,23 @@ os.environ.update(AGNO_TELEMETRY="false", LANGSMITH_TRACING="false", HF_HUB_OFFL
 os.environ.update(OPENAI_AGENTS_DISABLE_TRACING="1")
 
 
+class Unwatched:
+    """Stands in for `PlanTools` where an agent is to have none."""
+
+    def watch(self, agent):
+        return agent
+
+    def pydantic_ai(self):
+        from pydantic_ai.capabilities import AbstractCapability
+
+        return type("Nothing", (AbstractCapability,), {})()
+
+    def langchain(self):
+        from langchain.agents.middleware import AgentMiddleware
+
+        return AgentMiddleware()
+
+
 def tools(ran, form):
     def lookup(ticker: str) -> str:
         """Look up a price.

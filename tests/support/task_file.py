@@ -35,9 +35,10 @@ class TaskFile:
 
 
 def asked(board):
-    """What the inbox asks about the task file, each line after its task's id."""
+    """What the inbox asks about the task file, each line after its task's id, without the why."""
     edits = [request for request in board.inbox() if request.kind == "edit"]
-    return [f"{r.task_id}: {line}" for r in edits for line in r.text.split("\n")]
+    lines = [f"{r.task_id}: {line}" for r in edits for line in r.text.split("\n")]
+    return [line for line in lines if not line.endswith("through git or an undo.")]
 
 
 def answer_all(board, text):

@@ -149,6 +149,7 @@ export function BoardPanel({ frame }: { frame: BoardFrame }) {
     refine(view === "results" ? { view: "list", plan } : { view });
   }
 
+  const interrupted = plans.reduce((n, plan) => n + (plan.interrupted ?? 0), 0);
   const header = (
     <div class="nbt-header">
       {several ? (
@@ -163,7 +164,7 @@ export function BoardPanel({ frame }: { frame: BoardFrame }) {
       ) : (
         <strong class="nbt-name">{frame.plan === "main" ? "Tasks" : frame.plan}</strong>
       )}
-      <Progress counts={counts} />
+      <Progress counts={counts} interrupted={interrupted} />
       <Spend usage={totalUsage([...plans.map(({ usage }) => usage), outside?.usage])} />
       <PauseAllButton frame={frame} />
       <NotifyButton frame={frame} />
@@ -196,7 +197,12 @@ export function BoardPanel({ frame }: { frame: BoardFrame }) {
   const tasks = (
     <>
       <div class="nbt-toolbar">
-        <Filters counts={counts} status={query.status} onChange={(status) => refine({ status })} />
+        <Filters
+          counts={counts}
+          interrupted={interrupted}
+          status={query.status}
+          onChange={(status) => refine({ status })}
+        />
         <Search
           label="Search tasks"
           value={query.search}

@@ -67,22 +67,33 @@ export function ChangesPart({ task }: { task: string }) {
   );
 }
 
+export const isUnmerged = ({ worktree, total, merged }: Changes) =>
+  !!worktree && total > 0 && !merged;
+
 export function MergeButton({ task, changes }: { task: string; changes: Changes }) {
-  const { writable, run, sent } = useSteering();
-  if (!writable || !(changes.merged || (changes.worktree && changes.total))) return null;
+  const { writable, run, sent, notice } = useSteering();
+  if (!writable || !(changes.merged || isUnmerged(changes))) return null;
   // Once merged it keeps its place, or a second click would land on Send back.
   const busy =
     !!changes.merged ||
     sent.some(({ command }) => command.type === "merge" && command.task === task);
   return (
-    <button
-      type="button"
-      title="Bring these changes into your working folder. Nothing is committed."
-      aria-disabled={busy}
-      onClick={() => busy || run({ type: "merge", task })}
-    >
-      {changes.merged ? "Merged" : "Merge"}
-    </button>
+    <>
+      <button
+        type="button"
+        class={changes.merged ? undefined : "nbt-primary"}
+        title="Bring these changes into your working folder. Nothing is committed."
+        aria-disabled={busy}
+        onClick={() => busy || run({ type: "merge", task })}
+      >
+        {changes.merged ? "Merged" : "Merge"}
+      </button>
+      {notice?.merging === task && (
+        <p class="nbt-refusal" role="alert">
+          {notice.text}
+        </p>
+      )}
+    </>
   );
 }
 

@@ -33,7 +33,7 @@ export function Warnings({ frame }: { frame: BoardFrame }) {
 
 /** What became of the person's commands: still waiting, refused, or open to undo. */
 export function Messages({ location }: { location: string | null }) {
-  const { lost } = useConnection();
+  const { lost, transport } = useConnection();
   const { sent, notice, undoable, undo, dismiss } = useSteering();
   const late = sent.filter((one) => one.late || lost);
   const lines = location ? late.map(({ command }) => terminalCommand(command, location)) : [];
@@ -50,17 +50,28 @@ export function Messages({ location }: { location: string | null }) {
   return (
     <div class="nbt-outcomes">
       <Disconnected>
-        {late.length > 0 && " Your change has not been made."}
+        {late.length > 0 &&
+          (transport.kind === "server"
+            ? " Your change may still arrive."
+            : " Your change has not been made.")}
         {byTerminal}
       </Disconnected>
       {late.length > 0 && !lost && (
         <Banner tone="paused">
-          <strong>Waiting for the kernel.</strong> Your change has not been made yet: it is behind
-          any running cells.{byTerminal || " Interrupt them to make it now."}
+          {transport.kind === "server" ? (
+            <>
+              <strong>Waiting for the server.</strong> Your change may have arrived.
+            </>
+          ) : (
+            <>
+              <strong>Waiting for the kernel.</strong> Your change has not been made yet: it is
+              behind any running cells.{byTerminal || " Interrupt them to make it now."}
+            </>
+          )}
         </Banner>
       )}
       <div role="status" data-once>
-        {notice ? (
+        {notice && !notice.merging ? (
           <div class="nbt-notice" data-state={notice.failed ? "failed" : undefined}>
             <span>{notice.text}</span>
             {close}

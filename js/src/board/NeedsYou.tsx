@@ -1,9 +1,9 @@
 /** The board's inbox: what agents wait to hear from a person. */
-import { useEffect, useRef, useState } from "preact/hooks";
+import { useEffect, useLayoutEffect, useRef, useState } from "preact/hooks";
 import { count, moment } from "../format";
 import { useAnswer, useConnection } from "../hooks";
 import { Icon, type IconName } from "../parts/Icon";
-import { ChangesOnCard, MergeButton, useChanges } from "./Changes";
+import { ChangesOnCard, isUnmerged, MergeButton, useChanges } from "./Changes";
 import type { BoardFrame, Changes, Need, NeedKind } from "./protocol";
 import { budgetText } from "./Spend";
 import { useSteering } from "./steering";
@@ -72,10 +72,30 @@ function markTab(): () => void {
   };
 }
 
+/** Longer than a slow double click, and shorter than it takes to read a request. */
+const SETTLING = 1000;
+const UNSETTLED = { pointerEvents: "none", filter: "opacity(0.5)" };
+
+/** A card that has just come or moved takes no click: it was aimed at what was there before. */
+function useSettling(needs: Need[]) {
+  const list = useRef<HTMLUListElement>(null);
+  const before = useRef<Need[]>([]);
+  useLayoutEffect(() => {
+    const stayed = before.current.every(({ id }, index) => id === needs[index]?.id);
+    for (const card of [...(list.current?.children ?? [])].slice(
+      stayed ? before.current.length : 0,
+    ))
+      card.querySelector(":scope > .nbt-buttons")?.animate([UNSETTLED, UNSETTLED], SETTLING);
+    before.current = needs;
+  }, [needs]);
+  return list;
+}
+
 export function NeedsYou({ frame: { needs, totalNeeds } }: { frame: BoardFrame }) {
   const { lost, transport } = useConnection();
   const marked = totalNeeds > 0 && !lost && transport.kind !== "report";
   useEffect(() => (marked ? markTab() : undefined), [marked]);
+  const list = useSettling(needs);
   const more = totalNeeds - needs.length;
   return (
     <div aria-live="polite">
@@ -84,7 +104,7 @@ export function NeedsYou({ frame: { needs, totalNeeds } }: { frame: BoardFrame }
           <strong>
             Needs you <span class="nbt-badge">{count(totalNeeds)}</span>
           </strong>
-          <ul>
+          <ul ref={list}>
             {needs.map((need) => (
               <Request key={need.id} need={need} />
             ))}
@@ -129,7 +149,7 @@ function Request({ need }: { need: Need }) {
       {exact ? <pre>{text}</pre> : <p dir="auto">{text}</p>}
       {longArguments?.map(([name, lines], index) => (
         <div key={index} class="nbt-argument">
-          <code>{name}</code>
+          <code>{name} =</code>
           <pre>{lines}</pre>
         </div>
       ))}
@@ -161,9 +181,7 @@ function Answers({ need, changes }: { need: Need; changes?: Changes }) {
   const typed = () => box.current?.value.trim() ?? "";
 
   function answer(text: string) {
-    // Only a panel that may start jobs has a delegated run go on.
-    const type = writable && need.kind === "review" && text !== "yes" ? "send-back" : "answer";
-    if (text && !busy) run({ type, request: need.id, text });
+    if (text && !busy) run({ type: "answer", request: need.id, text });
   }
 
   // The Refuse button always refuses, even if the box holds "yes" or a new budget.
@@ -184,10 +202,18 @@ function Answers({ need, changes }: { need: Need; changes?: Changes }) {
   if (need.kind === "edit" && !need.options.length) {
     return <div class="nbt-buttons">{button("Dismiss", refuse)}</div>;
   }
+  const unmerged = changes && isUnmerged(changes);
   const doubled = need.budget ? need.budget * 2 : 0;
   return (
     <div class="nbt-buttons">
-      {yes && button(yes, () => answer("yes"), true)}
+      {changes && !writable && (
+        <p class="nbt-muted nbt-limits">
+          Send back keeps your note, but this page starts no run: go on with{" "}
+          <code>nbtasks delegate {need.task?.id}</code>.
+          {unmerged && " Accept merges nothing: do that in a notebook or a terminal."}
+        </p>
+      )}
+      {yes && button(yes, () => answer("yes"), !(unmerged && writable))}
       {changes && need.task && <MergeButton task={need.task.id} changes={changes} />}
       {doubled > 0 &&
         button(`Raise to ${budgetText(doubled)}`, () => answer(String(doubled)), true)}

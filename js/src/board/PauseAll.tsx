@@ -49,7 +49,8 @@ export function AllPaused({ frame }: { frame: BoardFrame }) {
   return (
     <div class="nbt-banner nbt-all-paused" data-state="paused" role="alert" data-once>
       <span class="nbt-grow">
-        <strong>All agents are paused.</strong> Each waits before its next request or tool call.
+        <strong>All agents are paused.</strong> Those in Python wait. Claude Code ends its turn at
+        its next call.
       </span>
       {canAnswer ? (
         <span class="nbt-buttons">

@@ -28,7 +28,8 @@ const WAITS = {
 const DRAFTED = ["subject", "description", "owner", "check", "budget", "parent", "note", "reason"];
 
 export function Elapsed({ row }: { row: Row }) {
-  const running = stateOf(row) === "in_progress";
+  const { frame } = useConnection();
+  const running = stateOf(row) === "in_progress" && !(frame.kind === "board" && frame.isAllPaused);
   const now = useNow(running);
   const end = running ? now : row.finished;
   const worked = row.started && end ? duration(end - row.started - (row.idle ?? 0)) : "";
@@ -60,6 +61,8 @@ export function Tags({ row }: { row: Row }) {
   const unsaved =
     selected !== row.id && DRAFTED.some((field) => drafts.get(draftKey(row.id, field)));
   const open = row.status !== "completed";
+  const isJobImplied =
+    row.job === "finished" && !row.exitCode && (!open || row.waiting === "review");
   return (
     <>
       {unsaved && (
@@ -99,7 +102,12 @@ export function Tags({ row }: { row: Row }) {
           {row.delivery === "queued" ? "Queued for the agent" : "Delivered"}
         </span>
       )}
-      {row.job && (
+      {row.unmerged && (
+        <span class="nbt-tag nbt-loud" data-state="paused" title="Its changes are in a worktree">
+          Not merged
+        </span>
+      )}
+      {row.job && !isJobImplied && (
         <span class="nbt-tag" data-state={row.job === "lost" ? "failed" : undefined}>
           <Icon name="job" />
           Job {row.exitCode ? `exited with ${row.exitCode}` : jobWord(row.job)}
@@ -137,7 +145,8 @@ export function Obstacle({ row }: { row: Row }) {
   if (stateOf(row) === "interrupted") {
     return (
       <Remark icon="flag" tone="interrupted">
-        Its worker stopped. Run its cell or agent again, or retry it.
+        Run its cell or agent again, or retry it.
+        {row.whyInterrupted && ` It stopped: ${row.whyInterrupted}`}
       </Remark>
     );
   }

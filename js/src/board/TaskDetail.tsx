@@ -5,7 +5,7 @@ import { Icon } from "../parts/Icon";
 import { Facts, Pane, Part } from "../parts/Pane";
 import { Phrases } from "../parts/Phrases";
 import { StatusMark } from "../parts/StatusMark";
-import { ResultValues } from "../results/ResultValues";
+import { ResultValues, VersionStatus } from "../results/ResultValues";
 import { actionsFor, change, DELETE, target, withNote } from "./actions";
 import { ChangesPart } from "./Changes";
 import { TaskConversation } from "./Conversation";
@@ -25,7 +25,7 @@ interface Props {
   onReplay(session: string): void;
 }
 
-export function TaskDetail({ id, rows, versions, onReplay }: Props) {
+export function TaskDetail({ id, rows, versions = [], onReplay }: Props) {
   // The task's row on the page is fresher than the details, but has cut text.
   const listed = rows.find((row) => row.id === id);
   const { transport } = useConnection();
@@ -50,7 +50,13 @@ export function TaskDetail({ id, rows, versions, onReplay }: Props) {
     (editable || !!value) && (
       <Editable row={full} field={name} editable={editable} check={detail?.check} />
     );
-  const head = (
+  const isCurrent = !versions.length;
+  const head = !isCurrent ? (
+    <>
+      <VersionStatus task={id} versions={versions} />
+      <span class="nbt-id">#{row.id}</span>
+    </>
+  ) : (
     <>
       <StatusMark state={stateOf(row)} />
       <span class="nbt-id">#{row.id}</span>
@@ -62,15 +68,19 @@ export function TaskDetail({ id, rows, versions, onReplay }: Props) {
     <Pane itemKey={id} head={head}>
       <Editable row={full} field="subject" editable={editable} />
       <Editable row={full} field="description" editable={editable} />
-      <Obstacle
-        row={{ ...row, blockers: row.blockers?.filter(({ status }) => status === "failed") }}
-      />
-      <Activity text={row.activity} />
-      <TaskProgress row={row} />
-      {writable && <Buttons row={row} front={detail?.front} />}
-      <PauseOrResume row={row} />
-      {(full.result || !!versions?.length) && <ResultValues task={id} versions={versions} />}
-      {full.result && !versions?.length && (
+      {isCurrent && (
+        <>
+          <Obstacle
+            row={{ ...row, blockers: row.blockers?.filter(({ status }) => status === "failed") }}
+          />
+          <Activity text={row.activity} />
+          <TaskProgress row={row} />
+          {writable && <Buttons row={row} front={detail?.front} />}
+          <PauseOrResume row={row} />
+        </>
+      )}
+      {(full.result || !isCurrent) && <ResultValues task={id} versions={versions} />}
+      {full.result && isCurrent && (
         <Part title={row.status === "failed" ? "Error" : "Result"}>
           <pre data-state={row.status === "failed" ? "failed" : undefined}>{full.result}</pre>
         </Part>
@@ -90,8 +100,8 @@ export function TaskDetail({ id, rows, versions, onReplay }: Props) {
           ["Parent", field("parent", row.parent)],
           ["Owner", field("owner", row.owner)],
           ["Plan", row.plan],
-          ["Started", row.started && moment(row.started)],
-          ["Finished", row.finished && moment(row.finished)],
+          ["Started", isCurrent && row.started && moment(row.started)],
+          ["Finished", isCurrent && row.finished && moment(row.finished)],
           ["Attempts", (row.attempts ?? 0) > 1 && row.attempts],
           ...(detail?.extras ?? []),
         ]}

@@ -79,6 +79,5 @@ export const UNDER_WAY: Record<Command["type"], string> = {
   "pause-all": "Pausing…",
   "resume-all": "Resuming…",
   answer: "Answering…",
-  "send-back": "Sending back…",
   merge: "Merging…",
 };

@@ -67,7 +67,7 @@ export interface Row {
   progress?: [done: number, total: number | null];
   started?: number;
   finished?: number;
-  /** How much of the time since `started` it was paused or waited. */
+  /** How much of the time since `started` it was not worked on. */
   idle?: number;
   attempts?: number;
   job?: string;
@@ -92,6 +92,9 @@ export interface Row {
   /** What its budget has counted, which is not its cost once that has started afresh. */
   counted?: number;
   budgetRefused?: boolean;
+  /** Its delegated run left changes in a worktree. */
+  unmerged?: boolean;
+  whyInterrupted?: string;
 }
 
 export function stateOf({ status, interrupted, waiting }: Row): State {
@@ -210,6 +213,8 @@ export interface Outside {
 }
 
 export interface Plan {
+  /** How many of those in progress have lost their worker. */
+  interrupted?: number;
   name: string;
   counts: Counts;
   mirrored: boolean;
@@ -257,13 +262,14 @@ export type Command =
   | { type: "edit"; plan: string; task: string; field: Field; text: string }
   | { type: "review"; plan: string; task: string; wanted: boolean }
   | { type: "block"; plan: string; task: string; blockers: string[] }
-  | { type: "answer" | "send-back"; request: string; text: string }
+  | { type: "answer"; request: string; text: string }
   | { type: "merge"; task: string }
   | { type: "move"; plan: string; task: string; before: string | null };
 
+/** Only adding has one. */
 export interface Outcome {
-  task: string;
-  existed: boolean;
+  task?: string;
+  existed?: boolean;
 }
 
 export type BoardQuestion =

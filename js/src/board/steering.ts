@@ -12,6 +12,8 @@ export interface Sent {
 export interface Notice {
   text: string;
   failed?: boolean;
+  /** The task whose merge failed. That is said beside its button, which can be far above. */
+  merging?: string;
 }
 
 export interface Steering {
@@ -62,7 +64,7 @@ export function useCommands({ writable, canAnswer }: BoardFrame): Steering {
     const markLate = (one: Sent) => (one.command === command ? { command, late: true } : one);
     const timer = setTimeout(() => setSent((all) => all.map(markLate)), LATE);
     try {
-      const outcome = await connection.ask<Outcome>(command);
+      const outcome = await connection.ask<Outcome>(command, true);
       if (command.type === "delete") {
         const undo: Command = { type: "undelete", plan: command.plan, task: command.task };
         setUndoable((all) => [...all, { undo, subject }]);
@@ -71,7 +73,8 @@ export function useCommands({ writable, canAnswer }: BoardFrame): Steering {
       }
       return outcome;
     } catch (error) {
-      setNotice({ text: (error as Error).message, failed: true });
+      const merging = command.type === "merge" ? command.task : undefined;
+      setNotice({ text: (error as Error).message, failed: true, merging });
     } finally {
       clearTimeout(timer);
       setSent((all) => all.filter((one) => one.command !== command));

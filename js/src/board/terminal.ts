@@ -9,7 +9,6 @@ function partsOf(command: Command): [verb: string, values: string[], options: st
     case "add":
       return ["add", [command.text], command.parent ? [`parent=${quote(command.parent)}`] : []];
     case "answer":
-    case "send-back":
       return ["answer", [command.request, command.text], []];
     case "pause-all":
     case "resume-all":

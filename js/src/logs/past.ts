@@ -11,7 +11,8 @@ const asRanges = (places: number[]): Ranges => places.map((place) => [place, pla
 const sum = (values: (number | null)[]) => values.reduce<number>((a, b) => a + (b ?? 0), 0);
 const some = <T>(items: T[]) => (items.length ? items : undefined);
 
-function spendOf(replies: Reply[]): Spend {
+/** `open` is a reply that stands for spend which the log lacks. */
+function sumOf(replies: Reply[], open?: Reply): Spend {
   const priced = replies.filter(([, , , cost]) => cost !== null);
   const tokens = (kind: 0 | 1 | 2 | 3) => sum(replies.map(([, , counts]) => counts[kind]));
   return {
@@ -20,7 +21,7 @@ function spendOf(replies: Reply[]): Spend {
     tokens: [tokens(0), tokens(1), tokens(2), tokens(3)],
     cost: sum(priced.map(([, , , cost]) => cost)),
     uncachedCost: sum(priced.map(([, , , , uncached]) => uncached)),
-    isPartial: priced.length < replies.length || replies.some(([, , , , , isFloor]) => isFloor),
+    isPartial: priced.length < replies.length || replies.some((one) => one[5] || one === open),
   };
 }
 
@@ -30,6 +31,8 @@ export function stateAt({ toolCalls, latest }: Session, past: Past, at: number):
   const hasBegun = (place: number) => isPast(past.placed[place]?.[0] ?? toolCalls[place]?.at);
   const hasEnded = (place: number) => isPast(past.placed[place]?.[1] ?? toolCalls[place]?.end);
   const hasFailed = (place: number) => !!toolCalls[place]?.error && hasEnded(place);
+  const open = past.isPartial ? past.replies.findLast(([at]) => isPast(at)) : undefined;
+  const spendOf = (replies: Reply[]) => sumOf(replies, open);
   const repliesOf = (lane: Lane) => placesIn(lane.replies).map((n) => past.replies[n] as Reply);
 
   function timesOf(lane: Lane): number[] {

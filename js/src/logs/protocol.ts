@@ -249,6 +249,7 @@ export interface Past {
   asked: Record<string, number>;
   placed: Record<number, [start: number, end: number]>;
   earlier: SessionState[];
+  isPartial?: boolean;
 }
 
 export interface SessionText {

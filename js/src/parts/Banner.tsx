@@ -16,7 +16,7 @@ export function Disconnected({ children }: { children?: ComponentChildren }) {
     <Banner tone="paused">
       <strong>Disconnected.</strong> This is the last state seen.{" "}
       {transport.kind === "server"
-        ? "Start nbtasks serve again and this page will catch up. If that prints a new address, open it."
+        ? "This page catches up once it can reach nbtasks serve. If you restart that and it prints a new address, open it."
         : "Run this cell again to reconnect."}
       {children}
     </Banner>

@@ -1,23 +1,24 @@
 import type { ComponentChildren } from "preact";
 import { count } from "../format";
-import { type Counts, STATUSES, type Status, type View } from "../protocol";
+import { type Counts, STATUSES, type State, type Status, type View } from "../protocol";
 import { Icon } from "./Icon";
 import { StatusIcon, WORDS } from "./StatusMark";
 
 const VIEW_NAMES = { list: "List", board: "Board", timeline: "Timeline", results: "Results" };
 export const TASK_VIEWS: View[] = ["list", "board", "timeline"];
-const BAR_ORDER = ["completed", "failed", "in_progress", "paused"] as const;
+const BAR_ORDER = ["completed", "failed", "in_progress", "interrupted", "paused"] as const;
 
 export const totalOf = (counts: Counts) => STATUSES.reduce((n, s) => n + (counts[s] ?? 0), 0);
 
-export function Progress({ counts }: { counts: Counts }) {
+export function Progress({ counts, interrupted = 0 }: Pick<FilterProps, "counts" | "interrupted">) {
   const total = totalOf(counts);
   if (!total) return null;
+  const shares = { ...counts, in_progress: (counts.in_progress ?? 0) - interrupted, interrupted };
   return (
     <div class="nbt-progress">
       <span class="nbt-meter" aria-hidden="true">
-        {BAR_ORDER.filter((status) => counts[status]).map((status) => (
-          <i key={status} data-state={status} style={{ flexGrow: counts[status] }} />
+        {BAR_ORDER.filter((state) => shares[state]).map((state) => (
+          <i key={state} data-state={state} style={{ flexGrow: shares[state] }} />
         ))}
         {!!counts.pending && <b style={{ flexGrow: counts.pending }} />}
       </span>
@@ -55,29 +56,39 @@ export function Views<V extends View | "results">(props: ViewsProps<V>) {
 
 interface FilterProps {
   counts: Counts;
+  /** They count as in progress, and share its filter. */
+  interrupted?: number;
   status: Status | null;
   onChange(status: Status | null): void;
 }
 
-export function Filters({ counts, status, onChange }: FilterProps) {
-  const chip = (value: Status | null, word: string, n: number) => (
-    <button
-      key={word}
-      type="button"
-      aria-pressed={value === status}
-      title={word}
-      onClick={() => onChange(value === status ? null : value)}
-    >
-      {value && <StatusIcon state={value} />}
-      <span class={value ? "nbt-wide" : undefined}>{word}</span> <b>{count(n)}</b>
-    </button>
-  );
+export function Filters({ counts, interrupted = 0, status, onChange }: FilterProps) {
+  function chip(value: Status | null, total: number) {
+    const stopped = value === "in_progress" ? interrupted : 0;
+    const part = (state: State | null, n: number) => (
+      <>
+        {state && <StatusIcon state={state} />}
+        <span class={state ? "nbt-wide" : undefined}>{state ? WORDS[state] : "All"}</span>{" "}
+        <b>{count(n)}</b>
+      </>
+    );
+    return (
+      <button
+        key={value ?? "all"}
+        type="button"
+        aria-pressed={value === status}
+        title={stopped ? "In progress or interrupted" : value ? WORDS[value] : "All"}
+        onClick={() => onChange(value === status ? null : value)}
+      >
+        {(!stopped || total > stopped) && part(value, total - stopped)}{" "}
+        {stopped > 0 && part("interrupted", stopped)}
+      </button>
+    );
+  }
   return (
     <fieldset class="nbt-chips" aria-label="Filter by status">
-      {chip(null, "All", totalOf(counts))}
-      {STATUSES.filter((s) => counts[s] || s === status).map((s) =>
-        chip(s, WORDS[s], counts[s] ?? 0),
-      )}
+      {chip(null, totalOf(counts))}
+      {STATUSES.filter((s) => counts[s] || s === status).map((s) => chip(s, counts[s] ?? 0))}
     </fieldset>
   );
 }

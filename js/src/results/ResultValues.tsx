@@ -1,6 +1,7 @@
 import { useEffect, useState } from "preact/hooks";
 import { useAnswer, useConnection } from "../hooks";
 import { Part } from "../parts/Pane";
+import { StatusMark, WORDS } from "../parts/StatusMark";
 import type { ResultFile } from "./protocol";
 
 /** A task's kept figures and tables. With `versions`, every value that it has in those. */
@@ -16,6 +17,22 @@ export function ResultValues({ task, versions = [] }: { task: string; versions?:
         </Part>
       ))}
     </div>
+  );
+}
+
+/** How a task ended in these versions, whatever it is doing now. */
+export function VersionStatus({ task, versions }: { task: string; versions: string[] }) {
+  const statuses = useAnswer({ type: "values", task, versions }).value?.statuses ?? [];
+  return (
+    <>
+      {statuses.map((state, side) => (
+        <StatusMark
+          key={side}
+          state={state}
+          word={statuses.length > 1 ? `${WORDS[state]} in ${"AB"[side]}` : undefined}
+        />
+      ))}
+    </>
   );
 }
 

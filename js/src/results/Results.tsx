@@ -1,7 +1,7 @@
 import type { ComponentChildren } from "preact";
 import { useEffect, useState } from "preact/hooks";
 import { useSteering } from "../board/steering";
-import { count, plural } from "../format";
+import { count, moment, plural } from "../format";
 import { useAnswer, useConnection } from "../hooks";
 import { Empty } from "../parts/Banner";
 import { Pager } from "../parts/Footer";
@@ -35,11 +35,13 @@ export function Results({ plan, details }: Props) {
   const show = (...versions: string[]) =>
     setQuery({ ...CURRENT, versions: versions.filter(Boolean) });
   const latest = page.versions.slice(-2).map(([version]) => version);
-  const options = page.versions.map(([version, label]) => (
-    <option key={version} value={version}>
-      {label}
-    </option>
-  ));
+  const options = [...page.versions]
+    .sort((a, b) => a[2] - b[2])
+    .map(([version, label, firstRun]) => (
+      <option key={version} value={version}>
+        {label} · {moment(firstRun)}
+      </option>
+    ));
 
   const retry = () =>
     connection.ask({ type: "retry", plan }).then(

@@ -1,5 +1,7 @@
 /** The messages of the Results view. `panel/results_view.py` is the other end. */
 
+import type { Status } from "../protocol";
+
 /** With no versions, the current results; with one, that version's; with two, both. */
 export interface ResultsQuery {
   versions: string[];
@@ -47,7 +49,7 @@ export interface ResultsPage {
   failed: number;
   pageSize: number;
   /** Oldest first. */
-  versions: [version: string, label: string][];
+  versions: [version: string, label: string, firstRun: number][];
   measures: Measure[];
   /** The board has changed since, so ask again. */
   stale?: boolean;
@@ -80,6 +82,7 @@ export interface Retry {
 
 export interface ResultsAnswers {
   results: ResultsPage;
-  values: { values: ResultValue[] };
+  /** `statuses` has how the task ended in each version that was asked for. */
+  values: { values: ResultValue[]; statuses: Status[] };
   file: ResultFile;
 }

@@ -3,6 +3,8 @@ import { inAddress } from "./address";
 import type { Frame } from "./messages";
 
 const TOKEN = "nbtasks-token";
+// A phone that changes its network can leave a request hanging for minutes.
+const LONGEST_POST = 15_000;
 
 /** Moves the token from the address to this tab's storage. A cookie would reach other ports. */
 function takeToken(): string | null {
@@ -36,12 +38,18 @@ export function httpTransport(frame: Frame, takesAnswers: boolean): Transport {
       try {
         const body = JSON.stringify(request);
         const response = await (takesAnswers
-          ? fetch(route, { method: "POST", headers, body, referrerPolicy: "same-origin" })
+          ? fetch(route, {
+              method: "POST",
+              headers,
+              body,
+              referrerPolicy: "same-origin",
+              signal: AbortSignal.timeout(LONGEST_POST),
+            })
           : fetch(`${route}?${new URLSearchParams({ q: body })}`, { headers, cache: "no-store" }));
         if (!response.ok) throw new Error(response.statusText);
         connection.receive(await response.json());
       } catch {
-        connection.update({ lost: true });
+        connection.failed(request.rid);
       } finally {
         inFlight.delete(request.rid);
       }

@@ -3,17 +3,19 @@
 import dataclasses
 import functools
 import hashlib
+import importlib
 import inspect
 import json
 import pickle
-from collections.abc import Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from contextlib import closing, suppress
 from contextvars import ContextVar
-from typing import Any, NamedTuple, TypeVar, cast, overload
+from types import ModuleType
+from typing import Any, TypeVar, cast, overload
 from weakref import WeakKeyDictionary
 
-from nbtasks.agents.metering import call_text
 from nbtasks.agents.news import quote_whole
+from nbtasks.agents.tool_calls import GuardedCall, as_json, call_text
 from nbtasks.board import claims, limits, waiting
 from nbtasks.board.access import Access
 from nbtasks.board.board import Board, access_of
@@ -30,16 +32,14 @@ When = Callable[..., object] | None
 # What frameworks hand to a tool beside the model's arguments.
 _CONTEXTS = {"RunContext", "RunContextWrapper", "ToolContext", "ToolRuntime", "Agent", "Team"}
 _LONGEST_CALL = 100_000
-
-
-class GuardedCall(NamedTuple):
-    """`function` is the user's own, and `first_name` the tool's before a framework renamed it."""
-
-    name: str
-    arguments: Mapping[str, Any]
-    function: Any = None
-    first_name: str | None = None
-
+# The adapter to load once each of these modules is imported.
+_ADAPTERS = {
+    "agents": "openai_agents",
+    "agno.models.base": "agno",
+    "langchain.agents": "langchain",
+    "pydantic_ai": "pydantic_ai",
+    "smolagents": "smolagents",
+}
 
 # The call that is running on a yes, for an `@approval` inside it to use up instead of asking again.
 approved_call: ContextVar[list[GuardedCall]] = ContextVar("nbtasks_approved_call")
@@ -76,17 +76,8 @@ def approval(function: Any = None, /, *, when: When = None) -> Any:
 
     def objection(scope: Scope, args: Any, kwargs: Any) -> Steps[str | None]:
         call = GuardedCall(function.__name__, _by_name(function, args, kwargs), guarded)
-        try:
-            if scope.is_open:
-                yield from scope.go_ahead()
-            if _uses_up_a_yes(call) or not _holds(when, function, args, kwargs):
-                return None
-            return (yield from refusal_of(scope, scope.run.access, call))
-        except Stopped as stopped:
-            if not scope.is_open:
-                raise
-            scope.stopped = stopped
-            raise Halt(stopped) from None
+        must_ask = not _uses_up_a_yes(call) and _holds(when, function, args, kwargs)
+        return _objection(scope, call, must_ask)
 
     def blocking(*args: Any, **kwargs: Any) -> Any:
         scope = innermost_scope() or _scope_of_cell()
@@ -97,9 +88,52 @@ def approval(function: Any = None, /, *, when: When = None) -> Any:
         scope = innermost_scope() or _scope_of_cell()
         return await scope.wait(objection(scope, args, kwargs)) or await function(*args, **kwargs)
 
+    guard_frameworks()
     guarded = awaiting if inspect.iscoroutinefunction(function) else blocking
     vars(functools.update_wrapper(guarded, function))["_nbtasks_when"] = [when]
     return guarded
+
+
+def _objection(scope: Scope, call: GuardedCall, must_ask: bool) -> Steps[str | None]:
+    try:
+        if scope.is_open:
+            yield from scope.go_ahead()
+        return (yield from refusal_of(scope, scope.run.access, call)) if must_ask else None
+    except Stopped as stopped:
+        if not scope.is_open:
+            raise
+        scope.stopped = stopped
+        raise Halt(stopped) from None
+
+
+def has_approval(function: object) -> bool:
+    return hasattr(function, "_nbtasks_when")
+
+
+async def ask_first(call: GuardedCall, run: Callable[[], Awaitable[Any]]) -> Any:
+    """With no `PlanTools`, do an `@approval`'s waiting before its tool's time limit starts."""
+    if not has_approval(call.function):
+        return await run()
+    scope, must_ask = innermost_scope() or _scope_of_cell(), needs_approval(call, {})
+    if refusal := await scope.wait(_objection(scope, call, must_ask)):
+        return refusal
+    token = approved_call.set([call] if must_ask else [])
+    try:
+        return await run()
+    finally:
+        approved_call.reset(token)
+
+
+def guard_frameworks() -> None:
+    """Any framework may come to run a tool that needs approval, as in a sub-agent."""
+    from nbtasks.meter.patching import when_imported
+
+    def load(module: ModuleType) -> None:
+        # Without it, a scope stops a request that offers the tool, and `@approval` itself asks.
+        with suppress(ImportError, AttributeError):
+            importlib.import_module(f"nbtasks.agents.adapters.{_ADAPTERS[module.__name__]}")
+
+    when_imported(dict.fromkeys(_ADAPTERS, load))
 
 
 def checked_condition(when: object) -> When:
@@ -125,7 +159,7 @@ def refusal_of(scope: Scope, asker: Access, call: GuardedCall) -> Steps[str | No
     if (asker.actor, call.name) in allowed:
         return None
     text = limits.fitted(call_text(call.name, _shown(call.arguments)), _LONGEST_CALL)
-    key = [call.name, _encoded(call.arguments, _fingerprint)]
+    key = [call.name, as_json(call.arguments, _fingerprint, _fingerprint)]
     try:
         answer = yield from answer_to(scope, asker, "approval", text, key)
     except Stopped:
@@ -210,18 +244,8 @@ def _by_name(function: Any, args: Any, kwargs: Mapping[str, Any]) -> dict[str, A
     return {name: value for name, value in given if type(value).__name__ not in _CONTEXTS}
 
 
-def _encoded(arguments: Mapping[str, Any], encode: Callable[[Any], object]) -> dict[str, Any]:
-    def plain(value: object) -> Any:
-        try:
-            return json.loads(json.dumps(value, default=encode))
-        except (TypeError, ValueError, RecursionError):
-            return repr(value) if encode is _spelled_out else encode(value)
-
-    return {name: plain(value) for name, value in arguments.items()}
-
-
 def _shown(arguments: Mapping[str, Any]) -> dict[str, Any]:
-    return _encoded(arguments, _spelled_out)
+    return as_json(arguments, _spelled_out)
 
 
 def _spelled_out(value: Any) -> object:

@@ -1,7 +1,6 @@
 """Tell a model what people have changed in its plan."""
 
 import json
-import threading
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
@@ -10,6 +9,7 @@ from nbtasks.board.author import CLAUDE_CODE
 from nbtasks.board.history import is_news
 from nbtasks.board.store.queries import Store
 from nbtasks.core.events import Event
+from nbtasks.core.forks import fork_safe_lock
 from nbtasks.core.task import Task
 from nbtasks.core.text import dollars, inert, one_line
 
@@ -148,7 +148,7 @@ class News:
     def __init__(self, access: Access) -> None:
         self.comes_with_requests = False
         self._access = access
-        self._lock = threading.Lock()
+        self._lock = fork_safe_lock()
         self._told: int | None = None
 
     def begin(self) -> None:

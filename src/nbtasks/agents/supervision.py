@@ -3,21 +3,21 @@
 from __future__ import annotations
 
 import inspect
-import threading
+import sys
 import time
 import warnings
 import weakref
 from collections.abc import Awaitable, Callable, Iterable, Iterator
 from contextlib import contextmanager, nullcontext, suppress
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 from nbtasks.agents import approvals
-from nbtasks.agents.approvals import GuardedCall, When
-from nbtasks.agents.metering import LONGEST_TEXT, OpenCall, as_json, price
+from nbtasks.agents.approvals import When
 from nbtasks.agents.news import News
+from nbtasks.agents.tool_calls import GuardedCall, Replies, ToolRun, acting_as
 from nbtasks.agents.tool_replies import ASK_PERSON, OUR_TOOLS, Tool, as_name, as_names
 from nbtasks.agents.worker import Worker
-from nbtasks.board.author import Author, calling_agent
+from nbtasks.board.author import calling_agent
 from nbtasks.board.claims import current_item
 from nbtasks.board.ledger import ledger_of
 from nbtasks.board.lookup import quoted
@@ -32,29 +32,15 @@ from nbtasks.core.errors import (
     describe_error,
     is_stop_button,
 )
-from nbtasks.core.events import Role
+from nbtasks.core.forks import fork_safe_lock
 from nbtasks.core.secrets import excerpt
 from nbtasks.core.text import one_line
 from nbtasks.meter.scope import Bill, Halt, Tokens, latest_scope, recording
+from nbtasks.meter.transcript import LONGEST_TEXT
 
 T = TypeVar("T")
 
 _GO_ON = "It is no longer yours. Go on to the next task."
-
-
-class Replies(NamedTuple):
-    """How a framework's tools reply."""
-
-    # Makes a reply of our text.
-    instead: Callable[[str], Any] = str
-    # Gives the output in a reply, and whether the tool failed.
-    read: Callable[[Any], tuple[object, bool]] = lambda result: (result, False)
-    # The exceptions with which a tool steers its framework.
-    not_errors: tuple[type[BaseException], ...] = ()
-    # False where the meter finds the calls in the conversation.
-    logs: bool = True
-
-
 _PLAIN = Replies()
 
 
@@ -65,8 +51,8 @@ class _AgentState:
         self.agent, self.news = agent, News(agent.access)
         # Raised before the next request, so that each call of this turn still gets its result.
         self.stop: Stopped | None = None
-        # Whether the framework's own result says that the run was stopped.
-        self.shows_stop = False
+        # Whether the framework was told to cancel the run, which it does with no reason given.
+        self.is_cancelled = False
         # Why the calls that were meant for the agent's last task may no longer run.
         self.task_lost: str | None = None
         # In a loop of one's own, the latest request and reply.
@@ -80,14 +66,10 @@ class AgentScope(Scope):
         super().__init__(supervisor.agent.run)
         # Weak, as a context can keep its last scope, and a discarded agent must free its task.
         self.supervisor = weakref.ref(supervisor)
+        self.guarded_tools = supervisor.approve
 
     def block(self, steps: Steps[T]) -> T:
-        began = time.monotonic()
-        try:
-            return super().block(approvals.while_open(self, steps))
-        finally:
-            for supervisor in set(_supervisors()):
-                supervisor.seconds_waited += time.monotonic() - began
+        return super().block(approvals.while_open(self, steps))
 
     async def wait(self, steps: Steps[T]) -> T:
         return await super().wait(approvals.while_open(self, steps))
@@ -103,11 +85,10 @@ class AgentScope(Scope):
 
 def _supervisors() -> Iterator[Supervisor]:
     """Those of the runs that the code is in, the innermost first."""
-    scope = innermost_scope()
-    while scope:
-        if scope.is_open and isinstance(scope, AgentScope) and (found := scope.supervisor()):
+    innermost = innermost_scope()
+    for scope in innermost.outwards() if innermost else ():
+        if isinstance(scope, AgentScope) and (found := scope.supervisor()):
             yield found
-        scope = scope.parent
 
 
 def supervising() -> Supervisor | None:
@@ -124,10 +105,11 @@ class Supervisor:
         self.tool_names = {*OUR_TOOLS, *([ASK_PERSON] if ask else [])}
         self.instructions = ""
         self.has_begun = False
-        self.seconds_waited = 0.0
         self._model: str | None = None
         self._warned: set[str] = set()
-        self._ending = threading.Lock()
+        self._ending = fork_safe_lock()
+        if approve:
+            approvals.guard_frameworks()
 
     @property
     def _state(self) -> _AgentState:
@@ -137,10 +119,10 @@ class Supervisor:
         if self not in item.runs:
             board = own.access.read(lambda store: store.head().board)
             state = self._own
-            if item.is_out_of_reach:  # Then the map counts against the agent's budget.
+            if item.is_out_of_reach:  # Its budget sees only this worker, so the map counts too.
                 item.budgets += filter(None, [own.run.budget])
                 state = _AgentState(Worker(own.access))
-                state.agent.run.timeout = own.run.timeout
+                state.agent.run.budget, state.agent.run.timeout = own.run.budget, own.run.timeout
             elif (board, own.access.plan) == (item.board, item.task.plan):
                 state = _AgentState(own.for_item(item))
             item.runs.setdefault(self, state)
@@ -207,7 +189,7 @@ class Supervisor:
         except BaseException as error:
             stopped = self._end(state, scope, error)
             # A `Halt`, a group with one, or the error of a framework that tripped over one.
-            if stopped and not any(isinstance(e, Stopped) for e in (error, error.__cause__)):
+            if stopped and not any(map(_is_plain_stop, (error, error.__cause__))):
                 raise stopped from None
             raise
         if stopped := self._end(state, scope, None):
@@ -215,14 +197,16 @@ class Supervisor:
 
     def _end(self, state: _AgentState, scope: Scope, error: BaseException | None) -> Stopped | None:
         """Gives the stop that is still to be raised."""
-        agent, is_shown = state.agent, state.shows_stop
+        agent, is_cancelled = state.agent, state.is_cancelled
         raised = scope.close(error)
         stopped = raised or scope.stopped or state.stop
-        if stopped and not isinstance(error, Stopped | Halt):
+        if stopped and not isinstance(error, Stopped):
             # The framework has its own word for it, which the task around it would not know.
             around, is_own = scope.parent, stopped.code == "budget" and agent.run.budget
             if around and not isinstance(around, AgentScope) and not (error and is_own):
                 around.stopped = stopped
+            elif is_cancelled:
+                print(stopped, file=sys.stderr, flush=True)
         if not agent.item:  # So that other processes see its last replies at once.
             with suppress(NbtasksError):
                 ledger_of(agent.access.engine).flush()
@@ -232,12 +216,12 @@ class Supervisor:
                 if stopped or not agent.item:
                     how = f"in {one_line(describe_error(error), 300)}" if error else "early"
                     agent.let_go(str(stopped or f"its run ended {how}"))
-                state.stop, state.task_lost, state.shows_stop = None, None, False
+                state.stop, state.task_lost, state.is_cancelled = None, None, False
                 approvals.always.pop(agent.run, None)
-        return raised if error else None if is_shown else stopped
+        return raised if error else None if is_cancelled else stopped
 
-    def stop_is_shown(self) -> None:
-        self._state.shows_stop = True
+    def note_cancelled(self) -> None:
+        self._state.is_cancelled = True
 
     def news_when_free(self) -> Steps[str | None]:
         """For a framework that takes messages earlier than it calls its model."""
@@ -315,7 +299,7 @@ class Supervisor:
         text: str | None = None,
     ) -> None:
         """Count a reply, unless the meter has. `hint` says how to turn on usage."""
-        bill = Bill(model, tokens, price(model, tokens) if tokens else None, hint)
+        bill = Bill(model, tokens, _price(model, tokens) if tokens else None, hint)
         if turn := self.scope().report(turn, bill):
             said = excerpt(text, LONGEST_TEXT) if text and recording() != "usage" else None
             usage = tokens and tokens._asdict()
@@ -391,14 +375,14 @@ class Supervisor:
                 self.agent.let_go("its wait for a person was cut short")
             raise
 
-    def _admit(self, call: GuardedCall, how: Replies) -> Steps[_ToolRun]:
+    def _admit(self, call: GuardedCall, how: Replies) -> Steps[ToolRun]:
         self.begin()
         scope, state = self.scope(), self._state
         if turn := scope.announced():  # Its reply has come, reported or not.
             turn.unreserve()
         with suppress(NbtasksError):  # The checks that follow report it.
             self._take_task_back()
-        tool_run = _ToolRun(call, how, scope)
+        tool_run = ToolRun(call, how, scope.place())
         try:
             yield from self._despite_lost_task(scope.go_ahead)
             if state.task_lost and not state.agent.run.claim and call.name not in OUR_TOOLS:
@@ -419,15 +403,11 @@ class Supervisor:
         return tool_run
 
     @contextmanager
-    def _running_tool(self, tool_run: _ToolRun) -> Iterator[None]:
-        claim, scope = self.agent.run.claim, self.scope()
-        author = Author(
-            Role.AGENT, self.agent.access.actor, "tools", claim.token if claim else None
-        )
-        as_agent = calling_agent.set(author)
+    def _running_tool(self, tool_run: ToolRun) -> Iterator[None]:
+        scope = self.scope()
         on_a_yes = approvals.approved_call.set([tool_run.call] if tool_run.is_approved else [])
         try:
-            with nullcontext() if scope.is_open else scope:
+            with acting_as(self.agent.author), nullcontext() if scope.is_open else scope:
                 yield
         except Halt as halt:
             scope.stopped = None
@@ -440,7 +420,6 @@ class Supervisor:
             raise
         finally:
             approvals.approved_call.reset(on_a_yes)
-            calling_agent.reset(as_agent)
 
     def _take_task_back(self) -> None:
         """A run that goes on from its history does not ask for its task again."""
@@ -495,30 +474,16 @@ class Supervisor:
         return f"Error: This call did not go through, and may be made again later. {stopped}"
 
 
-class _ToolRun:
-    """One call of a tool. With `text`, the tool is not run, and the model reads that."""
+def _is_plain_stop(error: BaseException | None) -> bool:
+    return isinstance(error, Stopped) and not isinstance(error, Halt)
 
-    def __init__(self, call: GuardedCall, how: Replies, scope: Scope) -> None:
-        self.call, self.how = call, how
-        self.text: str | None = None
-        self.result: Any = None
-        self.is_approved, self.was_refused = False, True
-        self._open = (
-            OpenCall(scope.place(), call.name, as_json(call.arguments)) if how.logs else None
-        )
 
-    def log(self, outcome: str, output: object) -> None:
-        if self._open:
-            self._open.end(outcome, output)
+def _price(model: str | None, tokens: Tokens) -> float | None:
+    from nbtasks.meter.prices import reply_cost
 
-    def end(self) -> Any:
-        output, has_failed = self.how.read(self.result) if self.text is None else (self.text, False)
-        has_failed |= isinstance(output, str) and output.startswith("Error:")
-        is_refused = self.text is not None and self.was_refused
-        self.log("refused" if is_refused else "failed" if has_failed else "ok", output)
-        return self.result if self.text is None else self.how.instead(self.text)
+    return reply_cost(model, **tokens._asdict(), time=time.time()) if model else None
 
 
 def _is_priced(model: str | None) -> bool:
     """A model that is not named yet is judged by its reply."""
-    return not model or price(model, Tokens(1, 1)) is not None
+    return not model or _price(model, Tokens(1, 1)) is not None

@@ -1,12 +1,12 @@
 """An agent as it works through a plan by subject, holding one task at a time."""
 
-import threading
 import weakref
 from collections.abc import Callable
 from contextlib import suppress
 
 from nbtasks.board import attempts, gate, history, limits, spending
 from nbtasks.board.access import Access
+from nbtasks.board.author import Author
 from nbtasks.board.claims import Claim, Claimant, Item
 from nbtasks.board.lookup import named, not_found
 from nbtasks.board.record import Record
@@ -15,6 +15,7 @@ from nbtasks.board.store.queries import Store
 from nbtasks.board.transaction import Transaction
 from nbtasks.core.errors import NbtasksError
 from nbtasks.core.events import Role
+from nbtasks.core.forks import fork_safe_lock
 from nbtasks.core.task import Status, Task
 from nbtasks.core.text import one_line, storable
 
@@ -37,12 +38,17 @@ class Worker(Claimant):
         self.is_named = True
         # The claim that its last run left unfinished.
         self._left: Claim | None = None
-        self._taking = threading.RLock()
+        self._taking = fork_safe_lock()
         if item:
             self.run.claim = Claim(access, item.task, item.token, retakes=True)
             item.on_end.append(self.run.claim.ended)
         else:
             weakref.finalize(self, _release_all, self.claims, self.run).atexit = False
+
+    @property
+    def author(self) -> Author:
+        """As whom its tools' code acts."""
+        return self.access.author._replace(token=self.run.claim.token if self.run.claim else None)
 
     def for_item(self, item: Item) -> "Worker":
         """The same agent, at work on one item."""

@@ -1,9 +1,16 @@
 """How an interface reads and changes a board: one plan, as one author."""
 
+import os
 from collections.abc import Callable, Iterable
 from typing import NamedTuple, TypeVar
 
-from nbtasks.board.author import ROLE_OF_INTERFACE, Author, calling_agent, default_actor
+from nbtasks.board.author import (
+    CLAIM_VARIABLE,
+    ROLE_OF_INTERFACE,
+    Author,
+    calling_agent,
+    default_actor,
+)
 from nbtasks.board.engine import Engine
 from nbtasks.board.lookup import TaskRef, find, is_known, quoted
 from nbtasks.board.record import Record
@@ -37,9 +44,12 @@ class Access(NamedTuple):
 
     @property
     def author(self) -> Author:
-        if self.via not in ROLE_OF_INTERFACE and (agent := calling_agent.get()):
+        if self.via in ROLE_OF_INTERFACE:
+            return Author(ROLE_OF_INTERFACE[self.via], self.actor, self.via)
+        if agent := calling_agent.get():
             return agent._replace(via=self.via)
-        return Author(ROLE_OF_INTERFACE.get(self.via, self.role), self.actor, self.via)
+        token = os.environ.get(CLAIM_VARIABLE) if self.role == Role.AGENT else None
+        return Author(self.role, self.actor, self.via, token or None)
 
     def through(self, via: str) -> "Access":
         """The same plan through another interface. Panel clicks use the person's own name."""

@@ -2,7 +2,6 @@
 
 import json
 import os
-import threading
 import time
 import warnings
 from collections.abc import Mapping
@@ -15,6 +14,7 @@ from nbtasks.board.location import STATE_FOLDER
 from nbtasks.board.store.places import make_state_folder
 from nbtasks.core import __version__
 from nbtasks.core.errors import NbtasksError, NbtasksWarning
+from nbtasks.core.forks import fork_safe_lock
 from nbtasks.core.task import Status, Task
 
 FORMAT_VERSION = 1
@@ -27,7 +27,7 @@ class AgentLog:
         self.session_id = f"{time.strftime('%Y%m%d-%H%M%S', time.gmtime())}-{os.urandom(4).hex()}"
         self.transcript: dict[Any, Any] = {}
         self.access = access
-        self._lock = threading.RLock()
+        self._lock = fork_safe_lock()
         self._path: str | None = None
         self._has_warned = False
         self._claim: Claim | None = None

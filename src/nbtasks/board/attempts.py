@@ -4,6 +4,7 @@ A holder proves life by its id and start time on this machine, and by a lease ev
 """
 
 import os
+from datetime import UTC, datetime
 from functools import cache
 from typing import NamedTuple
 
@@ -11,7 +12,7 @@ from nbtasks.board import gate, history
 from nbtasks.board.history import Verdict, attempt_number
 from nbtasks.board.limits import fitted
 from nbtasks.board.lookup import quoted
-from nbtasks.board.record import Record
+from nbtasks.board.record import MIRROR_LEASE_SECONDS, MIRROR_TOKEN, Record
 from nbtasks.board.store import supervision
 from nbtasks.board.store.queries import Store, lease_seconds
 from nbtasks.board.system import native
@@ -38,6 +39,7 @@ def describe_holder(holder: str) -> str:
 
 def renew(store: Store) -> None:
     store.renew_lease(this_process(), lease_seconds())
+    store.stay_connected(this_process())
 
 
 def gone_holders(store: Store) -> list[str]:
@@ -59,9 +61,9 @@ def _is_gone(store: Store, holder: str, expires: float) -> bool:
         found = native.process_start(int(pid))
         if found != start and (found or not native.is_hidden(int(pid))):
             return True
-        if found and not store.trusts_only_leases:
+        if found:
             return False
-    return store.now().timestamp() > max(expires, store.leases_resume_at)
+    return store.now().timestamp() > expires
 
 
 MAX_CRASHES = 3
@@ -119,7 +121,7 @@ def finish(
 
     A worker that `stays` can try again, and so keeps a task whose check fails. A caller that cannot
     run the check gives `why_unchecked`: a missing or stale verdict then asks for review. So does a
-    `doubt` about an agent's work, unless a check has passed.
+    `doubt` about an agent's work.
     """
     task, author = record.task, tx.author
     is_ours = token is not None and record.token == token
@@ -187,11 +189,9 @@ def _judge(
         if not verdict.is_recorded:
             record = tx.emit(record, "checked", verdict.as_data())
         check = f"check `{verdict.command}`" if verdict.command else "check"
-        if verdict.passed:
-            doubt = ""
-        elif verdict.passed is None:
+        if verdict.passed is None:
             doubt = f"Its {check} could not run:\n{verdict.output}"
-        else:
+        elif not verdict.passed:
             failures = history.failed_checks(tx.store, task)
             if failures < MAX_FAILED_CHECKS:
                 why = f"is not completed: its {check} failed. Mend that, then complete it again."
@@ -222,23 +222,34 @@ def settle(
     return finish(tx, record, token, status, result, verdict, why_unchecked=why, doubt=doubt).record
 
 
-def interrupt(tx: Transaction, record: Record, reason: str, *, crashed: bool) -> Record:
+def interrupt(
+    tx: Transaction, record: Record, reason: str, *, crashed: bool, at: datetime | None = None
+) -> Record:
     """Hand the task out again, unless it keeps taking its workers down."""
     if record.task.status == Status.PAUSED:  # Its holder was only waiting, and the pause stands.
         return tx.set_state(record, holder=None)
     crashes = record.crashes + (crashed and not record.task.waiting)
     if crashes >= MAX_CRASHES:
         result = fitted(f"Gave up after {crashes} crashes. The last: {reason}")
-        return tx.set_status(record, Status.FAILED, result)
-    return tx.emit(record, "interrupted", {"reason": reason, "crashes": crashes}, holder=None)
+        return tx.set_status(record, Status.FAILED, result, at=at)
+    data = {"reason": reason, "crashes": crashes}
+    return tx.emit(record, "interrupted", data, at=at, holder=None)
+
+
+def _last_seen(tx: Transaction, record: Record, lease_end: float) -> datetime:
+    """When a dead holder's work ended, as far as is known. Its death may be noticed days later."""
+    is_client = (record.token or "").startswith(MIRROR_TOKEN)
+    renewed = lease_end - (MIRROR_LEASE_SECONDS if is_client else lease_seconds())
+    seen = datetime.fromtimestamp(max(renewed, 0), UTC)
+    return min(max(seen, record.task.updated_at or seen), tx.now)
 
 
 def interrupt_abandoned(tx: Transaction, releases: list[Release]) -> None:
     """Interrupt the tasks whose holder is gone, and those that this process has given up."""
     for holder in gone_holders(tx.store):
+        lease_end, reason = tx.store.drop_lease(holder), f"{describe_holder(holder)} is gone"
         for record in tx.store.held_by(holder):
-            interrupt(tx, record, f"{describe_holder(holder)} is gone", crashed=True)
-        tx.store.drop_lease(holder)
+            interrupt(tx, record, reason, crashed=True, at=_last_seen(tx, record, lease_end))
     if releases:
         by_token = {release.token: release for release in reversed(releases)}
         for record in tx.store.held_by(this_process()):

@@ -9,6 +9,8 @@ from nbtasks.core.events import Role
 from nbtasks.core.text import one_line
 
 CLAUDE_CODE = "claude-code"
+# In a process that a supervised tool started, the token of the claim that its agent holds.
+CLAIM_VARIABLE = "NBTASKS_CLAIM"
 
 # The other interfaces, "python" and "cli", serve people and agents alike: see `default_role`.
 ROLE_OF_INTERFACE = {

@@ -17,7 +17,7 @@ The file is JSON Lines in UTF-8, with times in ISO 8601:
   what one session spent on one task, where a session's log is, and what a budget has counted. The
   fields are listed in `board/store/usage.py`.
 - `{"code_version": {…}}`, `{"result": {…}}`: A version of a mapped function, and how an item
-  finished under one. Their fields are listed there too.
+  finished under one. `{"file": {…}}`: A result's table or figure. Their fields are there too.
 - `{"end": {…}}`: Last. The numbers of `tasks` and `events`, and of `rows` of the kinds above if
   there are any. They show that the file is whole.
 
@@ -37,7 +37,7 @@ from typing import Annotated, Any, NamedTuple, get_type_hints
 
 import msgspec
 
-from nbtasks.board import gate
+from nbtasks.board import attempts, gate
 from nbtasks.board.author import ENGINE
 from nbtasks.board.board import Board, access_of
 from nbtasks.board.record import MapItem, Process, Record, record_from_json, record_to_json
@@ -81,7 +81,7 @@ _ROW_KEYS: dict[type[Row], str] = {
 
 @dataclass
 class BoardBackup:
-    """A whole board. A plan's counts and a version's number are not kept: restoring finds them."""
+    """A whole board. A plan's counts are not kept: restoring finds them."""
 
     head: Head
     events: list[Event] = field(default_factory=list)
@@ -97,10 +97,6 @@ def is_backup(start: bytes) -> bool:
     return _HEADER_KEY in decode_text(start, "replace")
 
 
-def encode(contents: BoardBackup) -> Iterator[bytes]:
-    return (f"{json.dumps(line, ensure_ascii=False)}\n".encode() for line in _lines(contents))
-
-
 def _lines(contents: BoardBackup) -> Iterator[dict[str, Any]]:
     head = contents.head
     counters = {"seq": head.seq, "next_id": head.next_id, "position": head.position}
@@ -111,8 +107,8 @@ def _lines(contents: BoardBackup) -> Iterator[dict[str, Any]]:
         yield {"record": record_to_json(record)}
     for plan in contents.plans:
         yield {"plan": {"name": plan.name, "mirrored": plan.mirrored, "active_at": plan.active_at}}
-    for _, site, at, mark, text in contents.versions:
-        yield {"version": {"site": site, "at": at, "mark": mark, "text": text}}
+    for version in contents.versions:
+        yield {"version": version._asdict()}
     for name, value in contents.values.items():
         yield {"value": {"name": name, "value": value}}
     for row in contents.rows:
@@ -164,13 +160,6 @@ class _Plan(msgspec.Struct):
     active_at: _Finite
 
 
-class _Version(msgspec.Struct):
-    site: str
-    at: str
-    mark: str
-    text: str
-
-
 class _Value(msgspec.Struct):
     name: str
     value: Any
@@ -183,7 +172,7 @@ _Line = _optional(
         "event": _shape(Event, data=_EventData, seq=_Count, timestamp=datetime | None),
         "record": _Record,
         "plan": _Plan,
-        "version": _Version,
+        "version": _shape(OutsideVersion),
         "value": _Value,
         **{key: _shape(kind) for kind, key in _ROW_KEYS.items()},
         "end": dict[str, int],
@@ -242,8 +231,8 @@ def _add_line(contents: BoardBackup, line: Any, version: int) -> dict[str, int] 
         contents.records.append(record_from_json(line["record"]))
     if plan := checked.plan:
         contents.plans.append(Plan(plan.name, {}, plan.mirrored, plan.active_at))
-    if saved := checked.version:
-        contents.versions.append(OutsideVersion(0, saved.site, saved.at, saved.mark, saved.text))
+    if checked.version:
+        contents.versions.append(OutsideVersion(**line["version"]))
     if checked.value:
         contents.values[checked.value.name] = checked.value.value
     contents.rows += [kind(**line[key]) for kind, key in _ROW_KEYS.items() if key in line]
@@ -278,7 +267,8 @@ def backup(board: Board, path: str | os.PathLike[str]) -> Summary:
     try:
         _check_replaceable(path)
         with atomic_write(path) as file:
-            file.writelines(encode(contents))
+            for line in _lines(contents):
+                file.write(f"{json.dumps(line, ensure_ascii=False)}\n".encode())
     except OSError as error:
         raise NbtasksError(f"Cannot write {path}: {error.strerror}. Choose another path.") from None
     return _summary(contents)
@@ -359,7 +349,7 @@ def _load(store: Store, contents: BoardBackup) -> None:
         for name in {name for name, _ in counts}
     )
     for version in contents.versions:
-        store.add_outside_version(version.site, version.at, version.mark, version.text)
+        store.add_outside_version(version)
     for row in contents.rows:
         add_row(store, row)
     if not any(isinstance(row, Account) for row in contents.rows):
@@ -369,7 +359,7 @@ def _load(store: Store, contents: BoardBackup) -> None:
 def _release_claims(store: Store) -> None:
     tx = Transaction(store, ENGINE)
     for record in store.held():
-        tx.emit(record, "interrupted", {"reason": "restored from a backup"}, holder=None)
+        attempts.interrupt(tx, record, "restored from a backup", crashed=False)
     for request in open_requests(store):
         if request.kind == "permission":  # The client that asked waits on the old board.
             tx.close_request(request, None)

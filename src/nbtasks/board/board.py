@@ -13,7 +13,7 @@ from nbtasks.board.author import default_actor, default_role
 from nbtasks.board.claims import Claimant
 from nbtasks.board.engine import Engine
 from nbtasks.board.location import locate
-from nbtasks.board.lookup import TaskRef, find, is_in_plan, quoted
+from nbtasks.board.lookup import TaskRef, find, is_in_plan, once_named, quoted
 from nbtasks.board.record import Record
 from nbtasks.board.store.supervision import open_requests
 from nbtasks.board.taskfile.sync import current_text
@@ -111,7 +111,14 @@ class Board:
         given |= _checked(None, parent=parent, check=check, review=review, budget=budget)
 
         def add(tx: Transaction) -> Record:
-            record = invariants.add(tx, self.plan, subject, task_id, **given)
+            fields = given.copy()
+            if "budget" in given and once_named(tx.store, self.plan, subject):
+                del fields["budget"]  # A person may have raised it since this code last ran.
+            record = invariants.add(tx, self.plan, subject, task_id, **fields)
+            if "budget" in given:
+                from nbtasks.board.spending import declare
+
+                record = declare(tx, record, given["budget"])
             return self._accept_check(tx, record) if "check" in given else record
 
         task = self._access.write(add).task
@@ -423,7 +430,7 @@ class Board:
 
     def diff(self, task: TaskRef) -> str:
         """What the task's delegated runs changed, committed or not, as a unified diff."""
-        from nbtasks.board.jobs.delegation import diff
+        from nbtasks.board.jobs.changes import diff
 
         return diff(self._access, task)
 
@@ -432,7 +439,7 @@ class Board:
 
         On any conflict it changes nothing, and raises `Conflict`.
         """
-        from nbtasks.board.jobs.delegation import merge_run
+        from nbtasks.board.jobs.changes import merge_run
 
         return merge_run(self._access, task)
 

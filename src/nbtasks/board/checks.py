@@ -1,6 +1,5 @@
 """Run a task's check. This happens outside any transaction; `attempts.finish` takes the verdict."""
 
-import math
 import os
 import threading
 from collections.abc import Callable, Coroutine
@@ -9,13 +8,14 @@ from typing import Any
 from nbtasks.board import history
 from nbtasks.board.access import Access
 from nbtasks.board.history import Verdict
+from nbtasks.board.limits import seconds_setting
 from nbtasks.board.location import Location
 from nbtasks.board.record import Record
 from nbtasks.board.store import supervision
 from nbtasks.board.store.queries import Store
 from nbtasks.board.system import native
 from nbtasks.board.transaction import Transaction
-from nbtasks.core.errors import InvalidInput, describe_error
+from nbtasks.core.errors import describe_error
 from nbtasks.core.events import Role
 from nbtasks.core.secrets import excerpt
 from nbtasks.core.task import Status, Task
@@ -30,10 +30,7 @@ _CANNOT_RUN = (126, 127, 9009)
 
 
 def time_limit() -> float:
-    given = os.environ.get("NBTASKS_CHECK_SECONDS") or "600"
-    if not given.replace(".", "", 1).isdecimal() or not 0 < float(given) < math.inf:
-        raise InvalidInput(f"NBTASKS_CHECK_SECONDS is {given!r}. Set it to a positive number.")
-    return float(given)
+    return seconds_setting("NBTASKS_CHECK_SECONDS", 600)
 
 
 def accept(tx: Transaction, location: Location, task: Task) -> None:

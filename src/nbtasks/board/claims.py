@@ -87,7 +87,7 @@ _taken_in_this_cell: dict[str, tuple[Caller, OnError]] = {}
 
 def watch(token: str, caller: Caller, on_error: OnError) -> None:
     """Call `on_error(reason, crashed)` if the running cell fails and takes the caller with it."""
-    if (shell := _shell()) is None:
+    if (shell := ipython_shell()) is None:
         return
     _taken_in_this_cell[token] = (caller, on_error)
     if _after_cell not in shell.events.callbacks["post_run_cell"]:
@@ -96,10 +96,10 @@ def watch(token: str, caller: Caller, on_error: OnError) -> None:
 
 def is_of_this_cell(token: str) -> bool:
     """Whether no cell has ended since it was watched. A script is one cell."""
-    return token in _taken_in_this_cell or _shell() is None
+    return token in _taken_in_this_cell or ipython_shell() is None
 
 
-def _shell() -> Any:
+def ipython_shell() -> Any:
     return getattr(sys.modules.get("IPython"), "get_ipython", lambda: None)()
 
 

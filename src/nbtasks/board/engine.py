@@ -20,10 +20,10 @@ from nbtasks.board.store.places import make_state_folder, place_for
 from nbtasks.board.store.queries import Store
 from nbtasks.board.store.sqlite import SqliteStore
 from nbtasks.board.store.supervision import next_request_id
-from nbtasks.board.system import native
 from nbtasks.board.taskfile.sync import FileDraft, TaskFile
 from nbtasks.board.transaction import Transaction
 from nbtasks.core.errors import NbtasksWarning, StoreError
+from nbtasks.core.forks import around_fork
 from nbtasks.core.result_data import Kept, current_loader
 
 T = TypeVar("T")
@@ -50,12 +50,18 @@ class Engine:
         # The open panels that show this board, which make a progress bar needless.
         self.panels: weakref.WeakSet[Any] = weakref.WeakSet()
         self._warnings = _Warnings()
-        self._turn = ThreadLock()
+        self._make_locks()
         self._place = place_for(location, self._warnings.add)
         self._provisional: tuple[str, SqliteStore] | None = None
         self._scratch_folder: str | None = None
         self._loader = weakref.WeakMethod(self._load_for_caller)
         _engines.add(self)
+
+    def _make_locks(self) -> None:
+        self._turn = ThreadLock()
+        # A fork waits for this one. A thread can wait long for a server, so there it covers only
+        # the stand-in for an empty board, and the child drops the connection.
+        self._in_sqlite = ThreadLock() if self.location.url else self._turn
 
     @staticmethod
     def at(location: Location) -> Engine:
@@ -90,9 +96,13 @@ class Engine:
         language: str | None = None,
         *,
         quiet: bool = False,
+        with_file: bool = True,
     ) -> T:
-        """Make a change atomically, with the task file. `change` may be run more than once."""
-        return self._locked(lambda: self._write(change, language), quiet)
+        """Make a change atomically, with the task file. `change` may be run more than once.
+
+        A caller that leaves out the file must soon make a write that has it.
+        """
+        return self._locked(lambda: self._write(change, language, with_file), quiet)
 
     def maintain(self, chore: Callable[[Store], T], *, create: bool = False) -> T | None:
         """Write to the store alone, if there is one, without catching up or publishing."""
@@ -107,10 +117,10 @@ class Engine:
 
     def load(self, digest: str) -> object:
         """A result's table, array or figure."""
-        from nbtasks.board import result_files
+        from nbtasks.board import results
 
         if found := self.read(lambda store: store.file(digest), quiet=True):
-            return result_files.decode(*found)
+            return results.decode(*found)
         raise StoreError("The board no longer has this table or figure. Run its task again.")
 
     def _load_for_caller(self, kept: Kept) -> object:
@@ -140,16 +150,20 @@ class Engine:
     def _let_go(self) -> None:
         if self._turn.is_mine():
             self._place.release()
+        self._in_sqlite.release()
         self._turn.release()
 
     def _read(self, query: Callable[[Store], T]) -> T:
         store = self._place.existing(to_write=False) or self._store_from_file()
-        answer = store.read(lambda: None if self._is_behind(store) else (query(store),))
-        if answer:
-            return answer[0]
+        if not store.needs_migration():
+            answer = store.read(lambda: None if self._is_behind(store) else (query(store),))
+            if answer:
+                return answer[0]
         real = self._place.existing(to_write=True)
         current = real or self._store_from_file()
         try:
+            if current.needs_migration():
+                current.transact(lambda: None)
             if real and real.read(lambda: self._has_work_ended(real)):
                 self._write(lambda tx: None, None)
             else:
@@ -161,7 +175,9 @@ class Engine:
             current.transact(lambda: self._catch_up(current, self.releases[:]).flush())
         return current.read(lambda: query(current))
 
-    def _write(self, change: Callable[[Transaction], T], language: str | None) -> T:
+    def _write(
+        self, change: Callable[[Transaction], T], language: str | None, with_file: bool = True
+    ) -> T:
         store = self._place.in_turn()
         if store is None:
             # Try it out first: a call that fails or changes nothing must create nothing.
@@ -170,7 +186,7 @@ class Engine:
             except _WouldChange:
                 store = self._create_store()
         file = self.file
-        if file is None:
+        if file is None or not with_file:
             return self._commit(store, change)
 
         def change_and_draft(tx: Transaction) -> tuple[T, FileDraft | None]:
@@ -255,6 +271,8 @@ class Engine:
 
     def _store_from_file(self) -> SqliteStore:
         """A store in memory, made from the task file, for reads before the first write."""
+        if not self._in_sqlite.is_mine():
+            self._in_sqlite.acquire()
         digest = self.file.digest() if self.file else ""
         if self._provisional is None or self._provisional[0] != digest:
             store = SqliteStore()
@@ -273,18 +291,18 @@ class Engine:
         return store
 
     def _before_fork(self) -> None:
-        # A thread can wait long for a server, so there the child drops the connection instead.
+        self._in_sqlite.acquire()
         if not self.location.url:
-            self._turn.acquire()
             self._place.disconnect()
 
     def _after_fork(self, in_child: bool) -> None:
         if in_child:
-            self._turn, self.releases, self.keeper = ThreadLock(), [], None
+            self._make_locks()
+            self.releases, self.keeper = [], None
             self._provisional, self.callers = None, weakref.WeakSet()
             self._place.leave_to_parent()
-        elif not self.location.url:
-            self._turn.release()
+        else:
+            self._in_sqlite.release()
 
 
 class _Warnings:
@@ -332,4 +350,4 @@ def _after_fork(in_child: bool) -> None:
         _registry_lock.release()
 
 
-native.around_fork(_before_fork, _after_fork)
+around_fork(_before_fork, _after_fork)

@@ -15,12 +15,10 @@ from typing import TYPE_CHECKING, TypeVar
 from nbtasks.board import invariants
 from nbtasks.board.board import Board, access_of, board_for
 from nbtasks.board.limits import checked_name
-from nbtasks.board.lookup import TaskRef, find, is_live
+from nbtasks.board.lookup import TaskRef, find
 from nbtasks.board.record import Record
 from nbtasks.board.store import overview
-from nbtasks.board.store.overview import TaskFilter, count_matching, matching
 from nbtasks.board.store.queries import Plan, Store
-from nbtasks.board.transaction import Transaction
 from nbtasks.core.events import Event
 from nbtasks.core.task import Status, Task
 from nbtasks.core.text import storable
@@ -105,13 +103,12 @@ class Feed:
         """Some tasks in order, and how many match. None means every plan, the board's own first."""
         wanted = [str(s) for s in statuses or Status if statuses or s != Status.DELETED]
         words = storable(search or "").casefold().split()[:20]
-        match = TaskFilter(plan if plan is None else storable(plan), wanted, words)
-
-        def query(store: Store) -> tuple[list[Record], int]:
-            rows = matching(store, match, first_plan=self.plan, offset=offset, limit=limit)
-            return rows, count_matching(store, match)
-
-        return self.read(query)
+        name = plan and storable(plan)
+        return self.read(
+            lambda store: overview.page(
+                store, name, wanted, words, first_plan=self.plan, offset=offset, limit=limit
+            )
+        )
 
     def records(self, ids: Sequence[str]) -> list[Record]:
         """In the order given, without those that do not exist."""
@@ -125,17 +122,8 @@ class Feed:
         by_id = store.get(storable(task)) if isinstance(task, str) else None
         return by_id or find(store, self.plan, task, deleted=True)
 
-    def events(
-        self,
-        *,
-        plan: str | None = None,
-        task_id: str | None = None,
-        after: int = 0,
-        last: int | None = None,
-    ) -> list[Event]:
-        return self.read(
-            lambda store: store.events(plan=plan, task_id=task_id, after=after, last=last)
-        )
+    def events(self, *, task_id: str | None = None, last: int | None = None) -> list[Event]:
+        return self.read(lambda store: store.events(task_id=task_id, last=last))
 
     def acting(self, plan: str, seen: tuple[str, str] | None = None) -> Board:
         """A board whose changes are a person's in the panel, refused if `seen` is out of date."""
@@ -143,11 +131,7 @@ class Feed:
         return board_for(self._access._replace(plan=plan, seen=seen))
 
     def undelete(self, task_id: str) -> Task:
-        def restore(tx: Transaction) -> Record:
-            record = self._find(tx.store, task_id)
-            if is_live(record):
-                return record
-            invariants.check_can_return(tx, record)
-            return tx.undelete(record)
-
-        return self._access.write(restore).task
+        restored = self._access.write(
+            lambda tx: invariants.undelete(tx, self._find(tx.store, task_id))
+        )
+        return restored.task

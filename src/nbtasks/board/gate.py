@@ -175,6 +175,19 @@ def _completes_early(change: _Change) -> Refused | None:
     return None
 
 
+def _completes_a_live_run(change: _Change) -> Refused | None:
+    """Its diff and its check's verdict are taken when it ends."""
+    record = change.record
+    if change.data.get("status") != Status.COMPLETED:
+        return None
+    jobs = (job for job, _ in record.live_jobs() if job.session == record.token)
+    if not any(job.command.startswith("claude -p") for job in jobs):
+        return None
+    return change.refuse(
+        "held", "is completed when its delegated run ends. If that is you, end with your result."
+    )
+
+
 def _skips_a_check(change: _Change) -> Refused | None:
     task, status = change.record.task, change.data.get("status")
     if not (task.check or task.review) or change.author.is_checked:
@@ -274,6 +287,7 @@ _RULES: dict[Role, tuple[Callable[[_Change], Refused | None], ...]] = {
         _takes_anothers_work,
         _does_an_item,
         _completes_early,
+        _completes_a_live_run,
         _removes_a_persons_blocker,
         _deletes_a_persons_blocker,
         _skips_a_check,

@@ -45,31 +45,30 @@ def apply(record: Record, event: Event) -> Record:
     return record._replace(**changes)
 
 
+def _latest_first(store: Store, task: Task) -> list[Event]:
+    return store.events(task_id=task.id, notes=False, annotations=True)[::-1]
+
+
 def last_status_change(store: Store, task: Task) -> Event | None:
     """The event that gave the task its status."""
-    events = reversed(store.events(task_id=task.id, notes=False))
-    return next((event for event in events if "status" in event.data), None)
+    return next((event for event in _latest_first(store, task) if "status" in event.data), None)
 
 
 def claim_of(store: Store, task: Task) -> Event | None:
     """The event that began the work on a held task. A person's pause and resume are not it."""
-    events = reversed(store.events(task_id=task.id, notes=False))
-    starts = (event for event in events if event.data.get("status") == Status.IN_PROGRESS)
+    starts = (e for e in _latest_first(store, task) if e.data.get("status") == Status.IN_PROGRESS)
     return next((e for e in starts if e.data.get("attempt") or e.role == Role.MIRROR), None)
 
 
 def who_decided(store: Store, task: Task) -> Role | None:
     """The role that gave the task its status, or that last asked for the status that it had."""
-    events = reversed(store.events(task_id=task.id, notes=False, annotations=True))
-    decisions = (e for e in events if "status" in e.data or "confirmed_status" in e.data)
-    return next((event.role for event in decisions), None)
+    keys = {"status", "confirmed_status"}
+    return next((e.role for e in _latest_first(store, task) if e.data.keys() & keys), None)
 
 
 def who_set_parent(store: Store, task: Task) -> Role | None:
-    events = reversed(store.events(task_id=task.id, notes=False, annotations=True))
-    return next(
-        (e.role for e in events if "parent" in e.data or "confirmed_parent" in e.data), None
-    )
+    keys = {"parent", "confirmed_parent"}
+    return next((e.role for e in _latest_first(store, task) if e.data.keys() & keys), None)
 
 
 def who_began_job(store: Store, task: Task, key: str) -> Event | None:
@@ -85,7 +84,7 @@ def attempt_number(store: Store, task: Task) -> int:
 
 
 def latest_verdict(store: Store, task: Task) -> Verdict | None:
-    events = reversed(store.events(task_id=task.id, notes=False))
+    events = _latest_first(store, task)
     return next((Verdict(**e.data, is_recorded=True) for e in events if e.kind == "checked"), None)
 
 
@@ -102,8 +101,7 @@ def failed_checks(store: Store, task: Task) -> int:
 
 def who_started(store: Store, task: Task) -> Role | None:
     """The role that began the task's latest attempt."""
-    events = reversed(store.events(task_id=task.id, notes=False))
-    return next((event.role for event in events if event.data.get("attempt")), None)
+    return next((e.role for e in _latest_first(store, task) if e.data.get("attempt")), None)
 
 
 def who_set_blockers(store: Store, task: Task) -> dict[str, Role | None]:

@@ -14,17 +14,17 @@ from nbtasks.core.task import ALWAYS, YES, Request, Status
 from nbtasks.core.text import one_line
 
 _AGREEING = (YES, "y", "ok", "okay", "approve", "approved", "allow")
-_DOLLARS = re.compile(r"(?:usd|us(?=\$))?([^a-z]*\d[^a-z]*?)(?:dollars?|usd)?[.!]?")
+_REFUSING = ("no", "n", "not", "nope", "stop", "refuse", "deny", "enough")
 
 
 def answer(access: Access, request: Request | int | str, text: object) -> Request:
     gate.check_may_answer(access.author)
     is_number = isinstance(text, int | float) and not isinstance(text, bool)
     said = limits.required_text(str(text) if is_number else text, "answer").strip()
+    word = said.casefold().rstrip(".!")
 
-    def change(tx: Transaction) -> Request:
+    def change(tx: Transaction) -> tuple[Request, Record | None]:
         found = _find_open(tx.store, request)
-        word = said.casefold().rstrip(".!")
         is_always = found.kind == "approval" and word == ALWAYS
         is_yes = found.kind != "question" and word in _AGREEING
         if supervision.is_in_terminal(found):
@@ -33,9 +33,9 @@ def answer(access: Access, request: Request | int | str, text: object) -> Reques
             )
         if found.kind == "permission" and word == ALWAYS:
             raise InvalidInput("Answer yes for this call. Only --allowedTools allows them all.")
-        if found.kind == "budget" and is_yes:
+        dollars = limits.dollars_in(said) if found.kind == "budget" else None
+        if found.kind == "budget" and dollars is None and re.split(r"\W", word)[0] not in _REFUSING:
             raise InvalidInput("Answer with the new budget in dollars, such as 5, or refuse: no.")
-        dollars = dollars_in(said) if found.kind == "budget" else None
         edit = supervision.open_edit(tx.store, found.task_id or "") if found.kind == "edit" else {}
         closed = tx.close_request(found, ALWAYS if is_always else YES if is_yes else said)
         for other in supervision.open_requests(tx.store, found.task_id) if is_always else ():
@@ -48,21 +48,19 @@ def answer(access: Access, request: Request | int | str, text: object) -> Reques
             edit_requests.apply(tx, record, edit)
         elif record and dollars is not None:
             tx.edit(record, budget=dollars)
-        return closed
+        return closed, record
 
-    return access.write(change)
+    closed, record = access.write(change)
+    if record and (closed.kind, closed.digest, closed.answer) == ("review", Status.COMPLETED, YES):
+        from nbtasks.board.jobs.changes import log_accepted
+
+        log_accepted(access, record)
+    return closed
 
 
 def _same_tool(request: Request) -> tuple[object, ...]:
     """Equal for the calls of one tool that one run has waiting."""
     return request.kind, request.task_id, request.session_id, request.text.partition("(")[0]
-
-
-def dollars_in(text: str) -> float | None:
-    """The new budget that an answer gives. None if it has other words, and so refuses."""
-    if number := _DOLLARS.fullmatch(text.casefold()):
-        text = number[1]
-    return None if re.search(r"[^\W\d]", text) else limits.typed_budget(text)
 
 
 def _find_open(store: Store, ref: Request | int | str) -> Request:
@@ -93,7 +91,8 @@ def _end_review(tx: Transaction, access: Access, record: Record, review: Request
             checks.accept(tx, access.engine.location, record.task)
         tx.set_status(record, Status(review.digest))
         return
-    record = tx.note(record, limits.fitted(f"Review refused: {review.answer}"))
+    reason = re.sub(r"(?i)^no(: |$)", "", review.answer or "")  # As the panel's button words it.
+    record = tx.note(record, limits.fitted(f"Review refused: {reason or 'no reason given'}"))
     # The task file can ask about a task that is paused, or that someone is still working on.
     if record.task.status == Status.IN_PROGRESS and not record.is_held:
         invariants.reopen(tx, record)

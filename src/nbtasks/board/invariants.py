@@ -109,7 +109,7 @@ def _place_under_parent(tx: Transaction, record: Record) -> Record:
 
 def reopen(tx: Transaction, record: Record) -> Record:
     if not is_live(record):
-        check_can_return(tx, record)
+        _check_subject_is_free(tx, record, record.task.subject)
     if record.item:
         from nbtasks.board.store import maps
 
@@ -118,8 +118,17 @@ def reopen(tx: Transaction, record: Record) -> Record:
     return tx.edit(tx.set_status(record, Status.PENDING), result=None)
 
 
-def check_can_return(tx: Transaction, record: Record) -> None:
+def undelete(tx: Transaction, record: Record) -> Record:
+    """Bring a deleted task back as it was. Running work comes back pending."""
+    if is_live(record):
+        return record
     _check_subject_is_free(tx, record, record.task.subject)
+    statuses = [event.data.get("status") for event in tx.store.events(task_id=record.task.id)]
+    earlier = [status for status in statuses if status and status != Status.DELETED]
+    status = Status(earlier[-1]) if earlier else Status.PENDING
+    if status == Status.IN_PROGRESS and not record.live_jobs():
+        status = Status.PENDING
+    return tx.set_status(record, status)
 
 
 def _check_subject_is_free(tx: Transaction, record: Record, subject: str) -> None:

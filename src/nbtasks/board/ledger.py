@@ -70,8 +70,11 @@ class _Unsaved:
     def add_totals(self, key: tuple[str, str], more: Totals) -> None:
         self.totals[key] = self.totals[key].plus(more) if key in self.totals else more
 
+    def account(self, name: str) -> Account:
+        return self.accounts.get(name, Account(name))
+
     def add_charge(self, more: Account) -> None:
-        self.accounts[more.name] = self.accounts.get(more.name, Account(more.name)).plus(more)
+        self.accounts[more.name] = self.account(more.name).plus(more)
 
     def save(self, store: Store) -> None:
         for log in self.logs:
@@ -79,7 +82,7 @@ class _Unsaved:
         for (task_id, session_id), more in self.totals.items():
             usage.add_totals(store, task_id, session_id, more)
         for charge in self.accounts.values():
-            usage.put_account(store, usage.account(store, charge.name).plus(charge))
+            usage.add_charge(store, charge)
         if self:
             head = store.head()
             head.revision += 1  # So that every view hears of it.
@@ -143,7 +146,7 @@ class Ledger:
             ours = [(other, other.can_end(blocking=blocking)) for other in list(self._open)]
             needs, costliest, has_room, reads_ahead = {}, 0.0, True, False
             for name, limit in limits.items():
-                unsaved = self._unsaved.accounts.get(name, Account(name))
+                unsaved = self._unsaved.account(name)
                 account = usage.account(store, name).plus(unsaved)
                 ending = sum(can_end for other, can_end in ours if name in other.limits)
                 stalled = sum(o.is_sent and not can for o, can in ours if name in o.limits)
@@ -176,16 +179,16 @@ class Ledger:
             return verdict
 
     def first_overdrawn(self, limits: Limits) -> Overdrawn | None:
-        def spent(store: Store) -> list[Overdrawn]:
-            return [Overdrawn(name, self._account(store, name).spent) for name in limits]
+        def find(store: Store) -> Overdrawn | None:
+            for name, limit in limits.items():
+                spent = usage.account(store, name).spent + self._unsaved.account(name).spent
+                if round(spent, 9) >= limit:
+                    return Overdrawn(name, spent)
+            return None
 
         engine = self._engine()
         with self._deciding:
-            found = engine.read(spent) if engine and limits else []
-        return next((one for one in found if round(one.spent, 9) >= limits[one.account]), None)
-
-    def _account(self, store: Store, name: str) -> Account:
-        return usage.account(store, name).plus(self._unsaved.accounts.get(name, Account(name)))
+            return engine.read(find) if engine and limits else None
 
     def flush(self) -> None:
         """Commit now. What a board that cannot be reached did not take is kept for next time."""
@@ -242,7 +245,7 @@ class Ledger:
         account, limit = usage.account(store, name), self._limits[name]
         if account.costliest is None:  # Until one reply is known, requests go one at a time.
             return limit
-        needed = count * account.costliest + self._unsaved.accounts.get(name, Account(name)).spent
+        needed = count * account.costliest + self._unsaved.account(name).spent
         free = limit - account.spent - _reserved_by_others(store, name) - needed
         return needed + (free * _SPARE_SHARE if free * _SPARE_SHARE > account.costliest else 0.0)
 

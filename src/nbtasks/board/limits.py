@@ -1,6 +1,7 @@
 """What the board accepts as a name or a text."""
 
 import math
+import os
 import re
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -97,8 +98,25 @@ def typed_budget(text: str) -> float | None:
     return checked_budget(text if text.strip() else None)
 
 
+def dollars_in(text: str) -> float | None:
+    """The new budget that an answer gives. None for a no, or for words with no number."""
+    amount = r"(?:usd|us(?=\$))?([^a-z]*\d[^a-z]*?)(?:dollars?|usd)?[.!]?"
+    if number := re.fullmatch(amount, text.casefold()):
+        text = number[1]
+    return None if re.match(r"(?i)not?\b|(?=\D*$)\W*\w", text) else typed_budget(text)
+
+
 def checked_timeout(value: object) -> float | None:
     return None if value == math.inf else _amount(value, "timeout", "seconds")
+
+
+def seconds_setting(name: str, default: float, *, may_be_zero: bool = False) -> float:
+    """The value of an environment variable."""
+    given = os.environ.get(name) or str(default)
+    is_number = given.replace(".", "", 1).isdecimal() and float(given) < math.inf
+    if not (is_number and (float(given) or may_be_zero)):
+        raise InvalidInput(f"{name} is {given!r}. Set it to a positive number.")
+    return float(given)
 
 
 def checked_options(options: object) -> tuple[str, ...]:

@@ -48,11 +48,16 @@ class Location(NamedTuple):
                     os.remove(self.state(QUIET_FOLDER, name))
 
     def make_state_folder(self) -> None:
-        ignore = self.state(".gitignore")
-        if not os.path.exists(ignore) or not os.path.getsize(ignore):
-            os.makedirs(self.state(), exist_ok=True)
-            with open(ignore, "w") as file:
-                file.write("*\n")
+        make_ignored_folder(self.state())
+
+
+def make_ignored_folder(folder: str) -> None:
+    """Git leaves out all that is in it."""
+    ignore = os.path.join(folder, ".gitignore")
+    if not os.path.exists(ignore) or not os.path.getsize(ignore):
+        os.makedirs(folder, exist_ok=True)
+        with open(ignore, "w") as file:
+            file.write("*\n")
 
 
 def locate(location: str | os.PathLike[str] | None, start: str | None = None) -> Location:

@@ -12,11 +12,6 @@ from nbtasks.board.system import native
 from nbtasks.core.errors import StoreError
 
 
-def is_locked(path: str) -> bool:
-    """Whether the file is locked for writing. False where that cannot be told."""
-    return FolderLock(path).is_taken()
-
-
 class ThreadLock:
     def __init__(self) -> None:
         # RLocks, because only they can tell who owns them.

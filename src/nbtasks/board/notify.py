@@ -31,6 +31,8 @@ LONG_SECONDS = 60.0
 _QUIET_SECONDS, _BURST_SECONDS = 0.3, 5.0
 # After this long, a sender that has not begun to send is taken to be dead.
 _SENDER_SECONDS = 30.0
+# The waits before each try to send a message.
+_TRIES_AFTER_SECONDS = (0, 5, 60)
 _STALE_SECONDS = 3600.0
 _MOST_LINES = 10
 _SENDER, _FAILURE, _NOTICE = "sender", "failure", ".notice"
@@ -118,7 +120,7 @@ def _start_sender() -> None:
 
 
 def send_outbox() -> None:
-    """The sender's whole work. A message that a service does not take is not sent again."""
+    """The sender's whole work."""
     native.leave_parent()
     outbox = _outbox()
     try:
@@ -126,7 +128,7 @@ def send_outbox() -> None:
             import apprise
         except ImportError:
             raise missing_extra("NBTASKS_NOTIFY", "notify") from None
-        services = [apprise.Apprise(url) for url in urls()]
+        services = {number: apprise.Apprise(url) for number, url in enumerate(urls(), 1)}
         _wait_for_quiet(outbox)
     except Exception as error:
         _take_notices(outbox)
@@ -138,20 +140,25 @@ def send_outbox() -> None:
     if more := counted[_MOST_LINES:]:
         counted[_MOST_LINES:] = [f"And {len(more)} more."]
 
-    def send(number: int, service: Any) -> str | None:
-        if not service:
+    def send(number: int) -> str | None:
+        if not (service := services[number]):
             return f"URL {number} is not one that Apprise knows."
         is_sent = service.notify("\n".join(counted), "nbtasks", body_format="text")
         return None if is_sent else f"URL {number} ({service[0].service_name}) did not take it."
 
     from concurrent.futures import ThreadPoolExecutor
 
-    with ThreadPoolExecutor(len(services)) as pool:  # A dead service holds up no other.
-        failures = list(filter(None, pool.map(send, range(1, len(services) + 1), services)))
-    if failures:
-        _record_failure(outbox, " ".join(failures))
-    else:
-        (outbox / _FAILURE).unlink(missing_ok=True)
+    for seconds in _TRIES_AFTER_SECONDS:
+        time.sleep(seconds)
+        with ThreadPoolExecutor(len(services)) as pool:  # A dead service holds up no other.
+            failures = {
+                n: why for n, why in zip(services, pool.map(send, services), strict=True) if why
+            }
+        if not failures:
+            (outbox / _FAILURE).unlink(missing_ok=True)
+            return
+        _record_failure(outbox, " ".join(failures.values()))
+        services = {number: services[number] for number in failures}
 
 
 def _wait_for_quiet(outbox: Path) -> None:

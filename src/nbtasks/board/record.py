@@ -10,6 +10,9 @@ from nbtasks.core.task import Job, Status, Task
 LIVE_STATES = ("running", "remote")
 # Begins the token of a task that a Claude Code session has taken.
 MIRROR_TOKEN = "claude:"
+# With a lease, the engine watches the client's process as it does every holder. Only a hook renews
+# it, and its length only bounds the wait on machines that cannot see the process.
+MIRROR_LEASE_SECONDS = 24 * 3600
 
 
 class Process(NamedTuple):
@@ -36,6 +39,8 @@ class MapItem(NamedTuple):
     spent_before: float = 0.0
     # Whether it is deleted only because a newer version ran without it.
     is_retired: bool = False
+    # How long its run's attempts have waited for room under a budget.
+    queued_seconds: float = 0.0
 
 
 class Record(NamedTuple):

@@ -6,13 +6,14 @@ those that enclose it. Cost lands on the innermost task, and the guards of all o
 
 from __future__ import annotations
 
-import json
 import time
 import weakref
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from functools import partial
+from itertools import takewhile
 from types import TracebackType
 from typing import NamedTuple, TypeVar, cast
 
@@ -20,16 +21,25 @@ from nbtasks import meter
 from nbtasks.board import spending, waiting
 from nbtasks.board.access import Access
 from nbtasks.board.agent_log import AgentLog
+from nbtasks.board.author import calling_agent
 from nbtasks.board.claims import Claim, running_loop
 from nbtasks.board.engine import Engine
 from nbtasks.board.ledger import Ledger, Overdrawn, Reservation, ledger_of
+from nbtasks.board.spending import OwnBudget
 from nbtasks.board.store import usage
 from nbtasks.board.store.usage import NO_TASK, Totals
 from nbtasks.board.waiting import Steps, Wait
 from nbtasks.core.errors import Stopped, StoreError, is_stop_button
 from nbtasks.core.task import UNFINISHED, Task
-from nbtasks.core.text import dollars
-from nbtasks.meter.scope import Bill, Halt, current_scope, latest_scope
+from nbtasks.meter.scope import (
+    Bill,
+    Halt,
+    ToolNames,
+    current_scope,
+    latest_scope,
+    no_price,
+    stop_in,
+)
 
 T = TypeVar("T")
 
@@ -40,24 +50,6 @@ UNMETERED = (
     "A budget is set, but with NBTASKS_RECORD=off no request can be counted. Set it to 'usage', "
     "which keeps no text, or remove the budget."
 )
-
-
-class OwnBudget(NamedTuple):
-    """What an agent or a map may spend, whatever its tasks. It may have only an `account`.
-
-    `owner` starts a sentence. If it `asks`, a person can raise it for the next run.
-    """
-
-    account: str
-    dollars: float | None
-    owner: str
-    asks: bool = False
-    # What others have spent from the same account, by which `dollars` is raised.
-    others: float = 0.0
-
-    def describe(self, spent: float, limit: float) -> str:
-        budget = dollars(limit - self.others, exact=True)
-        return f"{self.owner} has spent {dollars(spent - self.others)} of its {budget} budget."
 
 
 class Run:
@@ -75,6 +67,8 @@ class Run:
         self.log = AgentLog(access)
         self.loop = running_loop()
         self.has_made_requests = False
+        # How long it has had nothing to do but wait for room under a budget, and until when.
+        self.queued_seconds = self.queued_until = 0.0
         # Set by a reply that no budget could count, and raised at the next request under one.
         self.uncounted: Stopped | None = None
         live_runs.add(self)
@@ -96,6 +90,9 @@ _Limits = dict[Engine, dict[str, _Limit]]
 
 class Scope:
     """Made inside the current scope. Only while it is entered are requests within it metered."""
+
+    # The tools whose calls a person must approve.
+    guarded_tools: Collection[str] = ()
 
     def __init__(self, run: Run) -> None:
         self.run, self.parent = run, innermost_scope()
@@ -122,24 +119,29 @@ class Scope:
             raise stopped from None
 
     def close(self, error: BaseException | None) -> Stopped | None:
-        """Returns the stop that ended it, even if the code swallowed that or wrapped it."""
         self.is_open = False
         if latest_scope.get() is self:  # No `reset`: a cell's scope closes in another context.
             latest_scope.set(self.parent)
         for turn in list(self._reservations):
             turn.outlive_scope()
+        return self.stop_behind(error)
+
+    def stop_behind(self, error: BaseException | None) -> Stopped | None:
+        """The stop that ends it, even if the code swallowed that or wrapped it."""
         if error and is_stop_button(error):
             return None
         return self.stopped or stop_in(error)
 
-    def runs(self) -> list[Run]:
-        """Its own and those of the open scopes around it, the innermost first."""
-        runs, scope = [self.run], self.parent
+    def outwards(self) -> Iterator[Scope]:
+        """It and the open scopes around it, the innermost first."""
+        scope: Scope | None = self
         while scope:
-            if scope.is_open and scope.run not in runs:
-                runs.append(scope.run)
+            if scope.is_open or scope is self:
+                yield scope
             scope = scope.parent
-        return runs
+
+    def runs(self) -> list[Run]:
+        return list(dict.fromkeys(scope.run for scope in self.outwards()))
 
     @property
     def claim(self) -> Claim | None:
@@ -159,37 +161,44 @@ class Scope:
         return WorkPlace(ledger_of(access.engine), claim.task.id if claim else NO_TASK, log)
 
     def block(self, steps: Steps[T]) -> T:
-        return waiting.block(self._logging_waits(steps), self.run.loop)
+        return waiting.block(waiting.while_waiting(steps, self._logged_wait), self.run.loop)
 
     async def wait(self, steps: Steps[T]) -> T:
-        return await waiting.awaited(self._logging_waits(steps))
+        return await waiting.awaited(waiting.while_waiting(steps, self._logged_wait))
 
-    def _logging_waits(self, steps: Steps[T]) -> Steps[T]:
-        try:
-            first = next(steps)
-        except StopIteration as end:
-            return cast(T, end.value)
+    @contextmanager
+    def _logged_wait(self) -> Iterator[None]:
         started = time.time()
         try:
-            yield first
-            return (yield from steps)
+            yield
         finally:
-            steps.close()
             if self.run.has_made_requests:
                 self.place().log.write("wait", since=started)
 
-    def admit(self, model: str | None, is_priced: Callable[[], bool]) -> ModelTurn:
-        with self._admitting() as (scope, announced):
+    def _wait_of(self, outer: Run, about: str, steps: Steps[T]) -> Steps[T]:
+        """While a run waits for a person, so do the tasks of the runs inside it."""
+        for run in takewhile(lambda run: run is not outer, self.runs()):
+            if run.claim:
+                recorded = partial(waiting.recorded_wait, run.claim, about)
+                steps = waiting.while_waiting(steps, recorded)
+        return steps
+
+    def admit(
+        self, model: str | None, is_priced: Callable[[], bool], tools: ToolNames = tuple
+    ) -> ModelTurn:
+        with self._admitting(tools) as (scope, announced):
             steps = scope.take_turn(model, is_priced, blocking=True)
             return scope.block(steps).sent(self, announced)
 
-    async def admit_async(self, model: str | None, is_priced: Callable[[], bool]) -> ModelTurn:
-        with self._admitting() as (scope, announced):
+    async def admit_async(
+        self, model: str | None, is_priced: Callable[[], bool], tools: ToolNames = tuple
+    ) -> ModelTurn:
+        with self._admitting(tools) as (scope, announced):
             steps = scope.take_turn(model, is_priced, blocking=False)
             return (await scope.wait(steps)).sent(self, announced)
 
     @contextmanager
-    def _admitting(self) -> Iterator[tuple[Scope, ModelTurn | None]]:
+    def _admitting(self, tools: ToolNames) -> Iterator[tuple[Scope, ModelTurn | None]]:
         """A request that an agent has announced takes the place of that turn, in its scope."""
         announced = _announced.get()
         if not (announced and announced.is_open and self in announced.within):
@@ -199,10 +208,22 @@ class Scope:
                 raise self.stopped
             if announced:
                 announced.unreserve()
+            elif calling_agent.get():
+                self._check_guardable(tools)
             yield announced.scope if announced else self, announced
         except Stopped as stopped:
             self.stopped = stopped
             raise Halt(stopped) from None
+
+    def _check_guardable(self, tools: ToolNames) -> None:
+        """No adapter announced this request, so none would see the calls in its reply."""
+        guarded = {name for scope in self.outwards() for name in scope.guarded_tools}
+        if guarded and (offered := sorted(guarded.intersection(tools()))):
+            raise Stopped(
+                f"A tool started an agent that nbtasks cannot guard, and offered it {offered[0]}, "
+                "which needs approval. Put @nbtasks.approval on that function instead.",
+                code="unguarded",
+            )
 
     def go_ahead(self) -> Steps[None]:
         """Until no task around the code is paused or over its budget."""
@@ -215,8 +236,12 @@ class Scope:
     ) -> Steps[ModelTurn]:
         """Until one request may be sent. Raises `Stopped` if none may."""
         wait = self.new_wait()
+        queued_at = None
         while True:
-            limits = yield from self._while_paused(wait)
+            n_sleeps, limits = wait.n_sleeps, (yield from self._while_paused(wait))
+            if queued_at and wait.n_sleeps == n_sleeps:
+                self._count_queueing(queued_at)
+            queued_at = time.monotonic()
             turn = ModelTurn(self, limits)
             if turn.has_budget:
                 self._check_countable(model, is_priced)
@@ -232,12 +257,19 @@ class Scope:
             turn.release()
             if refusal:
                 yield from self._ask_for_more(*refusal, wait)
+                queued_at = None
                 continue
             # Only the store says when another process has made room.
             for _ in range(25):
                 yield 0.01
                 if n_ended != [ledger_of(engine).n_ended for engine in limits]:
                     break
+
+    def _count_queueing(self, since: float) -> None:
+        now = time.monotonic()
+        for scope in () if self._reservations else self.outwards():
+            scope.run.queued_seconds += now - max(since, scope.run.queued_until)
+            scope.run.queued_until = now
 
     def _while_paused(self, wait: Wait) -> Steps[_Limits]:
         """Then gives every account that work here is charged to."""
@@ -249,32 +281,31 @@ class Scope:
                 engine, tasks = run.access.engine, []
                 with _or_stop():
                     if run.claim or engine not in limits:
-                        tasks = yield from waiting.while_paused(run.access, run.claim, wait)
+                        steps = waiting.while_paused(run.access, run.claim, wait)
+                        tasks = yield from self._wait_of(run, "pause", steps)
                     _add_limits(limits.setdefault(engine, {}), run, tasks)
         return limits
 
     def _spent(self, limits: _Limits) -> tuple[_Limit, float] | None:
         for engine, by_account in limits.items():
-            budgets = {
-                n: one.dollars
-                for n, one in by_account.items()
-                if one.task and one.dollars is not None
-            }
+            budgets = {n: d for n, d in _budgets(by_account).items() if by_account[n].task}
             with _or_stop():
                 if over := ledger_of(engine).first_overdrawn(budgets):
                     return by_account[over.account], over.spent
         return None
 
     def _ask_for_more(self, limit: _Limit, spent: float, wait: Wait) -> Steps[None]:
-        run = limit.run
+        run, own = limit.run, limit.run.budget
         with _or_stop():
             ledger_of(run.access.engine).flush()
-            if limit.task is None:
-                yield from _raise_own_budget(run, limit.dollars or 0.0, spent)
-            elif run.claim:
-                yield from waiting.for_larger_budget(
+            if limit.task and run.claim:
+                steps = waiting.for_larger_budget(
                     run.claim, spending.Spent(limit.task, spent), wait
                 )
+                yield from self._wait_of(run, "budget", steps)
+            elif own and not limit.task:
+                own = own._replace(dollars=limit.dollars)  # A person may have raised it.
+                yield from waiting.for_own_budget(run.access, own, spent, run.log.session_id)
 
     def _check_countable(self, model: str | None, is_priced: Callable[[], bool]) -> None:
         """A budget that cannot count would allow any spending."""
@@ -282,12 +313,16 @@ class Scope:
             self.run.uncounted = None  # Whoever has mended it can go on with the same agent.
             raise stopped
         if not is_priced():
-            raise _no_price(model)
+            raise no_price(model)
 
     def announce(self, turn: ModelTurn) -> None:
         """The caller will send this request itself, and then `report` its reply."""
         _announced.set(turn)
         turn.expire_in(_UNREPORTED_SECONDS)
+
+    def awaits_report(self) -> bool:
+        turn = _announced.get()
+        return bool(turn and turn.is_open and self in turn.within and not turn.was_metered)
 
     def announced(self) -> ModelTurn | None:
         """This run's request from this thread or asyncio task, if its reply is still unreported."""
@@ -336,9 +371,7 @@ class ModelTurn:
 
     def __init__(self, scope: Scope, limits: _Limits) -> None:
         self.scope, self._limits, self._runs = scope, limits, scope.runs()
-        self.has_budget = any(
-            one.dollars is not None for by in limits.values() for one in by.values()
-        )
+        self.has_budget = any(map(_budgets, limits.values()))
         self.logs_calls, self.is_open, self.was_metered = True, False, False
         # The scopes whose requests it stands for, once it is announced.
         self.within = (scope, None if scope.is_open else scope.parent)
@@ -351,8 +384,7 @@ class ModelTurn:
     def reserve(self, *, blocking: bool) -> tuple[_Limit, float] | bool:
         """Whether there is room now, or else the budget that is spent."""
         for engine, by_account in self._limits.items():
-            budgets = {n: one.dollars for n, one in by_account.items() if one.dollars is not None}
-            if budgets:
+            if budgets := _budgets(by_account):
                 ledger = ledger_of(engine)
                 verdict = ledger.reserve(budgets, blocking=blocking)
                 if isinstance(verdict, Overdrawn):
@@ -409,7 +441,7 @@ class ModelTurn:
         self._pay(Totals(cost_usd=due, activity="", is_partial=int(is_partial), **tokens), dropped)
         if cost is None and self.has_budget:
             for run in self._runs:
-                run.uncounted = _no_price(bill.model) if bill.tokens else _no_usage(bill, dropped)
+                run.uncounted = bill.why_uncounted(dropped)
         if self._announced:
             self._announced.was_metered = True
         elif self._sent_in:
@@ -454,45 +486,19 @@ def innermost_scope() -> Scope | None:
     return cast(Scope | None, current_scope())
 
 
+def _budgets(limits: dict[str, _Limit]) -> dict[str, float]:
+    return {account: one.dollars for account, one in limits.items() if one.dollars is not None}
+
+
 def _add_limits(limits: dict[str, _Limit], run: Run, tasks: list[Task]) -> None:
     for task in tasks:
         budget = task.budget if task.status in UNFINISHED else None
         limits.setdefault(usage.account_of_task(task.id), _Limit(run, task, budget))
     if own := run.budget:
-        raised = (
-            run.access.read(lambda store: usage.account(store, own.account)).dollars
-            if own.asks and own.dollars is not None
-            else None
-        )
+        raised = None
+        if own.asks and own.dollars is not None:
+            raised = run.access.read(lambda store: usage.account(store, own.account)).dollars
         limits.setdefault(own.account, _Limit(run, None, own.dollars if raised is None else raised))
-
-
-def _raise_own_budget(run: Run, limit: float, spent: float) -> Steps[None]:
-    """Take a person's new budget, or else ask for one and raise `Stopped`."""
-    from nbtasks.board.inbox import dollars_in
-
-    own = run.budget
-    assert own is not None
-    said = own.describe(spent, limit)
-    if not own.asks:
-        raise Stopped(said, code="budget")
-    text, key = f"{said} What is its new budget, in dollars?", json.dumps([own.account, limit])
-    try:
-        answer = yield from waiting.for_answer(
-            run.access, "budget", text, None, Wait(0), key=key, session_id=run.log.session_id
-        )
-    except Stopped:
-        way_out = "Give it a new one in the inbox, then run it again."
-        raise Stopped(f"{said} {way_out}", code="budget") from None
-    if (raised := dollars_in(answer)) is None:
-        raise Stopped(
-            f"{said} A person said: {json.dumps(answer, ensure_ascii=False)}", code="budget"
-        )
-    run.access.engine.maintain(
-        lambda store: usage.put_account(
-            store, usage.account(store, own.account)._replace(dollars=raised)
-        )
-    )
 
 
 @contextmanager
@@ -503,31 +509,3 @@ def _or_stop() -> Iterator[None]:
     except StoreError as error:
         message = f"Stopped, as no pause or budget can be checked. {error}"
         raise Stopped(message, code="store") from None
-
-
-def _no_price(model: str | None) -> Stopped:
-    example = json.dumps({model or "MODEL": {"input": 3, "output": 15, "cache_read": 0.3}})
-    return Stopped(
-        f"A budget is set, but model {model!r} has no price. Set NBTASKS_PRICES to a JSON file of "
-        f"dollars per million tokens, such as {example}.",
-        code="no_price",
-    )
-
-
-def _no_usage(bill: Bill, dropped: bool) -> Stopped:
-    why = "was dropped before it gave its usage" if dropped else "came with no usage"
-    hint = (
-        "Wait for each reply, and read streams to their end"
-        if dropped
-        else bill.hint.rstrip(".") or "Turn usage on in the server"
-    )
-    message = f"A budget is set, but a reply of {bill.model!r} {why}, so it cannot be counted."
-    return Stopped(f"{message} {hint}, or remove the budget.", code="no_usage")
-
-
-def stop_in(error: BaseException | None) -> Stopped | None:
-    if isinstance(error, BaseExceptionGroup):
-        return next(filter(None, map(stop_in, error.exceptions)), None)
-    if isinstance(error, Halt):
-        return error.stopped
-    return error if isinstance(error, Stopped) else None

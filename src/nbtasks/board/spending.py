@@ -1,9 +1,10 @@
-"""What work has cost, and the one rule for a task's budget."""
+"""What work has cost, and the budgets of tasks, agents and maps."""
 
 import os
 from collections.abc import Collection
 from typing import NamedTuple
 
+from nbtasks.board.author import ENGINE
 from nbtasks.board.engine import Engine
 from nbtasks.board.ledger import ledger_of
 from nbtasks.board.lookup import quoted
@@ -12,6 +13,7 @@ from nbtasks.board.store import supervision, usage
 from nbtasks.board.store.queries import Store
 from nbtasks.board.store.usage import Totals
 from nbtasks.board.transaction import Transaction
+from nbtasks.core.events import Role
 from nbtasks.core.task import UNFINISHED, Request, Task
 from nbtasks.core.text import dollars
 
@@ -28,6 +30,24 @@ class Spent(NamedTuple):
     @property
     def budget(self) -> str:
         return dollars(self.task.budget or 0.0, exact=True)
+
+
+class OwnBudget(NamedTuple):
+    """What an agent or a map may spend, whatever its tasks. It may have only an `account`.
+
+    `owner` starts a sentence. If it `asks`, a person can raise it for the next run.
+    """
+
+    account: str
+    dollars: float | None
+    owner: str
+    asks: bool = False
+    # What others have spent from the same account, by which `dollars` is raised.
+    others: float = 0.0
+
+    def describe(self, spent: float, limit: float) -> str:
+        budget = dollars(limit - self.others, exact=True)
+        return f"{self.owner} has spent {dollars(spent - self.others)} of its {budget} budget."
 
 
 def add_log(engine: Engine, session_id: str, path: str, agent: str) -> None:
@@ -100,4 +120,6 @@ def ask(tx: Transaction, spent: Spent) -> Request:
         f"Task {quoted(task)} has cost {dollars(spent.cost)}, and its budget is {spent.budget}. "
         "What is its new budget, in dollars?"
     )
+    if tx.author.role == Role.PROGRAM:  # It has the name of the person who is to answer.
+        tx = tx.by(ENGINE)
     return tx.ask(task.id, "budget", text, key=repr(task.budget))

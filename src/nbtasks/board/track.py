@@ -37,6 +37,7 @@ from nbtasks.core.errors import (
     is_stop_button,
 )
 from nbtasks.core.task import Status, Task
+from nbtasks.core.text import dollars
 from nbtasks.meter.scope import recording
 
 P = ParamSpec("P")
@@ -45,7 +46,7 @@ T = TypeVar("T")
 _PROGRESS_INTERVAL = 0.25
 _NO_REQUESTS = (
     "No model request was seen, so its budget counted nothing. It cannot see those of another "
-    "process, of a local model or of boto3: report them with PlanTools.record_reply."
+    "process or of a local model: report them with PlanTools.record_reply."
 )
 
 
@@ -139,7 +140,11 @@ class Work:
             raise
         assert claim is not None
         claim.retakes = claim.caller.is_in_block = True
-        self._entered = scope
+        self._entered, task = scope, claim.task
+        if self._budget is not None and task.budget not in (None, self._budget):
+            kept, given = (dollars(d or 0.0, exact=True) for d in (task.budget, self._budget))
+            said = f"Task {quoted(task)} keeps the budget that you gave it: {kept}, not {given}."
+            print(said, file=sys.stderr)
         return self
 
     async def __aenter__(self) -> Work:

@@ -214,9 +214,8 @@ class Transaction:
         return request
 
     def _tell_task(self, request: Request, kind: Kind, **more: object) -> None:
-        self.done.saves += (
-            1  # A request outside any task has no event, but is a change all the same.
-        )
+        # A request outside any task has no event, but is a change all the same.
+        self.done.saves += 1
         # Nothing waits for a question about the task file, so its task is not told.
         if request.kind != "edit" and (record := self.store.get(request.task_id or "")):
             asked = supervision.open_requests(self.store, record.task.id)
@@ -375,15 +374,6 @@ class Transaction:
         if job in record.task.jobs:
             return self.set_state(record, **state)
         return self.emit(record, "job", {"job": job._asdict()}, **state)
-
-    def undelete(self, record: Record) -> Record:
-        """Bring a deleted task back as it was. Running work comes back pending."""
-        statuses = [event.data.get("status") for event in self.store.events(task_id=record.task.id)]
-        earlier = [status for status in statuses if status and status != Status.DELETED]
-        status = Status(earlier[-1]) if earlier else Status.PENDING
-        if status == Status.IN_PROGRESS and not record.live_jobs():
-            status = Status.PENDING
-        return self.set_status(record, status)
 
     def remember(self, name: str, value: object) -> None:
         """Keep a JSON value that belongs to no task. `store.value` reads it."""

@@ -5,6 +5,7 @@ it looks again. `block` runs it on a thread and `awaited` in asyncio. Both sleep
 thread, so an interrupt ends a wait and leaves nothing behind.
 """
 
+import json
 import math
 import os
 import shlex
@@ -12,23 +13,22 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Generator, Iterable, Iterator
-from contextlib import ExitStack, closing, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, suppress
+from contextvars import ContextVar
 from typing import Any, TypeVar, cast
 
 from nbtasks.board import attempts, claims, gate, limits, spending
 from nbtasks.board.access import Access
-from nbtasks.board.claims import (
-    Caller,
-    Claim,
-    keep_lease_renewed,
-)
+from nbtasks.board.claims import Caller, Claim, keep_lease_renewed
 from nbtasks.board.lookup import quoted
 from nbtasks.board.record import Record
-from nbtasks.board.store import supervision
+from nbtasks.board.spending import OwnBudget
+from nbtasks.board.store import supervision, usage
 from nbtasks.board.store.queries import Store
 from nbtasks.board.store.supervision import ALL_PAUSED, is_all_paused
 from nbtasks.board.transaction import Transaction
 from nbtasks.core.errors import Stopped, StoreError
+from nbtasks.core.events import PAUSE_ALL
 from nbtasks.core.task import ALWAYS, YES, Request, RequestKind, Status, Task
 from nbtasks.core.text import inert, one_line
 
@@ -36,6 +36,8 @@ T = TypeVar("T")
 Steps = Generator[float, None, T]
 
 POLL_SECONDS = 0.05
+# Each of these lists is given the seconds of each `block`, so that a time limit can leave them out.
+stopwatches: ContextVar[tuple[list[float], ...]] = ContextVar("nbtasks_stopwatches", default=())
 
 
 class Wait:
@@ -62,6 +64,7 @@ class Wait:
 
 def block(steps: Steps[T], loop: Any = None) -> T:
     """`loop` is what `running_loop` gave in the cell."""
+    began = time.monotonic()
     with closing(steps), _interruptible(loop) as raise_if_interrupted:
         try:
             while True:
@@ -70,6 +73,9 @@ def block(steps: Steps[T], loop: Any = None) -> T:
                 time.sleep(next(steps))
         except StopIteration as end:
             return cast(T, end.value)
+        finally:
+            for stopwatch in stopwatches.get():
+                stopwatch.append(time.monotonic() - began)
 
 
 async def awaited(steps: Steps[T]) -> T:
@@ -81,6 +87,17 @@ async def awaited(steps: Steps[T]) -> T:
                 await asyncio.sleep(next(steps))
         except StopIteration as end:
             return cast(T, end.value)
+
+
+def while_waiting(steps: Steps[T], context: Callable[[], AbstractContextManager[Any]]) -> Steps[T]:
+    """The steps, inside the context from their first sleep on. Most never sleep."""
+    try:
+        first = next(steps)
+    except StopIteration as end:
+        return cast(T, end.value)
+    with context(), closing(steps):
+        yield first
+        return (yield from steps)
 
 
 def set_all_paused(tx: Transaction, is_paused: bool) -> None:
@@ -123,13 +140,16 @@ def while_paused(access: Access, claim: Claim | None, wait: Wait) -> Steps[list[
                 is_own = paused.id == claim.task.id
                 if not (is_own or is_noted):
                     is_noted = True
-                    stack.enter_context(_waiting_for_parent(claim, "pause"))
+                    stack.enter_context(recorded_wait(claim, "pause"))
                 # A parent that was started would stay in progress, with nobody to finish it.
                 resume = _command(access, "start" if is_own else "reopen", paused.id)
                 yield wait.sleep(
                     f"Task {quoted(paused)} is paused. Resume it in the panel, or with: {resume}"
                 )
             elif is_board_paused:
+                if claim and not is_noted:
+                    is_noted = True
+                    stack.enter_context(recorded_wait(claim, PAUSE_ALL))
                 resume = _command(access, "resume-all")
                 yield wait.sleep(
                     f"All agents are paused. Resume them in the panel, or with: {resume}"
@@ -187,13 +207,38 @@ def for_larger_budget(claim: Claim, spent: spending.Spent, wait: Wait) -> Steps[
             message = (
                 f"Task {quoted(spent.task)} has spent its budget of {spent.budget}, and a "
                 f"person gave it no more: {one_line(request.answer or '')!r}. To go on, raise "
-                "its budget in its details or in your code, or reopen it to be asked again."
+                "its budget in your code, raise or clear it in its details, or reopen it to be "
+                "asked again."
             )
             raise Stopped(message, code="budget")
         with ExitStack() as stack:
             if request.task_id != claim.task.id:
-                stack.enter_context(_waiting_for_parent(claim, "budget"))
+                stack.enter_context(recorded_wait(claim, "budget"))
             yield from _until_closed(claim.access, claim, request, wait)
+
+
+def for_own_budget(access: Access, own: OwnBudget, spent: float, session_id: str) -> Steps[None]:
+    """Take a person's new budget, or else ask for one and raise `Stopped`."""
+    account, limit = own.account, own.dollars or 0.0
+    said = own.describe(spent, limit)
+    if not own.asks:
+        raise Stopped(said, code="budget")
+    text, key = f"{said} What is its new budget, in dollars?", json.dumps([account, limit])
+    try:
+        answer = yield from for_answer(
+            access, "budget", text, None, Wait(0), key=key, session_id=session_id
+        )
+    except Stopped:
+        way_out = "Give it a new one in the inbox, then run it again."
+        raise Stopped(f"{said} {way_out}", code="budget") from None
+    if (raised := limits.dollars_in(answer)) is None:
+        refusal = json.dumps(answer, ensure_ascii=False)
+        raise Stopped(f"{said} A person said: {refusal}", code="budget")
+    access.engine.maintain(
+        lambda store: usage.put_account(
+            store, usage.account(store, account)._replace(dollars=raised)
+        )
+    )
 
 
 def _use_answer(access: Access, request: Request) -> bool:
@@ -214,8 +259,8 @@ def _until_closed(
 
 
 @contextmanager
-def _waiting_for_parent(claim: Claim, about: str) -> Iterator[None]:
-    """Record the wait on the subtask too, so that it does not count as working time."""
+def recorded_wait(claim: Claim, about: str) -> Iterator[None]:
+    """Record a wait for a parent or the board on the task, so that it is not working time."""
 
     def note(waits: bool) -> None:
         data = {"about": about, "waits": waits}

@@ -12,6 +12,7 @@ from nbtasks.board.access import Access
 from nbtasks.board.author import default_actor
 from nbtasks.board.engine import Engine
 from nbtasks.board.history import Verdict
+from nbtasks.board.jobs.watch import TASK_VARIABLE
 from nbtasks.board.location import QUIET_FOLDER, Location, no_board_marker
 from nbtasks.board.store import supervision
 from nbtasks.board.store.queries import Store
@@ -86,8 +87,6 @@ class BoardUpdate:
         payload, location, access = self._payload, self._location, self.access
         behind = [other for other in sessions_behind(location) if other != payload.session_id]
         logs = {name: HookLog(location, name) for name in (*behind, payload.session_id)}
-        # Before the file is merged, so that the events from the model's edit can be told apart.
-        last_event = access.engine.maintain(_last_event) if payload.may_edit_task_file else None
         found: list[str] = []
         sessions: list[HookSession] = []
 
@@ -101,10 +100,10 @@ class BoardUpdate:
                 if name != payload.session_id:
                     found.extend(Mirror(tx, session, None).catch_up(log))
                     session.save()
-            session.bind(os.environ.get("NBTASKS_TASK"), os.environ.get("NBTASKS_JOB"))
+            session.bind(is_starting=payload.starts_a_client)
             found.extend(Mirror(tx, session, self.client).catch_up(log))
             if payload.may_edit_task_file:
-                notifications.follow_own_edit(tx, session, payload.event, last_event or 0)
+                notifications.follow_own_edit(tx, session, payload)
             self._track_session(tx, session)
             answer = self._answer(tx, session)
             session.note_payers(time.time())
@@ -113,7 +112,7 @@ class BoardUpdate:
             return answer
 
         with warnings.catch_warnings(record=True) as warned:
-            if behind or logs[payload.session_id].exists() or os.environ.get("NBTASKS_TASK"):
+            if behind or logs[payload.session_id].exists() or os.environ.get(TASK_VARIABLE):
                 for log in logs.values():
                     log.clear_flag()
                 try:
@@ -168,7 +167,7 @@ class BoardUpdate:
             return self._before_a_tool(tx, session)
         elif payload.event == "PermissionRequest" and session.job:
             return steering.ask_permission(tx, session, payload, self._request_id)
-        elif payload.event in AFTER_A_TOOL and session.budgeted_ids():
+        elif payload.event in AFTER_A_TOOL and (session.budgeted_ids() or session.inherited):
             stop = steering.find_stop(tx, session)
             if stop and not stop.is_pause:
                 return self._end_turn(tx, session, stop)
@@ -190,10 +189,7 @@ class BoardUpdate:
         return steering.judge_call(tx, session, changes, call_id, self.verdicts)
 
     def _end_turn(self, tx: Transaction, session: HookSession, stop: steering.Stop) -> HookAnswer:
-        if session.job:
-            from nbtasks.board.jobs.watch import mark_stopped
-
-            mark_stopped(tx, session.job, stop.cause)
+        steering.record_stop(tx, session, stop)
         if not self._payload.agent_id:  # No `Stop` follows.
             session.enter("idle")
         return HookAnswer(stop_reason=stop.reason)
@@ -249,13 +245,9 @@ class BoardUpdate:
                 append_private(no_board_marker(), b"")
                 self._folder.link(QUIET, no_board_marker())
             return HookAnswer()
-        if not access.engine.maintain(_last_event, create=True):
+        if not access.engine.maintain(lambda store: store.head().seq, create=True):
             access.read(lambda store: None)  # The store is new: this merges the file into it.
         return write_without_file(access, update) or HookAnswer()
-
-
-def _last_event(store: Store) -> int:
-    return store.head().seq
 
 
 def _is_connected(location: Location) -> bool:

@@ -1,7 +1,8 @@
 """Charge what a session's transcript has gained to the ledger, once, and never take it back.
 
 A reply belongs to the task that `read_logs` gives it. Under a budget the board's own record of
-who pays comes first, so that the budget holds whatever becomes of our log.
+who pays comes first, so that the budget holds whatever becomes of our log. A reply can count
+towards more budgets than its own task's: see `_accounts`.
 """
 
 from collections import Counter
@@ -11,6 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from nbtasks.board import spending
 from nbtasks.board.author import CLAUDE_CODE
 from nbtasks.board.store import usage
 from nbtasks.board.store.usage import FIGURES, NO_TASK, Totals
@@ -32,13 +34,29 @@ def charge_new_work(tx: Transaction, session: HookSession, batch: RowBatch) -> N
         before = Totals(*charged.get(task_id, ()))
         if more := _gain(before, totals, may_fall=task_id == NO_TASK):
             usage.add_totals(tx.store, task_id, session.id, more)
-            usage.charge_task(tx.store, task_id, more.cost_usd or 0.0)
+            for name in _accounts(tx, session, task_id):
+                usage.add_charge(tx.store, usage.Account(name, more.cost_usd or 0.0))
             tx.done.saves += 1
             charged[task_id] = list(before.plus(more))
     until, counts = max(since, times.max(initial=0.0)), _count(replies[times > since])
     state = {"since": since, "until": until, "replies": counts, "charged": charged}
     if state != stored:
         tx.remember(key, state)
+
+
+def _accounts(tx: Transaction, session: HookSession, task_id: str) -> set[str]:
+    """Those of the task and the tasks above it, and of the other budgets that the work is under.
+
+    Nothing tells which of one agent's tasks in progress a reply was for, so all their budgets count
+    it. So do those of the session that started this one.
+    """
+    store, others = tx.store, session.inherited_tasks()
+    if task_id in (budgeted := session.budgeted_ids()):
+        agent_of = {other: session.running.get(other, "") for other in budgeted}
+        beside = (other for other in budgeted if agent_of[other] == agent_of[task_id])
+        others += filter(None, map(store.get, beside))
+    budgets = (task for record in others for task in spending.covering(store, record.task))
+    return {usage.account_of_task(task.id) for task in (*spending.chain(store, task_id), *budgets)}
 
 
 def note_unknown_costs(session: HookSession, batch: RowBatch) -> None:

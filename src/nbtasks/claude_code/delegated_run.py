@@ -9,6 +9,7 @@ import os
 import subprocess
 import sys
 import tempfile
+import time
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
@@ -17,10 +18,10 @@ from typing import Any
 
 from nbtasks.board import history, limits, spending
 from nbtasks.board.board import Board, access_of
-from nbtasks.board.jobs import claude_flags, delegation
+from nbtasks.board.jobs import changes, delegation
 from nbtasks.board.jobs.files import Delegation, JobFiles, RunEnding
 from nbtasks.board.jobs.snapshots import git_line
-from nbtasks.board.jobs.watch import JOB_VARIABLE, TASK_VARIABLE, why_stopped
+from nbtasks.board.jobs.watch import JOB_VARIABLE, TASK_VARIABLE, set_why_stopped, why_stopped
 from nbtasks.board.store import supervision
 from nbtasks.board.store.queries import Store
 from nbtasks.board.system.processes import end_tree
@@ -28,8 +29,10 @@ from nbtasks.board.transaction import Transaction
 from nbtasks.claude_code import install
 from nbtasks.claude_code.follower import Follower
 from nbtasks.claude_code.install import SettingsFile
-from nbtasks.claude_code.session import HookSession
+from nbtasks.claude_code.session import HookSession, callers_budgets
+from nbtasks.claude_code.steering import ALL_PAUSED
 from nbtasks.core.errors import InvalidInput, NbtasksError
+from nbtasks.core.events import PAUSE_ALL
 from nbtasks.core.task import Status, Task
 from nbtasks.core.text import one_line, storable
 from nbtasks.core.tool_values import Fields, as_list, as_object, first_text
@@ -37,6 +40,7 @@ from nbtasks.core.tool_values import Fields, as_list, as_object, first_text
 # These come last, so that they override the user's arguments. None of them grants a permission.
 _HEADLESS = ("-p", "--output-format", "stream-json", "--verbose")
 _SUBTASKS_NAMED = 100
+_POLL_SECONDS = 0.5
 _NO_LOGIN = "Claude Code is not logged in. Run `claude` in a terminal, log in, and delegate again."
 _NO_HOOKS = (
     "It ran none of our hooks, so it was stopped to keep the budget. Its "
@@ -48,24 +52,35 @@ _RULES = (
     "and do not list this task itself. Do not change its status: it is completed when you "
     "end, with your last message as its result."
 )
-_GO_ON = "The task is not done yet. Go on with it, under the same rules, and end with its result."
+_GO_ON = (
+    "The task is not done yet. Any pause or spent budget that stopped you has been lifted, so try "
+    "again a call that it refused. Go on, under the same rules, and end with the task's result."
+)
 
 
-def _with_our_hooks(arguments: list[str], path: Path) -> list[str]:
+def _with_our_settings(arguments: list[str], path: Path) -> list[str]:
     """The client's arguments. The settings that they name, if any, are written to `path`."""
-    for loaded in claude_flags.settings_files(arguments, os.curdir):
+    has_hooks, needs_base = False, delegation.worktree_named(arguments) is not None
+    for loaded in delegation.settings_files(arguments, os.curdir):
         with suppress(NbtasksError):  # The client ignores an invalid file too.
-            if install.is_current(SettingsFile(loaded).values):
-                return arguments
+            values = SettingsFile(loaded).values
+            has_hooks |= install.is_current(values)
+            needs_base &= "baseRef" not in as_object(values.get("worktree"))
+    if has_hooks and not needs_base:
+        return arguments
     # The client takes one `--settings` only, so ours are added to a copy of the user's.
-    given, others = claude_flags.pop_option(arguments, "--settings")
+    given, others = delegation.pop_option(arguments, "--settings")
     if given and given.lstrip().startswith("{"):
         path.write_text(given, "utf-8")
     elif given and not Path(given).is_file():
         raise InvalidInput(f"--settings names {given}, which is not a file in {Path.cwd()}.")
     elif given:
         path.write_bytes(Path(given).read_bytes())
-    values = install.with_ours(SettingsFile(path).values, all_tools=False)
+    values = SettingsFile(path).values
+    if not has_hooks:
+        values = install.with_ours(values, all_tools=False)
+    if needs_base:  # By default it starts from the remote's main branch, without local commits.
+        values["worktree"] = {"baseRef": "head", **as_object(values.get("worktree"))}
     path.write_text(json.dumps(values), "utf-8")
     return [*others, "--settings", str(path)]
 
@@ -116,6 +131,8 @@ class _Stream:
         self._last_text = ""
         self._ended_with_text = True
         self._lacks_login = False
+        # The ids of the calls that Pause all refused.
+        self._held_calls: list[object] = []
 
     def read(self, line: str) -> None:
         try:
@@ -130,6 +147,9 @@ class _Stream:
         elif kind == "system" and record.get("subtype") == "init":
             self.session_id = first_text(record, "session_id") or ""
             self.folder = first_text(record, "cwd") or self.folder  # It moves with --worktree.
+        elif kind == "user" and ALL_PAUSED in line:
+            blocks = map(as_object, as_list(as_object(record.get("message")).get("content")))
+            self._held_calls += (block.get("tool_use_id") for block in blocks)
         elif kind == "assistant" and not record.get("parent_tool_use_id"):
             self._lacks_login = record.get("error") == "authentication_failed"
             for block in as_list(as_object(record.get("message")).get("content")):
@@ -145,7 +165,8 @@ class _Stream:
 
     def denied_calls(self) -> list[str]:
         denials = map(as_object, as_list(as_object(self._result).get("permission_denials")))
-        return [_call_text(call.get("tool_name"), call.get("tool_input")) for call in denials]
+        calls = (call for call in denials if call.get("tool_use_id") not in self._held_calls)
+        return [_call_text(call.get("tool_name"), call.get("tool_input")) for call in calls]
 
     def found_no_session(self) -> bool:
         subtype = as_object(self._result).get("subtype")
@@ -188,23 +209,62 @@ class _DelegatedRun:
         in_worktree = run.worktree_name is not None
         self._subfolder = (in_worktree and git_line(os.curdir, "rev-parse", "--show-prefix")) or ""
         self._stream = _Stream(os.getcwd())
+        self._denied: list[str] = []
+        self._has_callers_budget = bool(self._access.read(lambda s: callers_budgets(self._view(s))))
+
+    def _view(self, store: Store) -> Transaction:
+        return Transaction(store, self._access.author)
 
     def work(self) -> tuple[RunEnding | None, int]:
+        why = delegation.why_unsupervised(self._run.arguments, os.curdir)
+        if why and self._has_callers_budget:
+            raise InvalidInput(f"Whoever delegated has a budget, which cannot be kept with {why}.")
         if self._run.afresh:
             self._say_afresh(self._run.afresh)
-        self._save(delegation.with_base(self._location, self._run))
+        self._save(changes.with_base(self._location, self._run))
         code = self._start_client()
         if self._run.session and self._stream.found_no_session():
             self._say_afresh(f"its session {self._run.session} is gone")
             self._save(self._run._replace(session=None))
-            self._stream = _Stream(os.getcwd())
+            code = self._start_client()
+        while self._wait_out_pause_all():
+            self._save(changes.with_base(self._location, self._run))
             code = self._start_client()
         ending, code = self._stream.ending(code)
-        if ending and (denied := self._stream.denied_calls()):
-            ending = ending._replace(doubt=_listed(denied))
+        if ending and self._denied:
+            ending = ending._replace(doubt=_listed(self._denied))
+        if ending and changes.has_unmerged_changes(self._location, self._run):
+            ending = ending._replace(is_unmerged=True)
         with suppress(NbtasksError, OSError):  # A board out of reach must not lose the result.
             ending = self._wrap_up(ending, code)
         return ending, code
+
+    def _wait_out_pause_all(self) -> bool:
+        """Whether Pause all stopped the client and is over now, with the task still this run's."""
+        access, job = self._access, self._files.session
+
+        def is_held(store: Store) -> bool:
+            record = store.get(self._task_id)
+            is_ours = record and record.token == job and record.task.status == Status.IN_PROGRESS
+            return bool(is_ours) and why_stopped(store, job) == ALL_PAUSED
+
+        def record_wait(waits: bool) -> None:
+            task, data = Task(self._task_id, ""), {"about": PAUSE_ALL, "waits": waits}
+            access.change(task, lambda tx, found: tx.emit(found, "waited", data), deleted=True)
+
+        with suppress(NbtasksError):  # Then the run ends, as at any other stop.
+            if not access.read(is_held):
+                return False
+            self._save(changes.with_end(self._location, self._run))
+            record_wait(True)
+            print("All agents are paused. It goes on when they are resumed.")
+            while access.read(lambda store: is_held(store) and supervision.is_all_paused(store)):
+                time.sleep(_POLL_SECONDS)
+            record_wait(False)
+            if access.read(is_held):
+                access.write(lambda tx: set_why_stopped(tx, job, None))
+                return True
+        return False
 
     def _save(self, run: Delegation) -> None:
         self._run = run
@@ -217,11 +277,11 @@ class _DelegatedRun:
 
     def _arguments(self) -> list[str]:
         run, words = self._run, self._run.arguments
-        if run.worktree_name and run.worktree_name != claude_flags.worktree_name(words):
-            words = claude_flags.pop_option(words, *claude_flags.WORKTREE)[1]
+        if run.worktree_name and run.worktree_name != delegation.worktree_named(words):
+            words = delegation.pop_option(words, *delegation.WORKTREE)[1]
             words += ["--worktree", run.worktree_name.replace("+", "/")]
         if run.told or run.afresh:
-            words = claude_flags.without_session(words)
+            words = delegation.without_session(words)
         return [*words, "--resume", run.session] if run.session else words
 
     def _start_client(self) -> int:
@@ -230,9 +290,10 @@ class _DelegatedRun:
         text, facts = self._access.read(lambda store: _prompt(store, self._task_id, told))
         if self._subfolder and not told:
             text += f"\n\nThe project is the folder {self._subfolder} of your worktree."
-        stream, has_begun, is_supervised = self._stream, False, False
+        stream = self._stream = _Stream(os.getcwd())
+        has_begun = is_supervised = False
         with tempfile.TemporaryDirectory(prefix="nbtasks-") as scratch:
-            arguments = _with_our_hooks(self._arguments(), Path(scratch, "settings.json"))
+            arguments = _with_our_settings(self._arguments(), Path(scratch, "settings.json"))
             # Not an argument, which has a limit on its length and is shown to every user.
             prompt = Path(scratch, "prompt")
             prompt.write_text(text, "utf-8")
@@ -252,12 +313,13 @@ class _DelegatedRun:
                 except BaseException:
                     end_tree(process.pid, whole_group=False)
                     raise
+        self._denied += stream.denied_calls()
         return process.returncode
 
     def _record_start(self, facts: list[str]) -> None:
         run, stream = self._run._replace(session=self._stream.session_id, told=facts), self._stream
         if run.worktree_name is not None and not os.path.samefile(stream.folder, os.curdir):
-            run = delegation.in_worktree(self._location, run, stream.folder)
+            run = changes.in_worktree(self._location, run, stream.folder)
             own = Path(stream.folder, self._subfolder)
             stream.folder = str(own) if own.is_dir() else stream.folder
         self._save(run)
@@ -266,10 +328,10 @@ class _DelegatedRun:
         """Raises if it has none but needs them. Not every cause of that can be seen beforehand."""
 
         def look(store: Store) -> bool:
-            session = HookSession(Transaction(store, self._access.author), self._stream.session_id)
-            if session.job == self._files.session:
+            if HookSession(self._view(store), self._stream.session_id).job == self._files.session:
                 return True
-            if (record := store.get(self._task_id)) and spending.covering(store, record.task):
+            record = store.get(self._task_id)
+            if self._has_callers_budget or (record and spending.covering(store, record.task)):
                 raise NbtasksError(_NO_HOOKS)
             return False
 
@@ -277,7 +339,7 @@ class _DelegatedRun:
 
     def _wrap_up(self, ending: RunEnding | None, code: int) -> RunEnding | None:
         """Note what was denied, end the task in the session's log, and make its cost final."""
-        session_id, denied = self._stream.session_id, self._stream.denied_calls()
+        session_id, denied = self._stream.session_id, self._denied
 
         def finish(tx: Transaction) -> tuple[HookSession, int]:
             session, record = HookSession(tx, session_id), tx.store.get(self._task_id)
@@ -285,7 +347,8 @@ class _DelegatedRun:
             if why_stopped(tx.store, self._files.session, ending):
                 status = Status.PENDING
             else:
-                status = Status.FAILED if code else Status.COMPLETED
+                done = Status.IN_PROGRESS if record.task.review else Status.COMPLETED
+                status = Status.FAILED if code else done
                 if denied:
                     tx.note(record, _listed(denied))
             session.log_own_task(record.task, status)

@@ -186,8 +186,8 @@ class Follower:
             if session.job and (record := session.own_task()):
                 if not _has_run_ended(session):
                     return None
-                # Under review, or taken by the next run already: keep what the run logged.
-                if record.task.status != Status.IN_PROGRESS:
+                # If the next run has taken it already, keep what this one logged.
+                if record.task.status != Status.IN_PROGRESS or record.task.waiting == "review":
                     session.log_own_task(record.task, record.task.status)
             return session
 

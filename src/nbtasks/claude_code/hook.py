@@ -14,6 +14,7 @@ import time
 from nbtasks.claude_code.payloads import (
     AFTER_A_TOOL,
     ALL_TOOLS,
+    CALLER_VARIABLE,
     KEEP_GOING,
     KEEP_TASK_TOOLS,
     Payload,
@@ -83,6 +84,8 @@ def _ask_the_board(
     update = BoardUpdate(payload, location, keep_going=keep_going)
     try:
         folder.make()
+        if payload.event == "SessionStart":
+            _name_session_to_its_commands(payload.session_id)
         if payload.event in AFTER_A_TOOL and folder.has(METERED):
             _start_follower(location, payload.session_id, update.client)
             _wait_for_meter(folder)
@@ -112,6 +115,15 @@ def _ask_the_board(
             signal.signal(signal.SIGTERM, before)
         else:
             return answer
+
+
+def _name_session_to_its_commands(session_id: str) -> None:
+    """So that a client which one of them starts, however indirectly, is under the same budgets."""
+    if path := os.environ.get("CLAUDE_ENV_FILE"):
+        import shlex
+
+        with open(path, "a", encoding="utf-8") as file:
+            file.write(f"export {CALLER_VARIABLE}={shlex.quote(session_id)}\n")
 
 
 def _start_follower(location: Location, session_id: str, client: str | None) -> None:

@@ -1,6 +1,7 @@
 """What the model is told: the brief when its context begins, and a person's changes once."""
 
 import os
+from collections.abc import Callable
 from contextlib import suppress
 
 from nbtasks.board.engine import Engine
@@ -9,6 +10,7 @@ from nbtasks.board.taskfile.render import MAX_BYTES, RECENT_SECONDS
 from nbtasks.board.taskfile.sync import current_text
 from nbtasks.board.transaction import Transaction
 from nbtasks.claude_code.mirror import details, open_tasks, task_numbers
+from nbtasks.claude_code.payloads import Payload
 from nbtasks.claude_code.session import (
     MAIN_PLAN,
     HookSession,
@@ -26,6 +28,10 @@ _LONGEST_CATCH_UP = 100
 _OWN_EDITS = "claude-file-edits"
 _OWN_EDITS_KEPT = 100
 
+_DURING_AN_EDIT = (
+    "The task file was saved during your call, with these changes. Any that you did not make are "
+    "a person's:"
+)
 _HOW_TO_FOLLOW = (
     "Your own task list was not changed, so bring it in line. To take up a task that is not on "
     "it, create one whose subject starts with its id, as in: [board task 7] Its subject"
@@ -37,7 +43,7 @@ def message(tx: Transaction, session: HookSession, engine: Engine, is_starting: 
     if is_new := session.told is None and (is_starting or tx.head.seq > _LONGEST_CATCH_UP):
         session.told, is_starting = tx.head.seq, True
     news = _own_news(tx, session) or (_inherited_news(tx, session) if is_new else "")
-    news, session.to_tell = "\n\n".join(filter(None, (news, *session.to_tell))), []
+    news, session.to_tell = "\n\n".join(filter(None, (*session.to_tell, news))), []
     if not is_starting or session.task_id:
         return news
     tx.flush()
@@ -110,16 +116,16 @@ def _with_introduction(brief: str, own_plans: list[str]) -> str:
     )
 
 
-def follow_own_edit(tx: Transaction, session: HookSession, event: str, last_event: int) -> None:
-    """The task file cannot say who saved it. Its events during the model's edit are the model's."""
-    if event == "PreToolUse":
-        session.editing_from = tx.head.seq
+def follow_own_edit(tx: Transaction, session: HookSession, payload: Payload) -> None:
+    """The task file cannot say who saved it during the model's edit, so the model is to judge."""
+    began = session.editing_from
+    session.editing_from = tx.head.seq if payload.event == "PreToolUse" else None
+    if payload.event == "PreToolUse" or began is None or began == tx.head.seq:
         return
-    began = last_event if session.editing_from is None else session.editing_from
-    session.editing_from = None
-    if tx.head.seq > began:
-        edits = tx.store.value(_OWN_EDITS) or []
-        tx.remember(_OWN_EDITS, [*edits[-_OWN_EDITS_KEPT:], (began, tx.head.seq)])
+    edits = tx.store.value(_OWN_EDITS) or []
+    tx.remember(_OWN_EDITS, [*edits[-_OWN_EDITS_KEPT:], (began, tx.head.seq)])
+    if text := _changes(tx, session, _followed_plans(session), began, lambda e: e.via == "file"):
+        session.to_tell.append("\n".join([_DURING_AN_EDIT, *text.split("\n")[1:]]))
 
 
 def _own_news(tx: Transaction, session: HookSession) -> str:
@@ -149,24 +155,39 @@ def _inherited_news(tx: Transaction, session: HookSession) -> str:
     return ""
 
 
-def _news(tx: Transaction, session: HookSession, names: list[str], after: int) -> str:
-    if not tx.store.changed_by_people(after, names):
+def _news(tx: Transaction, session: HookSession, plans: list[str], after: int) -> str:
+    edits = tx.store.value(_OWN_EDITS) or []
+
+    def is_a_persons(event: Event) -> bool:
+        return event.via != "file" or not any(start < event.seq <= end for start, end in edits)
+
+    text = _changes(tx, session, plans, after, is_a_persons)
+    return text and f"{text}\n{_HOW_TO_FOLLOW}"
+
+
+def _changes(
+    tx: Transaction,
+    session: HookSession,
+    plans: list[str],
+    after: int,
+    is_wanted: Callable[[Event], bool],
+) -> str:
+    """A heading, and a line for each task that concerns the session. Empty if there are none."""
+    if not tx.store.changed_by_people(after, plans):
         return ""
     from nbtasks.agents.news import news_after, quote
 
-    edits, numbers = tx.store.value(_OWN_EDITS) or [], task_numbers(tx, session)
+    numbers = task_numbers(tx, session)
     subtree = set(tx.store.subtree_ids(session.task_id)) if session.task_id else None
 
-    def is_wanted(event: Event) -> bool:
-        is_own_edit = event.via == "file" and any(start < event.seq <= end for start, end in edits)
-        return not is_own_edit and (subtree is None or event.task_id in subtree)
+    def is_told(event: Event) -> bool:
+        return is_wanted(event) and (subtree is None or event.task_id in subtree)
 
     def name(task: Task) -> str:
         ids = f"your task #{numbers[task.id]}" if task.id in numbers else f"board task {task.id}"
         return f"{quote(task.subject)} [{ids}]"
 
-    text = news_after(tx.store, after, names, name, is_wanted)
-    return text and f"{text}\n{_HOW_TO_FOLLOW}"
+    return news_after(tx.store, after, plans, name, is_told)
 
 
 def _mark_told(tx: Transaction, names: list[str], *, was_news: bool) -> None:

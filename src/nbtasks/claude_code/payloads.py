@@ -26,6 +26,9 @@ IDLE = "idle_prompt"
 # How long a delegated run waits for a person's permission.
 PERMISSION_SECONDS = 600
 
+# In the environment of the commands that a session runs: that session's id.
+CALLER_VARIABLE = "NBTASKS_SESSION"
+
 LIST_TOOLS = ("TaskCreate", "TaskUpdate", "TaskList", "TaskGet", "TodoWrite")
 # Those that `core.job_notices` reads, which takes too long to import here.
 JOB_TOOLS = ("TaskOutput", "TaskStop", "BashOutput", "KillShell", "KillBash")
@@ -82,6 +85,11 @@ class Payload:
     @property
     def is_typed_prompt(self) -> bool:
         return self.event == "UserPromptSubmit" and not self.continues_a_log
+
+    @property
+    def starts_a_client(self) -> bool:
+        """Whether the session begins or is resumed, which a compaction is not."""
+        return self.event == "SessionStart" and self.fields.get("source") != "compact"
 
     @property
     def changes_a_status(self) -> bool:

@@ -8,13 +8,14 @@ from typing import NamedTuple
 
 from nbtasks.board import attempts, history, limits
 from nbtasks.board.author import CLAUDE_CODE
+from nbtasks.board.jobs.watch import JOB_VARIABLE, TASK_VARIABLE
 from nbtasks.board.location import STATE_FOLDER, Location
-from nbtasks.board.record import MIRROR_TOKEN, Record
+from nbtasks.board.record import MIRROR_LEASE_SECONDS, MIRROR_TOKEN, Record
 from nbtasks.board.store import supervision
 from nbtasks.board.store.queries import Plan
 from nbtasks.board.transaction import Transaction
 from nbtasks.claude_code.hook_log import LogPosition, append_private
-from nbtasks.claude_code.payloads import AFTER_A_TOOL, TURN_ENDS, Payload
+from nbtasks.claude_code.payloads import AFTER_A_TOOL, CALLER_VARIABLE, TURN_ENDS, Payload
 from nbtasks.claude_code.session_folder import plain_name
 from nbtasks.core.task import UNFINISHED, Status, Task
 from nbtasks.core.text import one_line, storable
@@ -27,9 +28,6 @@ GOING = (Status.IN_PROGRESS, Status.PAUSED)
 SILENT_SECONDS = 3600
 _UUID_LENGTH = 36
 _LONGEST_PROMPT = 200
-# With a lease, the engine watches the client's process as it does every holder. Only a hook renews
-# it, and its length only bounds the wait on machines that cannot see the process.
-_LEASE_SECONDS = 24 * 3600
 # The attributes whose stored keys differ from their names, and those that are not stored.
 _STORED_AS = {"log_position": "mark", "open_calls": "snapshots", "ignored_pauses": "excused"}
 _NOT_STORED = ("_tx", "_saved", "id", "token", "_own_log", "to_log", "took_a_task")
@@ -118,6 +116,8 @@ class HookSession:
         self.bound: dict[str, bool] = stored.get("bound", {})
         # From when on which of its tasks were under a budget.
         self.payers: list[tuple[float, list[str]]] = stored.get("payers", [])
+        # The budgeted tasks of the session whose command started this one.
+        self.inherited: list[str] = stored.get("inherited", [])
         # What its transcript holds from before this time was copied, or done before we knew it.
         self.history_until: float = stored.get("history_until", 0.0)
         self.may_be_a_fork: bool = stored.get("may_be_a_fork", False)
@@ -158,11 +158,15 @@ class HookSession:
         if json.dumps(self._encoded()) != self._saved:
             self._tx.remember(f"claude-session:{self.id}", self._encoded())
 
-    def bind(self, task_id: str | None, job: str | None) -> None:
-        """Tie the session to the one task that it was started for, if there is one."""
+    def bind(self, *, is_starting: bool) -> None:
+        """Tie it to what its environment names: its one task, and its caller's budgets."""
+        task_id, job = os.environ.get(TASK_VARIABLE), os.environ.get(JOB_VARIABLE)
+        if is_starting:
+            self.inherited = callers_budgets(self._tx)
         if self.job and not job:  # A person has resumed a delegated session, and it is theirs now.
             self.task_id = self.job = None
-        is_new_run = not self.task_id or job != self.job  # Delegating again resumes the session.
+        # A later run resumes the session, and so does one that Pause all has held.
+        is_new_run = not self.task_id or job != self.job or (job and is_starting)
         if task_id and is_new_run and (record := self._tx.store.get(task_id)):
             self.task_id, self.job, self.is_unattended = task_id, job, False
             self._tx.set_state(record, delivery="delivered")  # By its prompt.
@@ -255,10 +259,17 @@ class HookSession:
     def budgeted_ids(self) -> list[str]:
         return [record.task.id for record in self.current_tasks() if self._has_budget(record.task)]
 
+    def inherited_tasks(self) -> list[Record]:
+        """Those of its caller's tasks that are still under a budget."""
+        found = filter(None, map(self._tx.store.get, self.inherited))
+        budgeted = [record for record in found if self._has_budget(record.task)]
+        self.inherited = [record.task.id for record in budgeted]
+        return budgeted
+
     @property
     def is_budgeted(self) -> bool:
         """As of its latest hook."""
-        return bool(self.payers and self.payers[-1][1])
+        return bool(self.inherited or (self.payers and self.payers[-1][1]))
 
     def note_payers(self, since: float) -> None:
         """From then on, work on a step of its own is charged to the latest task with a budget."""
@@ -271,7 +282,7 @@ class HookSession:
 
     def renew_lease(self, client: str | None) -> None:
         if client:
-            self._tx.store.renew_lease(client, _LEASE_SECONDS)
+            self._tx.store.renew_lease(client, MIRROR_LEASE_SECONDS)
 
     def mark_active(self, client: str | None, at: datetime | None) -> None:
         """Note that it is active. If it had ended or been killed, take its tasks back."""
@@ -341,6 +352,14 @@ class HookSession:
                 self._tx.emit(record, "interrupted", reason, at=at, holder=None)
 
 
+def callers_budgets(tx: Transaction) -> list[str]:
+    """The ids of the budgeted tasks of the session whose command started this process."""
+    if not (caller_id := os.environ.get(CALLER_VARIABLE)):
+        return []
+    caller = HookSession(tx, caller_id)
+    return [*caller.budgeted_ids(), *(record.task.id for record in caller.inherited_tasks())]
+
+
 def track_state(
     tx: Transaction, session: HookSession, payload: Payload, site: str, client: str | None
 ) -> None:
@@ -363,7 +382,7 @@ def track_state(
             _open_dialog(tx, session, payload)
     elif event == "SessionEnd":
         session.enter("ended")
-    elif event in TURN_ENDS or (event == "SessionStart" and fields.get("source") != "compact"):
+    elif event in TURN_ENDS or payload.starts_a_client:
         session.enter("idle")
     elif event == "UserPromptSubmit":
         session.enter("working")

@@ -92,8 +92,6 @@ class SessionFolder:
                 continue
 
     def remove(self) -> None:
-        self.unlink(*map(os.path.basename, self.files_ending("")))
-        try:
-            os.rmdir(self.path)
-        except OSError:
-            return
+        import shutil
+
+        shutil.rmtree(self.path, ignore_errors=True)

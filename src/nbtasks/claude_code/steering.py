@@ -12,6 +12,7 @@ from typing import NamedTuple
 from nbtasks.board import attempts, gate, history, limits
 from nbtasks.board.author import Author
 from nbtasks.board.history import Verdict
+from nbtasks.board.jobs.watch import set_why_stopped, why_stopped
 from nbtasks.board.lookup import quoted
 from nbtasks.board.record import Record
 from nbtasks.board.store import supervision
@@ -24,7 +25,7 @@ from nbtasks.core.events import Role
 from nbtasks.core.task import UNFINISHED, YES, Status, Task
 from nbtasks.core.text import storable
 
-_ALL_PAUSED = "A person paused all agents of this board."
+ALL_PAUSED = "A person paused all agents of this board."
 _UNTIL_RESUMED = "Stop now and call no other tool, until they resume"
 UNCHECKED = (
     "This session was stopped: it is under a budget or a pause that cannot be checked just now. "
@@ -85,7 +86,7 @@ def find_stop(tx: Transaction, session: HookSession) -> Stop | None:
         return Stop(cause, "It is no longer yours. Stop now.", is_pause=True)
     if supervision.is_all_paused(tx.store):
         order = f"{_UNTIL_RESUMED} them, in the panel or with `nbtasks resume-all`."
-        return Stop(_ALL_PAUSED, order, is_pause=True)
+        return Stop(ALL_PAUSED, order, is_pause=True)
     tasks = _tasks_and_ancestors(tx, session)
     for task in tasks:
         if task.status == Status.PAUSED:
@@ -97,6 +98,12 @@ def find_stop(tx: Transaction, session: HookSession) -> Stop | None:
         if task.budget is not None and (reason := _over_budget(tx, session, task)):
             return Stop(reason)
     return None
+
+
+def record_stop(tx: Transaction, session: HookSession, stop: Stop) -> None:
+    """A client that a hook stops still exits with 0, which must not complete a delegated task."""
+    if session.job and not why_stopped(tx.store, session.job):
+        set_why_stopped(tx, session.job, stop.cause)
 
 
 def start_turn(tx: Transaction, session: HookSession) -> None:
@@ -130,6 +137,7 @@ def ask_permission(
     tool, given = payload.fields.get("tool_name"), payload.fields.get("tool_input")
     text = storable(f"{tool} {json.dumps(given, indent=2, ensure_ascii=False)}")
     if stop := find_stop(tx, session):
+        record_stop(tx, session, stop)
         denial = stop.reason
     elif request and request.state == "answered":
         supervision.use_answer(tx.store, request.id)
@@ -156,8 +164,9 @@ def ask_permission(
 
 
 def _tasks_and_ancestors(tx: Transaction, session: HookSession) -> list[Task]:
-    """The tasks that it works on, and those above them."""
-    chains = ((r.task, *tx.store.ancestors(r.task)) for r in session.current_tasks())
+    """The tasks that it works on or for, and those above them."""
+    records = (*session.current_tasks(), *session.inherited_tasks())
+    chains = ((record.task, *tx.store.ancestors(record.task)) for record in records)
     return list({t.id: t for chain in chains for t in chain if t.status in UNFINISHED}.values())
 
 

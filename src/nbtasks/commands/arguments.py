@@ -79,6 +79,10 @@ class Verb(NamedTuple):
     alias: str | None = None
 
     @property
+    def all_options(self) -> tuple[Option, ...]:
+        return (*self.options, *COMMON)
+
+    @property
     def takes_command(self) -> bool:
         return "-- " in self.takes
 

@@ -15,7 +15,7 @@ from importlib import import_module
 from typing import NoReturn
 
 from nbtasks.board.board import Board
-from nbtasks.commands.arguments import COMMON, Arguments, Misuse, command_place, unknown
+from nbtasks.commands.arguments import Arguments, Misuse, command_place, unknown
 from nbtasks.commands.task_verbs import NAMED, perform, verbs_help
 from nbtasks.commands.terminal import plain_warnings, say
 from nbtasks.core import __version__
@@ -73,7 +73,7 @@ def parser_for(name: str) -> Parser:
 
 
 def help_text() -> str:
-    others = "\n".join(f"  {name:<28}{summary}" for name, (_, summary) in COMMANDS.items())
+    others = "\n".join(f"  {name:<30}{summary}" for name, (_, summary) in COMMANDS.items())
     return (
         "usage: nbtasks COMMAND [--board LOCATION] [--plan PLAN] [--json] ...\n\n"
         "One plan for a notebook and its agents, and agent logs as DataFrames.\n\n"
@@ -140,7 +140,7 @@ def configure_verb(parser: argparse.ArgumentParser) -> None:
     parser.usage = f"nbtasks {verb.name} [options] {verb.takes}".rstrip()
     parser.epilog = f"example:\n  nbtasks {verb.name} {verb.example}".rstrip()
     parser.add_argument("words", nargs="*", help=argparse.SUPPRESS)
-    for option in (*verb.options, *COMMON):
+    for option in verb.all_options:
         option.add_to(parser)
 
 
@@ -150,7 +150,7 @@ def _parse_verb(parser: argparse.ArgumentParser, arguments: list[str]) -> argpar
     cut = arguments.index("--") if "--" in arguments else len(arguments)
     args, strays = parser.parse_known_intermixed_args(arguments[:cut])
     if strays:
-        flags = [option.flag for option in (*verb.options, *COMMON)]
+        flags = [option.flag for option in verb.all_options]
         raise Misuse(
             f"{unknown('option', strays[0], flags)} Put -- before "
             f"{'the command' if verb.takes_command else 'text that starts with a dash'}."
@@ -160,7 +160,7 @@ def _parse_verb(parser: argparse.ArgumentParser, arguments: list[str]) -> argpar
         words, after = [*words, *after], []
     elif not words and "--" in after:  # A subject that starts with a dash.
         words, after = after[: after.index("--")], after[after.index("--") + 1 :]
-    options = {o.name: getattr(args, o.name) for o in (*verb.options, *COMMON)}
+    options = {o.name: getattr(args, o.name) for o in verb.all_options}
     args.typed = Arguments(
         " ".join(words),
         _splits(words),

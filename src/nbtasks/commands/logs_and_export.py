@@ -7,8 +7,8 @@ import io
 import os
 import sys
 import textwrap
-import time
 import warnings
+from datetime import datetime
 from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -164,7 +164,7 @@ def _print_hits(logs: Logs, text: str, most: int) -> None:
     hits = list(islice(found, most + 1))
     for hit in hits[:most]:
         at = hit["timestamp"]
-        when = at and time.strftime("%Y-%m-%d %H:%M", time.gmtime(at))
+        when = at and f"{datetime.fromtimestamp(at, contents.zone):%Y-%m-%d %H:%M}"
         facts = (short[hit["session_id"]], when, hit["where"], hit.get("call_id"))
         print(one_line(" · ".join(filter(None, facts)), 100))
         print(textwrap.fill(hit["excerpt"], 100, initial_indent="  ", subsequent_indent="  "))

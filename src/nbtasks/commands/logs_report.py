@@ -75,8 +75,9 @@ def _cell(name: str, value: object, width: int | None, is_floor: bool) -> str:
         case float():
             return dollars(value, is_floor) if "cost" in name and width else f"{value:.4f}"
         case list():
-            return one_line(", ".join(value), width) or "-"
-    return one_line(str(value), width)
+            value = ", ".join(value) or "-"
+    text = one_line(str(value))  # Its own cut would look for secrets, which a terminal shows.
+    return text[: width - 1] + "…" if width and len(text) > width else text
 
 
 def _clipped(text: str, room: int) -> str:
@@ -254,7 +255,9 @@ class _Report:
         yield "\n".join(_wrapped(self._heading()))
         if not self._is_one:
             yield from _overview_parts(Breakdown(self._contents).overview, self._short)
-        yield self._sessions()
+        yield self._sessions("Sessions, latest first", self._table("sessions"), len(self._short))
+        if self._is_one:
+            yield from self._children(*self._short)
         if self._statuses:
             yield self._tasks()
         yield from self._prompts()
@@ -322,8 +325,14 @@ class _Report:
             facts.append(f"as of {datetime.fromtimestamp(until, self._zone):%Y-%m-%d %H:%M:%S}")
         return ", ".join(facts)
 
-    def _sessions(self) -> str:
-        rows = list(map(_with_floor, self._rows(self._table("sessions"), self._top, "started_at")))
+    def _children(self, session_id: str) -> Iterator[str]:
+        if names := self._contents.children(session_id):
+            tables = [self._contents.narrowed(n).table("sessions") for n in names[-self._top :]]
+            title = "Its forks and subagents, whose costs are their own"
+            yield self._sessions(title, pa.concat_tables(tables), len(names))
+
+    def _sessions(self, title: str, table: pa.Table, total: int) -> str:
+        rows = list(map(_with_floor, self._rows(table, self._top, "started_at")))
         for row in rows:
             row["done"] = f"{row['n_completed']}/{row['n_tasks']}" if row["n_tasks"] else None
         headings = {
@@ -335,7 +344,7 @@ class _Report:
             "cost_usd": "Cost",
             "title": "Title",
         }
-        return self._part("Sessions, latest first", rows, len(self._short), headings)
+        return self._part(title, rows, total, headings)
 
     def _ranked(self, table: pa.Table, *keys: str) -> list[Row]:
         """The costliest rows, or all of one session's, with their cost without cache reads."""

@@ -52,36 +52,40 @@ def _run_serve(args: argparse.Namespace) -> int:
 
         from nbtasks.logs.logs import open_logs
         from nbtasks.server.app import create_app
-        from nbtasks.server.guard import is_loopback
+        from nbtasks.server.guard import for_own_user, is_loopback, socket_owners
     except ImportError:
         raise missing_extra("nbtasks serve", "server") from None
 
     token = args.token or os.environ.get(TOKEN_VARIABLE) or None
     if args.answer and not args.board:
         raise Misuse("--answer is for a board. Add: --board .")
-    shown_token = token
-    if args.answer:  # One that was given may be long-lived, and our output may go to a log.
-        shown_token = "TOKEN" if token else secrets.token_urlsafe(24)
-        token = token or shown_token
     if args.board and args.source:
         raise Misuse("Give either SOURCE or --board, not both.")
     if args.board and (given := [name for name, value in filters(args).items() if value]):
         raise Misuse(f"--{given[0]} is for logs. Give either that or --board, not both.")
     if not 0 <= args.port < 2**16:
         raise Misuse(f"The port is {args.port}. Choose one from 0 to 65535.")
-    if token is None and not is_loopback(args.host):
+    if not (token or args.answer or is_loopback(args.host)):
         raise Misuse(
             f"Other machines could read your logs at {args.host!r}, so that needs a token. "
             f"Set {TOKEN_VARIABLE}, or give --token."
         )
+    source: object
     if args.board:
-        app = create_app(Board(_board_at(args.board)), token=token, answer=args.answer)
+        source = Board(_board_at(args.board))
     else:
-        app = create_app(open_logs(args.source or None, **filters(args)), token=token)
+        source = open_logs(args.source or None, **filters(args))
     with _listening(args.host, args.port) as listener:
+        port = listener.getsockname()[1]
+        # One that was given may be long-lived, and our output may go to a log.
+        shown_token = "TOKEN" if token and args.answer else token
+        # Where the system does not say who is calling, only a token keeps other users out.
+        if not token and (args.answer or not socket_owners(port, 0)):
+            token = shown_token = secrets.token_urlsafe(24)
+        app = create_app(source, token=token, answer=args.answer)
         host = f"[{args.host}]" if ":" in args.host else args.host
         query = f"?token={quote(shown_token, safe='')}" if shown_token else ""
-        url = f"http://{host}:{listener.getsockname()[1]}/{query}"
+        url = f"http://{host}:{port}/{query}"
         rights = "whoever has the token can answer" if args.answer else "read-only"
 
         class Server(uvicorn.Server):
@@ -89,8 +93,9 @@ def _run_serve(args: argparse.Namespace) -> int:
                 print(f"Serving {url} ({rights}). Stop with Ctrl-C.", flush=True)
                 await super().main_loop()
 
+        guarded = app if token else for_own_user(app, port)
         # No access log, which would record the token.
-        Server(uvicorn.Config(app, log_level="warning", access_log=False)).run([listener])
+        Server(uvicorn.Config(guarded, log_level="warning", access_log=False)).run([listener])
     return 0
 
 

@@ -13,6 +13,7 @@ from nbtasks.board.board import Board
 from nbtasks.board.feed import Feed
 from nbtasks.board.jobs.watch import latest_delegation
 from nbtasks.board.record import Record
+from nbtasks.board.spending import cost_with_subtasks
 from nbtasks.board.store import usage
 from nbtasks.board.store.overview import TaskSummary, summaries, tree
 from nbtasks.board.store.queries import Store
@@ -85,7 +86,7 @@ def _remarks(task: Task, *, noted: bool = False) -> list[str]:
     return remarks
 
 
-def _row(summary: TaskSummary, depth: int) -> tuple[str, str, str]:
+def _row(store: Store, summary: TaskSummary, depth: int) -> tuple[str, str, str]:
     task, remarks = summary.task, []
     if summary.stranded_behind:
         remarks.append(f"stranded behind failed task {summary.stranded_behind.id}")
@@ -98,9 +99,18 @@ def _row(summary: TaskSummary, depth: int) -> tuple[str, str, str]:
         done, total = summary.subtasks
         remarks.append(f"{done:,} of {counted(total, 'subtask')} done")
     if summary.spend and summary.spend.cost is not None:
-        remarks.append(f"cost {dollars(summary.spend.cost, summary.spend.is_partial)}")
+        cost = dollars(summary.spend.cost, summary.spend.is_partial)
+        remarks.append(f"cost {cost}{_counted_part(store, task, summary.spend.cost)}")
     told = _described(task, [*map(one_line, remarks), *_remarks(task)])
     return f"  {one_line(task.id)}", word, "  " * depth + told
+
+
+def _counted_part(store: Store, task: Task, cost: float) -> str:
+    """A budget that has started afresh counts only the later part of its task's cost."""
+    if task.budget is None:
+        return ""
+    part = cost_with_subtasks(store, task)
+    return "" if dollars(part) == dollars(cost) else f", of which its budget counts {dollars(part)}"
 
 
 def _by_plan(store: Store, tasks: Sequence[Task]) -> list[str]:
@@ -111,7 +121,7 @@ def _by_plan(store: Store, tasks: Sequence[Task]) -> list[str]:
         title = f"{one_line(name)}: {count[Status.COMPLETED]:,} of {count.total():,} done"
         failed = f", {count[Status.FAILED]:,} failed" if count[Status.FAILED] else ""
         depths = tree({task.id: task.parent for task in members})
-        rows = [_row(by_id[task_id], depth) for task_id, depth in depths.items()]
+        rows = [_row(store, by_id[task_id], depth) for task_id, depth in depths.items()]
         blocks.append("\n".join([title + failed, *columns(rows)]))
     return blocks
 
@@ -177,12 +187,13 @@ def why_none_is_ready(feed: Feed) -> str:
 def inbox_text(feed: Feed, requests: Sequence[Request], program: str) -> str:
     """Each request whole, since a person approves exactly what it says."""
     blocks = []
+    ids = [request.task_id for request in requests if request.task_id]
+    records = {record.task.id: record for record in feed.records(ids)}
     for request in requests:
         about = read = ""
-        if request.task_id:
-            record = feed.record(request.task_id)
-            task, found = record.task, latest_delegation(record, feed.engine.jobs_folder)
-            if found and request.kind == "review":
+        if record := records.get(request.task_id or ""):
+            task, is_review = record.task, request.kind == "review"
+            if is_review and (found := latest_delegation(record, feed.engine.jobs_folder)):
                 name = inert(shlex.quote(task.id))
                 read = f"\n  Read its changes: {program} diff {name}"
                 if found[1].worktree and not found[1].merged:
@@ -203,7 +214,17 @@ def inbox_text(feed: Feed, requests: Sequence[Request], program: str) -> str:
     return "\n\n".join(blocks) or "Nothing waits for you."
 
 
-def answered_text(feed: Feed, request: Request) -> str:
+def _unmerged(feed: Feed, record: Record, program: str) -> str | None:
+    if found := latest_delegation(record, feed.engine.jobs_folder):
+        from nbtasks.board.jobs.changes import has_unmerged_changes
+
+        if has_unmerged_changes(feed.engine.location, found[1]):
+            name = inert(shlex.quote(record.task.id))
+            return f"Its changes are not merged. To merge them: {program} merge {name}"
+    return None
+
+
+def answered_text(feed: Feed, request: Request, program: str) -> str:
     if request.kind in ("question", "budget"):
         verdict = f"Answered request {request.id}."
     elif request.kind == "edit":
@@ -212,24 +233,26 @@ def answered_text(feed: Feed, request: Request) -> str:
     else:
         is_agreed = request.answer == YES or (request.kind, request.answer) == ("approval", ALWAYS)
         verdict = f"{'Accepted' if is_agreed else 'Refused'} request {request.id}."
-    return (
-        f"{verdict}\n{task_line(feed.record(request.task_id).task)}" if request.task_id else verdict
-    )
+    if not request.task_id:
+        return verdict
+    record = feed.record(request.task_id)
+    unmerged = _unmerged(feed, record, program) if request.kind == "review" else None
+    return "\n".join(filter(None, (verdict, task_line(record.task), unmerged)))
 
 
-def details(feed: Feed, record: Record, events: Sequence[Event]) -> str:
+def details(feed: Feed, record: Record, events: Sequence[Event], program: str) -> str:
     # Later lines of a value are indented, so that text cannot pass for a field.
     fields = [
         f"{one_line(label):<{_LABEL_WIDTH}} "
         + inert(value).replace("\n", "\n" + " " * (_LABEL_WIDTH + 1))
-        for label, value in _labelled_values(feed, record)
+        for label, value in _labelled_values(feed, record, program)
         if value
     ]
     told = columns([(f"  {_when(e.timestamp)}", _who(e), narrate(e)) for e in events])
     return "\n".join([*fields, "", "History", *told])
 
 
-def _labelled_values(feed: Feed, record: Record) -> Iterator[tuple[str, str | None]]:
+def _labelled_values(feed: Feed, record: Record, program: str) -> Iterator[tuple[str, str | None]]:
     task = record.task
     [summary] = feed.read(lambda store: summaries(store, [task]))
     yield "Id", task.id
@@ -247,6 +270,7 @@ def _labelled_values(feed: Feed, record: Record) -> Iterator[tuple[str, str | No
         yield "Stranded", f"Task {cause.id} failed. Reopen, complete or delete it."
     yield from (("Note", note) for note in task.notes)
     yield "Result", task.result
+    yield "Worktree", _unmerged(feed, record, program)
     for job in task.jobs:
         names = (job.session, job.pid and f"pid {job.pid}", job.host and f"on {job.host}")
         status = (
@@ -276,7 +300,10 @@ def _supervision(store: Store, summary: TaskSummary) -> Iterator[tuple[str, str 
     own = usage.totals(store, [task.id]).get(task.id)
     if spend and spend.cost is not None:
         whose = "" if own and own.cost_usd == spend.cost else " with its subtasks"
-        yield "Cost", dollars(spend.cost, spend.is_partial) + whose
+        yield (
+            "Cost",
+            dollars(spend.cost, spend.is_partial) + whose + _counted_part(store, task, spend.cost),
+        )
     if own:
         yield "Tool calls", f"{own.n_tool_calls:,}, of which {own.n_tool_errors:,} failed"
         if own.input_tokens is not None:

@@ -1,6 +1,7 @@
 """The task verbs, such as add, list and complete, for both the command line and `%task`."""
 
 import re
+from collections.abc import Callable
 from typing import Any
 
 from nbtasks.board.board import Board, access_of, board_for
@@ -27,8 +28,8 @@ from nbtasks.commands.task_text import (
 )
 from nbtasks.commands.terminal import json_text, say
 from nbtasks.core.errors import TaskNotFound
-from nbtasks.core.events import event_to_json, task_to_json
-from nbtasks.core.task import Request, Status, Task
+from nbtasks.core.events import event_to_json, request_to_json, task_to_json
+from nbtasks.core.task import Status, Task
 from nbtasks.core.text import as_last_shown, counted, inert, one_line
 
 
@@ -36,17 +37,16 @@ def _changed(task: Task, remark: str = "") -> VerbOutput:
     return VerbOutput(lambda: task_line(task) + remark, lambda: task_to_json(task))
 
 
-def _given_fields(call: Invocation, *names: str) -> dict[str, Any]:
-    given = {name: call.options[name] for name in names if name in call.options}
-    if "blocked_by" in call.options:
-        values = call.options["blocked_by"]
-        given["blocked_by"] = [ref for value in values for ref in _blockers(call, value)]
-    return given
+def _given(call: Invocation, *names: str) -> dict[str, Any]:
+    return {name: call.options[name] for name in names if name in call.options}
 
 
-def _editable_fields(call: Invocation, *more: str) -> dict[str, Any]:
+def _task_fields(call: Invocation) -> dict[str, Any]:
     options = call.options
-    given = _given_fields(call, "description", "owner", "parent", "check", *more)
+    given = _given(call, "id", "subject", "description", "owner", "parent", "check")
+    if "blocked_by" in options:
+        values = options["blocked_by"]
+        given["blocked_by"] = [ref for value in values for ref in _blockers(call, value)]
     if "review" in options and "no_review" in options:
         raise Misuse("Give --review or --no-review, not both.")
     if "review" in options or "no_review" in options:
@@ -65,11 +65,11 @@ def _blockers(call: Invocation, value: str) -> list[str]:
 
 
 def add(call: Invocation) -> VerbOutput:
-    return _changed(call.board.add(call.text, **_editable_fields(call, "id")))
+    return _changed(call.board.add(call.text, **_task_fields(call)))
 
 
 def edit(call: Invocation) -> VerbOutput:
-    fields = _editable_fields(call, "subject")
+    fields = _task_fields(call)
     if not fields:
         raise Misuse(
             "Say what to change: --subject, --description, --owner, --blocked-by, --parent, "
@@ -78,24 +78,16 @@ def edit(call: Invocation) -> VerbOutput:
     return _changed(call.board.update(call.task, **fields))
 
 
-def start(call: Invocation) -> VerbOutput:
-    return _changed(call.board.start(call.task))
+def _calls(method: Callable[[Board, str], Task]) -> Callable[[Invocation], VerbOutput]:
+    """The act of a verb that only hands its task to the board."""
+    return lambda call: _changed(method(call.board, call.task))
 
 
-def pause(call: Invocation) -> VerbOutput:
-    return _changed(call.board.pause(call.task))
-
-
-def reopen(call: Invocation) -> VerbOutput:
-    return _changed(call.board.reopen(call.task))
-
-
-def delete(call: Invocation) -> VerbOutput:
-    return _changed(call.board.delete(call.task))
-
-
-def stop(call: Invocation) -> VerbOutput:
-    return _changed(call.board.stop(call.task))
+start = _calls(Board.start)
+pause = _calls(Board.pause)
+reopen = _calls(Board.reopen)
+delete = _calls(Board.delete)
+stop = _calls(Board.stop)
 
 
 def note(call: Invocation) -> VerbOutput:
@@ -126,19 +118,15 @@ def inbox(call: Invocation) -> VerbOutput:
     requests = call.board.inbox()
     return VerbOutput(
         lambda: inbox_text(call.feed, requests, call.program),
-        lambda: [_request_to_json(request) for request in requests],
+        lambda: [request_to_json(request) for request in requests],
     )
 
 
 def answer(call: Invocation) -> VerbOutput:
     request = call.board.answer(call.task, call.text)
-    return VerbOutput(lambda: answered_text(call.feed, request), lambda: _request_to_json(request))
-
-
-def _request_to_json(request: Request) -> dict[str, Any]:
-    shown = ("id", "kind", "task_id", "text", "options", "asked_by", "answer")
-    fields = {name: getattr(request, name) for name in shown}
-    return {**fields, "asked_at": request.asked_at.isoformat()}
+    return VerbOutput(
+        lambda: answered_text(call.feed, request, call.program), lambda: request_to_json(request)
+    )
 
 
 def reset(call: Invocation) -> VerbOutput:
@@ -193,7 +181,7 @@ def show(call: Invocation) -> VerbOutput:
     record = call.feed.record(call.task)
     events = call.feed.events(task_id=record.task.id)
     return VerbOutput(
-        lambda: details(call.feed, record, events),
+        lambda: details(call.feed, record, events, call.program),
         lambda: {
             **task_to_json(record.task),
             "extras": [list(pair) for pair in record.extras],
@@ -237,7 +225,7 @@ def output(call: Invocation) -> VerbOutput:
 
 
 def attach(call: Invocation) -> VerbOutput:
-    given = _given_fields(call, "command", "pid", "host", "session")
+    given = _given(call, "command", "pid", "host", "session")
     if "command" not in given:
         raise Misuse("Say what the process runs: --command COMMAND.")
     if re.fullmatch(r"[0-9]{1,12}", given.get("pid", "")):  # The board refuses anything else.

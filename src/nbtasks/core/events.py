@@ -9,7 +9,7 @@ from enum import StrEnum
 from typing import Any, Literal, NamedTuple
 
 from nbtasks.core.result_data import data_from_json, data_to_json
-from nbtasks.core.task import FINISHED, Job, Status, Task
+from nbtasks.core.task import FINISHED, Job, Request, Status, Task
 from nbtasks.core.text import last_lines, one_line
 
 Kind = Literal[
@@ -17,6 +17,8 @@ Kind = Literal[
     "asked", "answered", "checked", "waited",
 ]  # fmt: skip
 SUPERVISION_KINDS = ("asked", "answered", "checked", "waited")
+# What a `waited` event is about, if not a parent's pause or budget.
+PAUSE_ALL = "Pause all"
 
 _PLAIN_FIELDS = (
     *("subject", "description", "result", "owner", "plan"),
@@ -145,6 +147,12 @@ def task_to_json(task: Task) -> dict[str, Any]:
     return fields
 
 
+def request_to_json(request: Request) -> dict[str, Any]:
+    shown = ("id", "kind", "task_id", "text", "options", "asked_by", "answer", "answered_by")
+    fields = {name: getattr(request, name) for name in shown}
+    return {**fields, "asked_at": request.asked_at.isoformat()}
+
+
 def task_from_json(encoded: Mapping[str, Any]) -> Task:
     fields = dict(encoded)
     fields.update({name: _time(fields[name]) for name in _TIMES})
@@ -203,7 +211,8 @@ def _sentence(event: Event) -> str:
         case "answered":
             return f"Answered ({data['about']}): {one_line(data['answer'], _QUOTED)}"
         case "waited":
-            return f"{'Waited for' if data['waits'] else 'Done with'} a parent's {data['about']}"
+            about = PAUSE_ALL if data["about"] == PAUSE_ALL else f"a parent's {data['about']}"
+            return f"{'Waited for' if data['waits'] else 'Done with'} {about}"
         case "checked":
             verdict = f"Check {VERDICT_WORDS[data['passed']]}"
             ending = one_line(last_lines(data["output"], 2), _QUOTED)

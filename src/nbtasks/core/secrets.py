@@ -6,7 +6,7 @@ This knows the usual shapes: it lowers the risk, and cannot promise that nothing
 import re
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator, Mapping
-from functools import lru_cache
+from functools import cache, lru_cache
 from itertools import accumulate
 from typing import Any
 
@@ -52,8 +52,17 @@ _LABELLED = (
 # A name such as DB_PASSWORD is no word of prose. Its value may be the next argument.
 _IN_CODE = rf"(?=[acelpst][aceinoprsuw])(?:(?<=_)|(?=[a-z]{{3,10}}_)){_SETTING}"
 
-# Each pattern's one group is the secret. A pattern is compiled and run only if the text holds one
-# of its hints, since every write of the task file comes through here.
+# The first of a call's arguments, which is the user if the second is a password.
+_USER = r"(?:[^,()\n]|\([^()\n]{0,80}\)){1,80}+,\s*"
+
+# Each pattern's one group is the secret. Every write of the task file and every cut in a log comes
+# through here, so these are tried only where a name starts,
+_AT_A_NAME = (
+    rf"(?i){_SETTING}(?:{_ASSIGNED}){_VALUE}",
+    rf"(?i){_NAME}(?:{_LABELLED}){_VALUE}",
+    rf"(?i){_IN_CODE} +(?:--body |--value |-b )?{_MIXED}{_VALUE}",
+)
+# and each of these is compiled and run only if the text holds one of its hints.
 _WORDS = ("pass", "pwd", "auth", "secret", "token", "credential", "key", "密", "令")
 _VALUES = ('value"', "value'", "value:", "value=")
 _PATTERNS = (
@@ -67,9 +76,6 @@ _PATTERNS = (
     (("authorization",), r"(?i)authorization(?:[\"']?:|[\"']\] ?=) *[\"']?(?:\w+ +)?+" + _VALUE),
     (("bearer",), r"(?i)\bbearer +((?=[a-z]*[\d._-])[\w.~+/=-]{8,})"),
     (("cookie",), r"(?i)\bcookie[\"']?: *[\"']?([^\s=]{1,200}=[^\n\"']+)"),
-    (_WORDS, rf"(?i){_SETTING}(?:{_ASSIGNED}){_VALUE}"),
-    (_WORDS, rf"(?i){_NAME}(?:{_LABELLED}){_VALUE}"),
-    (_WORDS, rf"(?i){_IN_CODE} +(?:--body |--value |-b )?{_MIXED}{_VALUE}"),
     (_WORDS, rf"""(?i)\(\s*["']\w{{0,60}}?{_IN_CODE}["'],\s*(?:default=)?(?=["']){_VALUE}"""),
     (_WORDS, rf"(?i)(?<![^\s\"'])--?[\w-]{{0,30}}{_NAME}{_GAP}(?![\"']?-){_VALUE}"),
     (_VALUES, rf"(?i){_NAMED},?\s*+{_SIGN}[\"']?\w{{0,12}}{_VALUED}{_VALUE}"),
@@ -77,7 +83,8 @@ _PATTERNS = (
     (("</",), rf"(?i)<[\w:.-]{{0,40}}?{_SETTING}(?: [^<>]{{0,200}})?>\s*+(?!\$\{{)([^<]+)</"),
     ((" '",), r"(?i)\b(?:password|identified (?:with \w+ )?by) ('[^'\n]+')"),
     (("machine ",), rf"\bmachine \S+\s+login \S+\s+password {_VALUE}"),
-    (("auth",), rf"""(?i)auth ?=? ?\(\s*[\w"'@.-]{{1,80}},\s*(?=["']){_VALUE}"""),
+    (("auth",), rf"""(?i)auth(?:enticate|["']:)? ?=? ?\(\s*{_USER}(?=["']){_VALUE}"""),
+    (("login",), rf"""(?i)login\(\s*(?:{_USER})?+(?=["']){_VALUE}"""),
     (("-stdin", "--with-token"), rf"echo (?:-n )?{_VALUE} *\|{_OPTION}--(?:\w+-stdin|with-token)"),
     (("mysql", "mariadb"), rf"\b(?:mysql|mariadb){_OPTION}-p(?![\"'][,\]]){_VALUE}"),
     (("sshpass", "login", "mongo"), rf"\b(?:sshpass|login|mongo){_OPTION}-p{_GAP}{_VALUE}"),
@@ -90,15 +97,18 @@ _PATTERNS = (
         r"|eyJ[\w-]{8,2000}\.[\w-]{8,}\.[\w-]+)",
     ),
 )  # fmt: skip
+_HINTS = {hint for hints, _ in _PATTERNS for hint in hints}
 
 # Text often comes as JSON, as a repr, in colour, with continued or numbered lines, or as a diff.
 # It is also searched with these undone, and without the lines that a diff removes.
-_ESCAPE = r"""((?:[\x1b␛]|\\u001b|\\x1b)\[[\d;]{0,20}m|\\["'\\/nrt]|\\\r?\n)"""
+_COLOUR = r"\[[\d;]{0,20}m"
+_ESCAPE = rf"""(\x1b{_COLOUR}|␛{_COLOUR}|\\(?:(?:u001b|x1b){_COLOUR}|["'\\/nrt]|\r?\n))"""
 _MARGIN, _REMOVED = r"(?m)^(\+|-(?!-| \S)| {0,8}\d{1,7}[\t→:|])", r"(?m)^(-.*\n)"
 _UNESCAPED = {"\\n": "\n", "\\r": "\r", "\\t": "\t"} | {f"\\{sign}": sign for sign in "\"'\\/"}
 _DEEPEST_QUOTING = 5
 # What is read past a cut: a little, and the rest of that word, since some tokens are very long.
 _CONTEXT, _LONGEST_SECRET = 100, 4_000
+_compiled = cache(re.compile)
 
 
 def mask_secrets(text: str) -> str:
@@ -166,14 +176,11 @@ def _names_a_secret(name: str) -> bool:
 
 def _secrets(text: str, depth: int = _DEEPEST_QUOTING) -> Iterator[tuple[int, ...]]:
     """For each secret: where the text that gives it away starts, its own span, and that end."""
-    lowered = text.lower()
-    for hints, pattern in _PATTERNS:
-        if any(map(lowered.__contains__, hints)):
-            for found in re.finditer(pattern, text):
-                (start, end), secret = found.span(1), found[1]
-                opens = secret[0] in "\"'`"
-                closes = opens and len(secret) > 2 and secret[-1] == secret[0]
-                yield found.start(), start + opens, end - closes, found.end()
+    for found in _matches(text):
+        (start, end), secret = found.span(1), found[1]
+        opens = secret[0] in "\"'`"
+        closes = opens and len(secret) > 2 and secret[-1] == secret[0]
+        yield found.start(), start + opens, end - closes, found.end()
     for pieces, plain in _unwrapped(text) if depth else ():
         here, there = ([0, *accumulate(map(len, own))] for own in (pieces, plain))
         for before, *rest in _secrets("".join(plain), depth - 1):
@@ -182,11 +189,26 @@ def _secrets(text: str, depth: int = _DEEPEST_QUOTING) -> Iterator[tuple[int, ..
             yield tuple(at + here[piece] - there[piece] for at, piece in places)
 
 
+def _matches(text: str) -> Iterator[re.Match[str]]:
+    present = set(filter(text.lower().__contains__, _HINTS))
+    for hints, pattern in _PATTERNS if present else ():
+        if not present.isdisjoint(hints):
+            yield from _compiled(pattern).finditer(text)
+    if not present.isdisjoint(_WORDS):
+        names = [name.start() for name in _compiled(f"(?i)(?={_NAME})").finditer(text)]
+        for pattern in _AT_A_NAME if names else ():
+            end = 0
+            for start in names:
+                if start >= end and (found := _compiled(pattern).match(text, start)):
+                    end = found.end()
+                    yield found
+
+
 def _unwrapped(text: str) -> Iterator[tuple[list[str], list[str]]]:
     """The text in pieces, and the same pieces with one layer of its wrapping taken off."""
-    is_escaped = re.search(_ESCAPE, text)
+    is_escaped = _compiled(_ESCAPE).search(text)
     for wrapping in (_ESCAPE,) if is_escaped else (_MARGIN, _REMOVED)[: 1 + ("\n+" in text)]:
-        if len(pieces := re.split(wrapping, text)) > 1:
+        if len(pieces := _compiled(wrapping).split(text)) > 1:
             plain = pieces.copy()
             plain[1::2] = (_UNESCAPED.get(code, "") for code in pieces[1::2])
             yield pieces, plain

@@ -6,7 +6,7 @@ Times are seconds since 1970, or None where a log records none.
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from nbtasks.core.events import Event
+from nbtasks.core.events import PAUSE_ALL, Event
 from nbtasks.core.task import FINISHED, Status
 
 # In progress to the board, but nobody works on it.
@@ -34,6 +34,13 @@ class Span(NamedTuple):
     outcome: str
 
 
+def state_of(status: str, interrupted: bool, waiting: str | None) -> str:
+    """How a task stands now, in the words of `Step.state`."""
+    if interrupted:
+        return INTERRUPTED
+    return WAITING if waiting and status == Status.IN_PROGRESS else status
+
+
 def has_happened(time: float, moment: float) -> bool:
     """Whether something at `time` counts as of `moment`. The moment itself is included."""
     return time <= moment + _ROUNDING
@@ -43,18 +50,19 @@ def steps_of(events: Iterable[Event]) -> list[Step]:
     """One task's events as the steps that changed its state or its subject."""
     steps = []
     state, subject, waiting = str(Status.PENDING), "", None
-    for_parent: dict[str, bool] = {}
+    held: dict[str, bool] = {}
     for event in events:
         state = INTERRUPTED if event.kind == "interrupted" else event.data.get("status", state)
         subject = event.data.get("subject", subject)
         time = event.timestamp.timestamp() if event.timestamp else None
         waiting = event.data.get("waiting", waiting)
         if event.kind == "waited":
-            for_parent[event.data["about"]] = event.data["waits"]
+            held[event.data["about"]] = event.data["waits"]
         elif "attempt" in event.data or state not in (Status.IN_PROGRESS, Status.PAUSED):
-            for_parent.clear()  # A worker that was killed never says that its wait is over.
-        waits = waiting or any(for_parent.values())
-        shown = WAITING if waits and state == Status.IN_PROGRESS else state
+            held.clear()  # A worker that was killed never says that its wait is over.
+        waits = waiting or any(held.values())
+        idle = Status.PAUSED if held.get(PAUSE_ALL) else WAITING
+        shown = idle if waits and state == Status.IN_PROGRESS else state
         steps.append(Step(time, shown, subject, event.actor))
     return without_repeats(steps)
 

@@ -132,7 +132,7 @@ def _stage(
     files, problems = _spill_sources(sources, folder, spill)
     held: set[str] = set()
     for path in sorted((folder / archive.ROWS).glob("*.parquet")):
-        decoded = archive.read_rows(str(path))
+        decoded = archive.Archive.decode(str(path))
         if decoded.problems:
             reason = decoded.problems[0].reason
             raise InvalidInput(f"{path}: {reason} Restore it, or move it out of the archive.")

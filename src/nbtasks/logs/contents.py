@@ -170,6 +170,11 @@ class LogContents:
         )
         return [logged.value() for logged in tasks if logged.task.status != Status.DELETED]
 
+    def children(self, session_id: str) -> list[str]:
+        """The sessions that were forked from this one or launched by it, oldest first."""
+        others = self._session(session_id)[0].sessions
+        return [other.session for other in others if session_id in (other.parent, other.launcher)]
+
     def subagent_names(self, session_id: str) -> dict[str, str]:
         """What each subagent was launched to do."""
         from nbtasks.logs.history.attribution import launches

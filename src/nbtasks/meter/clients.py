@@ -1,49 +1,51 @@
-"""Wrap the HTTP clients that model SDKs send through. Other traffic passes untouched."""
+"""Wrap the clients that model SDKs send through. Other traffic passes untouched."""
 
 import copy
 import functools
-import re
+import io
+import weakref
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
-from nbtasks.meter.scope import current_scope, recording
+from nbtasks.meter.endpoints import MAY_BE_PAID, address_of, is_model_socket
+from nbtasks.meter.scope import Supervision, Turn, current_scope, recording
 from nbtasks.meter.threads import Function, around
 
 if TYPE_CHECKING:  # It loads the price table, which a cell that calls no model does not need.
     from nbtasks.meter.exchange import Exchange
 
-_MODEL_PATH = re.compile(
-    r"(?:/(?:completions|responses|responses/compact|embeddings|messages)/?"
-    r"|(?::|%3A)(?:generateContent|streamGenerateContent|rawPredict|streamRawPredict))(?:\?|$)"
-)
 # One client can be another's transport, as aiohttp is for httpx in LiteLLM.
 _is_sending = ContextVar("nbtasks_is_sending", default=False)
+
+
+def _is_metering() -> bool:
+    return current_scope() is not None and not _is_sending.get() and recording() != "off"
 
 
 def _may_be_model(method: str, url: object) -> bool:
     if method.upper() != "POST" or current_scope() is None:
         return False
-    path = getattr(url, "path", url)
-    return bool(_MODEL_PATH.search(str(path))) and not _is_sending.get() and recording() != "off"
+    return bool(MAY_BE_PAID.search(address_of(getattr(url, "path", url)))) and _is_metering()
 
 
 def _recognise(url: object, body: object) -> "Exchange | None":
     from nbtasks.meter.exchange import recognise
 
     data = body.encode("utf-8", "replace") if isinstance(body, str) else body
-    return recognise(str(url), data if isinstance(data, bytes) else b"")
+    return recognise(address_of(url), bytes(data) if isinstance(data, bytes | bytearray) else b"")
+
+
+def _exchange_for(request: Any) -> "Exchange | None":
+    """For a request whose body is at hand."""
+    is_model = _may_be_model(request.method, request.url)
+    return _recognise(request.url, request.body) if is_model else None
 
 
 def _status(response: Any) -> int:
     return int(getattr(response, "status_code", None) or response.status)
-
-
-def _is_signed(headers: Any) -> bool:
-    """An AWS signature covers the body, so that must stay as it is."""
-    return any(str(value).startswith("AWS4-") for value in dict(headers or ()).values())
 
 
 @contextmanager
@@ -58,13 +60,19 @@ def _sending(exchange: "Exchange") -> Iterator[None]:
         _is_sending.reset(token)
 
 
+def _scope_for(exchange: "Exchange") -> Supervision | None:
+    """None if it has just ended in another thread, or an agent will report what we cannot read."""
+    scope = current_scope()
+    return None if scope and exchange.api is None and scope.awaits_report() else scope
+
+
 def _send(exchange: "Exchange", headers: Any, send: Callable[[bytes | None], Any]) -> Any:
     """`send` is given the body to use, or None for the caller's own."""
-    if (scope := current_scope()) is None:  # It has just ended, in another thread.
+    if (scope := _scope_for(exchange)) is None:
         return send(None)
-    turn = scope.admit(exchange.model, exchange.is_priced)
+    turn = scope.admit(exchange.model, exchange.is_priced, exchange.tool_names)
     with _sending(exchange):
-        response = send(exchange.begin(turn, lambda: _is_signed(headers)))
+        response = send(exchange.begin(turn, headers))
         if exchange.is_refused(_status(response)):
             response.close()
             response = send(None)
@@ -74,11 +82,11 @@ def _send(exchange: "Exchange", headers: Any, send: Callable[[bytes | None], Any
 async def _send_async(
     exchange: "Exchange", headers: Any, send: Callable[[bytes | None], Awaitable[Any]]
 ) -> Any:
-    if (scope := current_scope()) is None:
+    if (scope := _scope_for(exchange)) is None:
         return await send(None)
-    turn = await scope.admit_async(exchange.model, exchange.is_priced)
+    turn = await scope.admit_async(exchange.model, exchange.is_priced, exchange.tool_names)
     with _sending(exchange):
-        response = await send(exchange.begin(turn, lambda: _is_signed(headers)))
+        response = await send(exchange.begin(turn, headers))
         if exchange.is_refused(_status(response)):
             await (response.aclose() if hasattr(response, "aclose") else response.read())
             response = await send(None)
@@ -247,8 +255,7 @@ def patch_requests(adapters: ModuleType) -> None:
 
     @around(adapters.HTTPAdapter, "send")
     def send(original: Function, adapter: Any, request: Any, *args: Any, **options: Any) -> Any:
-        is_model = _may_be_model(request.method, request.url)
-        if not (exchange := is_model and _recognise(request.url, request.body)):
+        if not (exchange := _exchange_for(request)):
             return original(adapter, request, *args, **options)
 
         def send(body: bytes | None) -> Any:
@@ -267,6 +274,66 @@ def patch_requests(adapters: ModuleType) -> None:
         return response
 
 
+def patch_botocore(sessions: ModuleType) -> None:
+    """boto3's client. Its async forms send with aiohttp or httpx."""
+
+    @around(sessions.URLLib3Session, "send")
+    def send(original: Function, session: Any, request: Any) -> Any:
+        if not (exchange := _exchange_for(request)):
+            return original(session, request)
+        sent = copy.copy(request)  # All but a stream of events is read at once.
+        sent.stream_output = request.stream_output and not request.url.endswith("/invoke")
+        response = _send(exchange, request.headers, lambda _: original(session, sent))
+        is_reply = exchange.replied(response.status_code, response.headers.get)
+        if is_reply and sent.stream_output:
+            raw = response.raw
+            pieces = exchange.tee(raw.stream(), exchange.feed)
+            pieces = iter(list(pieces)) if exchange.reads_ahead else pieces
+            raw.stream, raw.close = lambda: pieces, _closing(exchange, raw.close)
+        elif not sent.stream_output:
+            response.raw = io.BytesIO(response.content)
+            exchange.feed(response.content)
+            exchange.finish()
+        return response
+
+
+def patch_websockets(clients: ModuleType) -> None:
+    """Each message waits its turn. A socket counts as one reply with no usage, in each scope."""
+
+    def recognise(connection: Any) -> "tuple[Exchange, Supervision] | None":
+        if not (_is_metering() and is_model_socket(path := address_of(connection.request.path))):
+            return None
+        from nbtasks.meter.exchange import Exchange
+
+        scope = _scope_for(exchange := Exchange(None, path, {}))
+        return (exchange, scope) if scope else None
+
+    def count(connection: Any, exchange: "Exchange", scope: Supervision, turn: Turn) -> None:
+        if getattr(connection, "_nbtasks_counted_in", None) == weakref.ref(scope):
+            turn.release()
+        else:
+            connection._nbtasks_counted_in = weakref.ref(scope)
+            exchange.begin(turn)
+            exchange.close(is_whole=True)
+
+    def send(original: Function, connection: Any, *args: Any, **options: Any) -> Any:
+        if found := recognise(connection):
+            exchange, scope = found
+            turn = scope.admit(None, exchange.is_priced, exchange.tool_names)
+            count(connection, exchange, scope, turn)
+        return original(connection, *args, **options)
+
+    async def send_async(original: Function, connection: Any, *args: Any, **options: Any) -> Any:
+        if found := recognise(connection):
+            exchange, scope = found
+            turn = await scope.admit_async(None, exchange.is_priced, exchange.tool_names)
+            count(connection, exchange, scope, turn)
+        return await original(connection, *args, **options)
+
+    is_async = "asyncio" in clients.__name__
+    around(clients.ClientConnection, "send")(send_async if is_async else send)
+
+
 def patch_lm15(transports: ModuleType) -> None:
     """DSPy's own client, which speaks HTTP over plain sockets."""
 
@@ -283,8 +350,7 @@ def patch_lm15(transports: ModuleType) -> None:
 
     @around(transports.StdlibTransport, "stream")
     def stream(original: Function, transport: Any, request: Any) -> Any:
-        is_model = _may_be_model(request.method, request.url)
-        if not (exchange := is_model and _recognise(request.url, request.body)):
+        if not (exchange := _exchange_for(request)):
             return original(transport, request)
         response = _send(
             exchange, request.headers, lambda b: original(transport, with_body(request, b))
@@ -293,8 +359,7 @@ def patch_lm15(transports: ModuleType) -> None:
 
     @around(transports.StdlibAsyncTransport, "_do_stream")
     async def stream_async(original: Function, transport: Any, request: Any) -> Any:
-        is_model = _may_be_model(request.method, request.url)
-        if not (exchange := is_model and _recognise(request.url, request.body)):
+        if not (exchange := _exchange_for(request)):
             return await original(transport, request)
         response = await _send_async(
             exchange, request.headers, lambda b: original(transport, with_body(request, b))

@@ -9,30 +9,25 @@ import warnings
 from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
-from urllib.parse import unquote
+from urllib.parse import urlsplit
 
 import msgspec
 from msgspec import Raw
 
 from nbtasks.core.errors import InvalidInput, NbtasksWarning, Stopped, is_stop_button
 from nbtasks.core.secrets import excerpt
-from nbtasks.core.tool_values import Fields, as_object
+from nbtasks.core.tool_values import Fields, as_list, as_object, first_text
 from nbtasks.meter import prices
-from nbtasks.meter.replies import EVENT_END, Api, Reply, events_in, loaded, read_reply
-from nbtasks.meter.scope import Bill, Tokens, Turn, recording
+from nbtasks.meter.endpoints import Api, posted_to
+from nbtasks.meter.replies import EVENT_END, Reply, events_in, loaded, read_reply
+from nbtasks.meter.scope import OR_REMOVE_IT, Bill, Tokens, Turn, recording
 from nbtasks.meter.transcript import LONGEST_TEXT, Transcript, words_of
 
-# Other services have such paths too, so the body must also have one of these keys.
-_KEYS: dict[str, tuple[Api, tuple[str, ...]]] = {
-    "completions": ("chat", ("messages", "prompt")),
-    "responses": ("responses", ("model", "prompt")),
-    "compact": ("responses", ("model",)),
-    "embeddings": ("embeddings", ("model", "input")),
-    "messages": ("messages", ("model",)),
-    "rawpredict": ("messages", ("max_tokens",)),
-    "streamrawpredict": ("messages", ("max_tokens",)),
-}
 _MODEL_IN_PATH = re.compile(r"/(?:models|deployments)/([^/:]+)")
+_BEDROCK_MODEL = re.compile(r"/model/(?:.+/)?([^/]+)/(?:converse|invoke)[a-z-]*$")
+_MODEL_IN_FORM = re.compile(rb'name="model"\r\n\r\n([^\r]*)')
+_BEDROCK_COUNTS = ("input", "output", "cache-read-input", "cache-write-input")
+_CONVERSATION = ("messages", "contents", "prompt")
 _SYSTEM = ("system", "instructions", "systemInstruction", "system_instruction")
 _LAST_EVENT = re.compile(
     rb'data: ?\[DONE\]\s|"type": ?"(?:message_stop|response\.(?:completed|incomplete))"'
@@ -40,7 +35,7 @@ _LAST_EVENT = re.compile(
 _EVENT = re.compile(rb"(?s).*?\r?\n\r?\n")
 _NO_CHOICES = re.compile(rb'"choices": ?(?:\[\s*\]|null)')
 # What the clients raise when they give up on a reply, and not on connecting.
-_TIMEOUTS = ("ReadTimeout", "SocketTimeoutError", "TimeoutError")
+_TIMEOUTS = ("ReadTimeout", "ReadTimeoutError", "SocketTimeoutError", "TimeoutError")
 
 _collecting: set[int] = set()  # The thread in which the garbage collector is running.
 gc.callbacks.append(
@@ -50,13 +45,13 @@ gc.callbacks.append(
 )
 
 
-def recognise(url: str, body: bytes) -> "Exchange | None":
+def recognise(address: str, body: bytes) -> "Exchange | None":
     """The exchange for a request whose path is that of a model's API, if its body is too."""
-    address = unquote(url.partition("?")[0]).rstrip("/")
+    if named := body.startswith(b"--") and _MODEL_IN_FORM.search(body):
+        body = msgspec.json.encode({"model": named[1].decode(errors="replace")})
     fields: dict[str, Raw] = _split(body, dict[str, Raw]) or {}
-    api, keys = _KEYS.get(re.split("[/:]", address)[-1].lower(), ("gemini", ()))
-    is_sure = api == "gemini" or address.endswith("/chat/completions")
-    return Exchange(api, address, fields) if is_sure or fields.keys() & keys else None
+    fitting = (one for one in posted_to(address) if not one.keys or fields.keys() & one.keys)
+    return next((Exchange(one.api, address, fields) for one in fitting), None)
 
 
 def _split(data: bytes | Raw, kind: Any) -> Any:
@@ -88,20 +83,29 @@ class Exchange:
 
     _turn: Turn | None = None  # Whoever ends the exchange takes it, in one atomic step.
 
-    def __init__(self, api: Api, address: str, fields: dict[str, Raw]) -> None:
-        self._api, self._body, self._made_at = api, fields, time.time()
-        named, in_path = self._field("model"), _MODEL_IN_PATH.search(address)
+    def __init__(self, api: Api | None, address: str, fields: dict[str, Raw]) -> None:
+        self.api, self._address, self._body, self._made_at = api, address, fields, time.time()
+        self._on_bedrock = _BEDROCK_MODEL.search(address)
+        named, in_path = self._field("model"), self._on_bedrock or _MODEL_IN_PATH.search(address)
         self.model = named if isinstance(named, str) else in_path[1] if in_path else None
         self._host = prices.host_at(address)
         self._data, self._passed = bytearray(), 0
         self.hides_usage = self.reads_ahead = False
+        # What the reply's headers state.
         self._billed: float | None = None
+        self._tokens: Tokens | None = None
 
     def _field(self, name: str) -> Any:
         return loaded(self._body[name]) if name in self._body else None
 
     def is_priced(self) -> bool:
         """Where the request names no model, or the gateway states each cost, the reply decides."""
+        if self.api is None:  # One batch could spend any budget, so not even the first is sent.
+            raise Stopped(
+                f"A budget is set, but a request to {urlsplit(self._address).path} gives no usage, "
+                f"so it cannot be counted. Send it outside the task, {OR_REMOVE_IT}",
+                code="no_usage",
+            )
         try:
             return (
                 not self.model
@@ -111,16 +115,28 @@ class Exchange:
         except InvalidInput as error:  # An SDK would retry it, and report a failed connection.
             raise Stopped(str(error), code="no_price") from None
 
-    def begin(self, turn: Turn, is_signed: Callable[[], bool]) -> bytes | None:
+    def tool_names(self) -> Iterator[str]:
+        """Of the tools that the request offers the model."""
+        offered = self._field("tools") or self._field("functions")
+        offered = offered or as_object(self._field("toolConfig")).get("tools")
+        for tool in map(as_object, as_list(offered)):
+            declared = tool.get("functionDeclarations") or tool.get("function_declarations")
+            inner = tool.get("function") or tool.get("custom") or tool.get("toolSpec")
+            for one in as_list(declared) or [inner or tool]:
+                yield first_text(as_object(one), "name") or ""
+
+    def begin(self, turn: Turn, headers: Any = None) -> bytes | None:
         """Returns the body to send in place of the caller's, if that would get no usage."""
         self._turn, self._since, self.reads_ahead = turn, time.time(), turn.reads_ahead
         with _never_failing():
             is_continued = any(map(self._field, ("previous_response_id", "conversation")))
             self._transcript(turn).add_request(turn, self._messages(), is_continued, self._made_at)
         turn.log.write("request", since=self._since)
-        if turn.has_budget and self._api == "chat" and self._field("stream") and not is_signed():
+        if turn.has_budget and self.api == "chat" and self._field("stream"):
             options = as_object(self._field("stream_options"))
-            if not options.get("include_usage"):
+            # An AWS signature covers the body, so that must stay as it is.
+            is_signed = any(str(text).startswith("AWS4-") for text in dict(headers or ()).values())
+            if not options.get("include_usage") and not is_signed:
                 self.hides_usage = True
                 asked = {"stream_options": options | {"include_usage": True}}
                 return msgspec.json.encode(self._body | asked)
@@ -137,7 +153,7 @@ class Exchange:
             given = self._field(name)
             content = given.get("parts") if isinstance(given, dict) else given
             found.append(json.dumps({"role": "system", "content": content}).encode())
-        names = ("input",) if self._api == "responses" else ("messages", "contents", "prompt")
+        names = ("input",) if self.api in ("responses", "interactions") else _CONVERSATION
         for raw in (self._body[name] for name in names if name in self._body):
             found += map(bytes, _split(raw, list[Raw]) or [raw])
         return found
@@ -152,11 +168,17 @@ class Exchange:
         """Whether this is a model's reply, whose body we need."""
         if not 200 <= status < 300:
             self.release()
+        elif self.api is None:
+            self.close(is_whole=True)
         elif turn := self._turn:
             with _never_failing():  # LiteLLM's proxy states zero for a cost that it does not know.
                 self._billed = float(header("x-litellm-response-cost") or 0) or None
+                counts = [
+                    int(header(f"x-amzn-bedrock-{n}-token-count") or 0) for n in _BEDROCK_COUNTS
+                ]
+                self._tokens = Tokens(*counts) if any(counts) else None
             turn.set_reading(False)
-        return 200 <= status < 300
+        return 200 <= status < 300 and self.api is not None
 
     def failed(self, error: BaseException) -> None:
         """A server bills for a reply that its caller no longer waits for."""
@@ -242,7 +264,8 @@ class Exchange:
         reply, data, bill = Reply(), bytes(self._data), Bill(self.model, None, None)
         runs: list[Reply] = []
         with _never_failing():
-            reply = read_reply(self._api, data)
+            reply = read_reply(self.api, data) if self.api else reply
+            reply.tokens = reply.tokens or self._tokens
             reply.terms = reply.terms._replace(billed=self._billed or reply.terms.billed)
             runs, bill = [reply, *reply.other_runs], bill._replace(tokens=reply.tokens)
             bill = self._bill(runs)
@@ -256,10 +279,11 @@ class Exchange:
         is_dropped = not is_whole or (reply.is_error and not reply.tokens)
         with _never_failing():
             charged = turn.charge(bill, dropped=is_dropped)
-            if charged and charged != bill.cost:  # Its reservation was more.
+            # Its reservation was more, or some tokens cost more than the log could tell.
+            if charged and (charged != bill.cost or self._surcharge(reply)):
                 reply.terms, runs = reply.terms._replace(billed=charged), [reply]
             said = words_of(reply.messages)
-            if self._api == "embeddings":
+            if self.api == "embeddings":
                 said = f"[embeddings, {len(data):,} bytes]"
             text = excerpt(said, LONGEST_TEXT) if recording() == "text" else None
             self._log(
@@ -273,6 +297,8 @@ class Exchange:
         reply = runs[0]
         # A server may answer under a name of its own for the model that was asked for.
         names = [name for name in (reply.model, self.model) if name]
+        if self._on_bedrock:  # Only its own name tells the region, on which the price depends.
+            names.reverse()
         priced = (name for name in names if prices.is_priced(name, self._host))
         reply.model = next(priced, names[0] if names else None)
         for run in runs:
@@ -285,7 +311,11 @@ class Exchange:
             for run, tokens in counted
         ]
         total = Tokens(*map(sum, zip(*(tokens for _, tokens in counted), strict=True)))
-        return Bill(reply.model, total, None if None in costs else sum(filter(None, costs)))
+        cost = None if None in costs else sum(filter(None, costs)) + self._surcharge(reply)
+        return Bill(reply.model, total, cost)
+
+    def _surcharge(self, reply: Reply) -> float:
+        return prices.media_surcharge(reply.model, reply.media, reply.terms, self._since)
 
     def _log(self, turn: Turn, run: Reply, more: Fields) -> None:
         usage, terms = run.tokens and run.tokens._asdict(), run.terms.to_json()

@@ -1,7 +1,6 @@
 """Patch each library that the meter needs, now or when the user's code imports it."""
 
 import sys
-import threading
 import warnings
 from collections.abc import Callable, Sequence
 from importlib.machinery import ModuleSpec
@@ -9,6 +8,7 @@ from types import ModuleType
 from typing import Any
 
 from nbtasks.core.errors import NbtasksWarning
+from nbtasks.core.forks import fork_safe_lock
 from nbtasks.meter import clients, threads
 from nbtasks.meter.scope import recording
 
@@ -24,15 +24,21 @@ _CLIENTS: dict[str, Patch] = {
     "httpx2": clients.patch_httpx,
     "aiohttp": clients.patch_aiohttp,
     "requests.adapters": clients.patch_requests,
+    "botocore.httpsession": clients.patch_botocore,
+    "websockets.sync.client": clients.patch_websockets,
+    "websockets.asyncio.client": clients.patch_websockets,
     "dspy._vendor.lm15.transports": clients.patch_lm15,
 }
-_lock = threading.RLock()
+_lock = fork_safe_lock()
 _watched: dict[str, Patch] = {}
 
 
 def patch_libraries() -> None:
-    """Each once. It imports none of them."""
-    wanted = _THREADS if recording() == "off" else _THREADS | _CLIENTS
+    when_imported(_THREADS if recording() == "off" else _THREADS | _CLIENTS)
+
+
+def when_imported(wanted: dict[str, Patch]) -> None:
+    """Patch each module once. It imports none of them."""
     with _lock:
         if not _watched:
             sys.meta_path.insert(0, _PatchOnImport())
@@ -58,7 +64,8 @@ class _PatchOnImport:
         if name not in _watched or target is not None:
             return None
         later = sys.meta_path[sys.meta_path.index(self) + 1 :]
-        spec = next(filter(None, (finder.find_spec(name, path) for finder in later)), None)
+        specs = (finder.find_spec(name, path) for finder in later if hasattr(finder, "find_spec"))
+        spec = next(filter(None, specs), None)
         if spec is None or spec.loader is None:
             return spec
         loader: Any = spec.loader

@@ -13,6 +13,11 @@ from typing import Any, NamedTuple
 from nbtasks.core.errors import InvalidInput
 
 RATES = ("input", "output", "cache_read", "cache_write", "cache_write_1h")
+# Tokens that can have a rate of their own, and the kind that they are otherwise counted as.
+MEDIA_RATES = {
+    "input_audio": "input", "cache_audio_read": "cache_read", "output_audio": "output",
+    "input_image": "input", "cache_image_read": "cache_read", "output_image": "output",
+}  # fmt: skip
 # A reply with no time takes the latest price, from a day that does not move.
 LATEST = 4e9
 SEARCH_FEE = 0.01  # Where the price table has none.
@@ -93,6 +98,21 @@ def reply_cost(
     )
     factor = REGIONAL_FACTOR if terms.is_regional else 1.0
     return cost * factor + terms.searches * search_fee + request_fee
+
+
+def media_surcharge(
+    model: str | None, media: Mapping[str, int], terms: Terms, time: float
+) -> float:
+    """The dollars by which audio and image tokens cost more than `reply_cost` counts for them."""
+    listing = model and any(media.values()) and _listing(model, terms.host)
+    if not model or not listing or terms.billed is not None or given_rates(model, _saved_prices()):
+        return 0.0
+    price = _prices_at(listing, time, terms.tier)
+    as_text, dollars = _rates_of(price), 0.0
+    for kind, tokens in media.items():
+        if (own := _rate(price, f"{kind}_mtok")) and (plain := as_text.get(MEDIA_RATES[kind])):
+            dollars += tokens * (own.levels[0] - plain.levels[0]) / 1e6
+    return dollars
 
 
 def is_priced(model: str | None, host: str | None = None) -> bool:

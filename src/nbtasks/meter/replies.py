@@ -1,18 +1,19 @@
 """Read a model's reply, whole or streamed: its tokens, what decides their price, its message."""
 
+import base64
 import json
 import re
+import struct
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any
 
 import msgspec
 
 from nbtasks.core.tool_values import Fields, as_list, as_object, first_text
+from nbtasks.meter.endpoints import Api
 from nbtasks.meter.prices import PLAIN_TERMS, Terms
 from nbtasks.meter.scope import Tokens
-
-Api = Literal["chat", "responses", "embeddings", "messages", "gemini"]
 
 EVENT_END = re.compile(rb"\r?\n\r?\n")
 _DATA = re.compile(rb"^data: ?(.*)", re.M)
@@ -25,6 +26,7 @@ class Reply:
     model: str | None = None
     tokens: Tokens | None = None
     terms: Terms = PLAIN_TERMS
+    media: dict[str, int] = field(default_factory=dict)  # Among `tokens`, as in `MEDIA_RATES`.
     messages: list[Fields] = field(default_factory=list)  # As the next request would hold them.
     other_runs: list["Reply"] = field(default_factory=list)  # Billed beside `tokens`.
     is_finished: bool = False  # The model has said why it stopped.
@@ -49,12 +51,24 @@ def events_in(stream: bytes) -> Iterator[Fields]:
             yield value
 
 
+def _aws_events_in(stream: bytes) -> Iterator[Fields]:
+    """Each frame is two lengths, a checksum, headers, JSON and another checksum."""
+    start = 0
+    while start + 12 <= len(stream):
+        size, headers_size = struct.unpack_from(">II", stream, start)
+        event = as_object(loaded(stream[start + 12 + headers_size : start + size - 4]))
+        wrapped = first_text(event, "bytes")  # The model's own event, from InvokeModel.
+        yield as_object(loaded(base64.b64decode(wrapped))) if wrapped else event
+        start += max(size, 16)
+
+
 def read_reply(api: Api, data: bytes) -> Reply:
     """All that `data` tells, which may be only the start of a reply."""
     read, join = _APIS[api]
     whole = loaded(data) if data[:100].lstrip().startswith((b"{", b"[")) else None
+    streamed = _aws_events_in(data) if data.startswith(b"\0") else events_in(data)
     # Without `alt=sse`, Gemini streams one JSON array.
-    events = [] if isinstance(whole, dict) else _objects(whole) or list(events_in(data))
+    events = [] if isinstance(whole, dict) else _objects(whole) or list(streamed)
     body = whole if isinstance(whole, dict) else join(events)
     reply = read(body)
     reply.id = first_text(body, "id", "responseId")
@@ -98,7 +112,9 @@ def _dollars(value: Any, unit: float = 1) -> float | None:
 def _read_openai(body: Fields) -> Reply:
     """Chat Completions, Responses and embeddings."""
     usage = as_object(body.get("usage") or as_object(body.get("x_groq")).get("usage"))
-    details = usage.get("prompt_tokens_details") or usage.get("input_tokens_details")
+    names = ("prompt_tokens_details", "input_tokens_details", "input_token_details")
+    details = next(filter(None, map(usage.get, names)), None)
+    made = usage.get("completion_tokens_details") or usage.get("output_tokens_details")
     given, total = _count(usage, "prompt_tokens", "input_tokens"), _count(usage, "total_tokens")
     output = _count(usage, "completion_tokens", "output_tokens")
     given = given or max(0, total - output)
@@ -106,12 +122,25 @@ def _read_openai(body: Fields) -> Reply:
     written = _count(details, "cache_write_tokens") or _count(usage, "cache_creation_input_tokens")
     # xAI and Gemini count reasoning only in the total.
     reply = Reply(tokens=_tokens(given, max(output, total - given), read, written))
+    for medium in ("audio", "image"):
+        reply.media[f"input_{medium}"] = _count(details, f"{medium}_tokens")
+        reply.media[f"output_{medium}"] = _count(made, f"{medium}_tokens")
     choices, items = _objects(body.get("choices")), _objects(body.get("output"))
     said = (as_object(c.get("message")) or {"content": c.get("text")} for c in choices)
     reply.messages = [{"role": "assistant"} | message for message in (*said, *items)]
     searches = sum(item.get("type") == "web_search_call" for item in items)
     reply.terms = Terms(tier=first_text(body, "service_tier"), searches=searches)
     reply.is_finished = any(choice.get("finish_reason") for choice in choices)
+    return reply
+
+
+def _read_media(body: Fields) -> Reply:
+    """Images and transcriptions, whose usage comes last."""
+    reply = _read_openai(body)
+    if reply.tokens and ("data" in body or "b64_json" in body):
+        reply.media["output_image"] = reply.media["output_image"] or reply.tokens.output_tokens
+    reply.messages = [{"role": "assistant", "content": body.get("text")}]
+    reply.is_finished = bool(reply.tokens)
     return reply
 
 
@@ -213,8 +242,12 @@ def _join_messages(events: list[Fields]) -> Fields:
 def _read_gemini(body: Fields) -> Reply:
     usage, candidates = as_object(body.get("usageMetadata")), _objects(body.get("candidates"))
     given = _count(usage, "promptTokenCount") + _count(usage, "toolUsePromptTokenCount")
+    for prediction in _objects(body.get("predictions")):  # Vertex's embeddings.
+        given += _count(as_object(prediction.get("embeddings")).get("statistics"), "token_count")
     output = _count(usage, "candidatesTokenCount") + _count(usage, "thoughtsTokenCount")
     reply = Reply(tokens=_tokens(given, output, _count(usage, "cachedContentTokenCount")))
+    lists = ("promptTokensDetails", "cacheTokensDetails", "candidatesTokensDetails")
+    reply.media = _google_media(usage, lists, "tokenCount")
     traffic = first_text(usage, "trafficType") or ""
     reply.terms = Terms(tier=_GEMINI_TIERS.get(traffic) or first_text(usage, "serviceTier"))
     reply.messages = [as_object(c.get("content")) | {"role": "model"} for c in candidates]
@@ -223,9 +256,72 @@ def _read_gemini(body: Fields) -> Reply:
     return reply
 
 
+def _google_media(usage: Fields, lists: tuple[str, ...], count: str) -> dict[str, int]:
+    """`lists` name the tokens by modality: of all input, of the cached part, and of the output."""
+    given, read, made = (
+        {str(part.get("modality")).lower(): _count(part, count) for part in _objects(usage.get(n))}
+        for n in lists
+    )
+    media = {}
+    for medium in ("audio", "image"):
+        media[f"input_{medium}"] = max(0, given.get(medium, 0) - read.get(medium, 0))
+        media[f"cache_{medium}_read"] = read.get(medium, 0)
+        media[f"output_{medium}"] = made.get(medium, 0)
+    return media
+
+
 def _join_gemini(chunks: list[Fields]) -> Fields:
     body = {name: value for chunk in chunks for name, value in chunk.items() if value}
     return body | {"candidates": [c for chunk in chunks for c in _objects(chunk.get("candidates"))]}
+
+
+def _read_interaction(body: Fields) -> Reply:
+    usage = as_object(body.get("usage"))
+    given = _count(usage, "total_input_tokens") + _count(usage, "total_tool_use_tokens")
+    output = _count(usage, "total_output_tokens") + _count(usage, "total_thought_tokens")
+    reply = Reply(tokens=_tokens(given, output, _count(usage, "total_cached_tokens")))
+    lists = ("input_tokens_by_modality", "cached_tokens_by_modality", "output_tokens_by_modality")
+    reply.media = _google_media(usage, lists, "tokens")
+    reply.terms = Terms(tier=first_text(body, "service_tier"))
+    reply.is_finished = bool(reply.tokens)
+    return reply
+
+
+def _join_interaction(events: list[Fields]) -> Fields:
+    return {name: value for e in events for name, value in as_object(e.get("interaction")).items()}
+
+
+def _read_bedrock(body: Fields) -> Reply:
+    """Converse, and the counts that InvokeModel adds to the stream of any model."""
+    metrics = body.get("amazon-bedrock-invocationMetrics")
+    usage = as_object(metrics or body.get("usage"))
+    given, output, read, written = (
+        _count(usage, f"{kind}Tokens", f"{kind}TokenCount")
+        for kind in ("input", "output", "cacheReadInput", "cacheWriteInput")
+    )
+    reply = Reply(tokens=_tokens(given + read + written, output, read, written))
+    hourly = (part for part in _objects(usage.get("cacheDetails")) if part.get("ttl") == "1h")
+    reply.terms = Terms(
+        tier=first_text(as_object(body.get("serviceTier")), "type"),
+        cache_write_1h=sum(_count(part, "inputTokens") for part in hourly),
+    )
+    reply.messages = [as_object(as_object(body.get("output")).get("message"))]
+    reply.is_finished = bool(metrics or body.get("stopReason"))
+    return reply
+
+
+def _join_bedrock(events: list[Fields]) -> Fields:
+    blocks: dict[int, Fields] = {}
+    for event in events:
+        part = as_object(event.get("start") or event.get("delta"))
+        block = blocks.setdefault(_count(event, "contentBlockIndex"), {})
+        if piece := as_object(part.get("toolUse")):
+            use = block.setdefault("toolUse", piece | {"input": ""})
+            use["input"] += first_text(piece, "input") or ""
+        elif text := first_text(part, "text"):
+            block["text"] = block.get("text", "") + text
+    body = {name: value for event in events for name, value in event.items()}
+    return body | {"output": {"message": {"role": "assistant", "content": list(blocks.values())}}}
 
 
 # For each API: how to read a whole body, and how to make one from the events of a stream.
@@ -233,6 +329,9 @@ _APIS: dict[Api, tuple[Callable[[Fields], Reply], Callable[[list[Fields]], Field
     "chat": (_read_openai, _join_chat),
     "responses": (_read_openai, _join_responses),
     "embeddings": (_read_openai, _join_chat),
+    "media": (_read_media, _join_chat),
     "messages": (_read_messages, _join_messages),
     "gemini": (_read_gemini, _join_gemini),
+    "interactions": (_read_interaction, _join_interaction),
+    "bedrock": (_read_bedrock, _join_bedrock),
 }

@@ -1,11 +1,16 @@
 """The scope that running code is in, and what the meter may ask of it. `board/` implements it."""
 
+import json
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextvars import ContextVar
 from typing import Any, NamedTuple, Protocol
 
 from nbtasks.core.errors import InvalidInput, Stopped
+
+ToolNames = Callable[[], Iterable[str]]
+
+OR_REMOVE_IT = "or remove the budget. A task keeps its own until board.update(task, budget=None)."
 
 
 class Tokens(NamedTuple):
@@ -25,13 +30,56 @@ class Bill(NamedTuple):
     cost: float | None
     hint: str = ""
 
+    def why_uncounted(self, is_dropped: bool) -> Stopped:
+        """The stop for a budget that was to count this reply, which has no cost."""
+        if self.tokens:
+            return no_price(self.model)
+        why, hint = "came with no usage", self.hint.rstrip(".") or "Turn usage on in the server"
+        if is_dropped:
+            why = "was dropped before it gave its usage"
+            hint = "Wait for each reply, and read streams to their end"
+        message = f"A budget is set, but a reply of {self.model!r} {why}, so it cannot be counted."
+        return Stopped(f"{message} {hint}, {OR_REMOVE_IT}", code="no_usage")
 
-class Halt(BaseException):
-    """Carries a stop past retries and `except Exception`, to the end of its scope."""
+
+def no_price(model: str | None) -> Stopped:
+    example = json.dumps({model or "MODEL": {"input": 3, "output": 15, "cache_read": 0.3}})
+    return Stopped(
+        f"A budget is set, but model {model!r} has no price. Set NBTASKS_PRICES to a JSON file of "
+        f"dollars per million tokens, such as {example}.",
+        code="no_price",
+    )
+
+
+class _StoppedButNoException(type):
+    def mro(cls) -> list[type]:
+        return [cls, Stopped, BaseException, object]
+
+
+class Halt(BaseException, metaclass=_StoppedButNoException):
+    """Carries a stop past retries and `except Exception`, to the end of its scope.
+
+    To code that meets it on the way, as in a background task, it is a `Stopped`.
+    """
 
     def __init__(self, stopped: Stopped) -> None:
         super().__init__(stopped)
-        self.stopped = stopped
+        self.stopped, self.code = stopped, stopped.code
+
+    def __reduce__(self) -> Any:
+        return self.stopped.__reduce__()
+
+
+Halt.__name__ = Halt.__qualname__ = Stopped.__name__  # As tracebacks and logs show it.
+Halt.__module__ = Stopped.__module__
+
+
+def stop_in(error: BaseException | None) -> Stopped | None:
+    if isinstance(error, BaseExceptionGroup):
+        return next(filter(None, map(stop_in, error.exceptions)), None)
+    if isinstance(error, Halt):
+        return error.stopped
+    return error if isinstance(error, Stopped) else None
 
 
 class LogWriter(Protocol):
@@ -75,10 +123,15 @@ class Supervision(Protocol):
     @property
     def parent(self) -> "Supervision | None": ...
 
-    def admit(self, model: str | None, is_priced: Callable[[], bool]) -> Turn:
-        """Wait until a request may be sent, or raise `Halt`."""
+    def awaits_report(self) -> bool:
+        """Whether an agent has announced the next request, and will report its reply."""
 
-    async def admit_async(self, model: str | None, is_priced: Callable[[], bool]) -> Turn: ...
+    def admit(self, model: str | None, is_priced: Callable[[], bool], tools: ToolNames) -> Turn:
+        """Wait until a request that offers these tools may be sent, or raise `Halt`."""
+
+    async def admit_async(
+        self, model: str | None, is_priced: Callable[[], bool], tools: ToolNames
+    ) -> Turn: ...
 
 
 latest_scope: ContextVar[Supervision | None] = ContextVar("nbtasks_scope", default=None)

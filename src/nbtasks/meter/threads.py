@@ -7,19 +7,25 @@ import functools
 import os
 from collections.abc import Callable, Iterable
 from contextlib import suppress
+from contextvars import ContextVar
 from types import ModuleType
 from typing import Any
 
 from nbtasks.core.errors import Stopped
-from nbtasks.meter.scope import Halt, Supervision, current_scope, latest_scope
+from nbtasks.meter.scope import Halt, current_scope, latest_scope
 
 Function = Callable[..., Any]
+_Values = dict[ContextVar[Any], object]
+
+# What a thread inherits along with its scope.
+also_inherited: list[ContextVar[Any]] = []
+_NO_SCOPE: _Values = {latest_scope: None}
 
 
-def around(owner: type, name: str) -> Callable[[Function], None]:
-    """Replace a method by the decorated function, which is given the old one first."""
+def around(owner: Any, name: str) -> Callable[[Function], Function]:
+    """Replace a function by the decorated one, which is given the old one first."""
 
-    def replace(wrapper: Function) -> None:
+    def replace(wrapper: Function) -> Function:
         original = getattr(owner, name)
 
         @functools.wraps(original)
@@ -27,21 +33,25 @@ def around(owner: type, name: str) -> Callable[[Function], None]:
             return wrapper(original, *args, **options)
 
         setattr(owner, name, method)
+        return wrapper
 
     return replace
 
 
-def _run_in(scope: Supervision | None, function: Function, /, *args: Any, **options: Any) -> Any:
-    token = latest_scope.set(scope)
+def _run_in(values: _Values, function: Function, /, *args: Any, **options: Any) -> Any:
+    tokens = [variable.set(value) for variable, value in values.items()]
     try:
         return function(*args, **options)
     finally:
-        latest_scope.reset(token)
+        for token in tokens:
+            token.var.reset(token)
 
 
 def _inheriting(function: Function) -> Function:
-    scope = current_scope()
-    return functools.partial(_run_in, scope, function) if scope else function
+    if (scope := current_scope()) is None:
+        return function
+    values: _Values = {variable: variable.get() for variable in also_inherited}
+    return functools.partial(_run_in, {**values, latest_scope: scope}, function)
 
 
 def _ending_quietly(function: Function) -> Function:
@@ -78,7 +88,7 @@ def patch_executor(futures: ModuleType) -> None:
 
     @around(futures.ThreadPoolExecutor, "submit")
     def submit(original: Function, pool: Any, job: Function, /, *args: Any, **options: Any) -> Any:
-        return _run_in(None, original, pool, _inheriting(job), *args, **options)
+        return _run_in(_NO_SCOPE, original, pool, _inheriting(job), *args, **options)
 
     @around(Future, "add_done_callback")
     def add_done_callback(original: Function, future: Any, fn: Function) -> Any:
@@ -90,7 +100,7 @@ def patch_thread_pool(pools: ModuleType) -> None:
 
     @around(pools.ThreadPool, "__init__")
     def start(original: Function, /, *args: Any, **options: Any) -> Any:
-        return _run_in(None, original, *args, **options)
+        return _run_in(_NO_SCOPE, original, *args, **options)
 
     @around(pools.ThreadPool, "apply_async")
     def apply(

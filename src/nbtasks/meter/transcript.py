@@ -6,11 +6,11 @@ reworded. So a message is known by its words, and not by its place.
 
 import json
 import os
-import threading
 from collections import deque
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
+from nbtasks.core.forks import fork_safe_lock
 from nbtasks.core.secrets import excerpt
 from nbtasks.core.text import one_line
 from nbtasks.core.tool_values import Fields, as_id, as_list, as_object, first_text
@@ -45,7 +45,7 @@ class Transcript:
     """What one log has of its conversations."""
 
     def __init__(self) -> None:
-        self._lock = threading.Lock()
+        self._lock = fork_safe_lock()
         self._read: set[int] = set()  # Messages by their bytes, so that each is decoded once.
         self._logged: set[int] = set()
         self._n_replies = 0
@@ -188,6 +188,11 @@ def _tool_entries(block: Fields) -> list[_Entry]:
         said, tool = as_object(answer.get("response")), first_text(answer, "name")
         text = json.dumps(said, ensure_ascii=False)
         return [_Entry("result", text, as_id(answer.get("id")), tool, "error" in said)]
+    if call := as_object(block.get("toolUse")):
+        return [_call(call | {"id": call.get("toolUseId")})]
+    if answer := as_object(block.get("toolResult")):
+        text, name = _text(answer.get("content")), as_id(answer.get("toolUseId"))
+        return [_Entry("result", text, name, None, answer.get("status") == "error")]
     if kind.endswith("_call") and "call_id" not in block:  # The provider ran it.
         done = {"name": kind.removesuffix("_call")} | block
         size = len(first_text(block, "result") or "")
@@ -231,6 +236,8 @@ def _text(content: Any) -> str:
             continue
         if (text := first_text(block, "text", "refusal")) is not None:
             pieces.append(text)
+        elif "json" in block:
+            pieces.append(json.dumps(block["json"], ensure_ascii=False))
         elif kind:
             kind = next((word for word in _MEDIA if word in kind), kind)
             pieces.append(f"[{kind}, {len(json.dumps(block)):,} bytes]")

@@ -15,7 +15,7 @@ from IPython.core.error import UsageError
 from nbtasks.board.board import Board
 from nbtasks.board.bulk_add import Listed
 from nbtasks.board.feed import Feed
-from nbtasks.commands.arguments import BOARD, COMMON, Arguments, Option, command_place
+from nbtasks.commands.arguments import BOARD, COMMON, Arguments, Misuse, Option, command_place
 from nbtasks.commands.task_verbs import NAMED
 from nbtasks.commands.terminal import plain_warnings
 from nbtasks.core.errors import NbtasksError
@@ -26,6 +26,13 @@ _QUOTED = r""""[^"]*"|'[^']*'"""
 _WORD = re.compile(rf"(?:--[\w-]+=)?(?:{_QUOTED})(?!\S)|\S+")
 # The most words of an unquoted subject that more text may follow.
 _LONGEST_NAME = 100
+
+# Such as `--budgte 2`, `-b 2`, `Sales--max-cost:2`, `—budget 2` or `budget=2`.
+_LIKE_AN_OPTION = re.compile(
+    r"(?:(?:--|(?<!\S)(?:[-\u2013\u2014]+|-- ))([^\W\d]+(?:-[^\W\d]+)*)[=:\s]*|(?<!\S)(\w+)=)"
+    r"(?:\$?\.?\d|$)"
+)
+_MONEY = {"cost", "spend", "usd", "dollars"}
 
 _ITEM = re.compile(
     r"(?P<bullet>[-*+•](?:\s+|$)|\d{1,9}(?:[.)](?:\s+|$)|、\s*))?"
@@ -112,6 +119,8 @@ def read(line: str, options: Sequence[Option], *, takes_command: bool = False) -
     if not is_verbatim:
         more, end = parts.trailing(start, end)
         given += more
+        if any(option.name == "budget" for option in options):
+            _check_no_budget_in(parts.typed(start, end))
     values: dict[str, Any] = {}
     for option, value in given:
         values[option.name] = [*values.get(option.name, ()), value] if option.repeats else value
@@ -121,6 +130,22 @@ def read(line: str, options: Sequence[Option], *, takes_command: bool = False) -
         (_unquoted(parts.typed(start, cut)), _unquoted(parts.typed(cut, end))) for cut in cuts
     ]
     return Arguments(_unquoted(parts.typed(start, end)), splits, values, command)
+
+
+def _check_no_budget_in(text: str) -> None:
+    """A mistyped budget must not pass for part of the subject, and so guard nothing."""
+    from difflib import get_close_matches
+
+    for found in _LIKE_AN_OPTION.finditer(text) if _unquoted(text) == text else ():
+        name = (found[1] or found[2]).lower()
+        words = re.split("[-_]", name)
+        # With no dash, `b=2` and `cost=2` are more likely a model's parameters.
+        is_other_name = found[1] and ("budget".startswith(name) or _MONEY.intersection(words))
+        if is_other_name or get_close_matches("budget", words, cutoff=0.65):
+            raise Misuse(
+                f"Cannot read {one_line(text[found.start() :], 40)!r}. End the line with "
+                "--budget DOLLARS, or quote the whole subject if this is part of it."
+            )
 
 
 class _Indented(NamedTuple):

@@ -14,20 +14,28 @@ from nbtasks.board import claims
 from nbtasks.board.board import Board, access_of, board_for
 from nbtasks.board.bulk_add import add_listed
 from nbtasks.board.limits import checked_name, typed_budget
-from nbtasks.board.track import Work
-from nbtasks.commands.arguments import BOARD, COMMON, PLAN, Misuse, Option, unknown
+from nbtasks.commands.arguments import BOARD, PLAN, Misuse, Option, unknown
 from nbtasks.commands.task_text import unfinished
 from nbtasks.commands.task_verbs import NAMED, perform, verbs_help
 from nbtasks.commands.terminal import say
 from nbtasks.core.text import counted, one_line
 from nbtasks.frames.text_table import columns
 from nbtasks.notebook import display
-from nbtasks.notebook.input_transformers import HideHeader, TaskLine, is_task_line, keep_variables
+from nbtasks.notebook.input_transformers import (
+    HideHeader,
+    TaskLine,
+    is_task_line,
+    keep_variables,
+    tracked_header,
+)
 from nbtasks.notebook.magic_arguments import in_one_line, matcher_for, read, read_plan, verb_first
-from nbtasks.notebook.task_cell import Tracker
 
 if TYPE_CHECKING:
+    from IPython.core.interactiveshell import ExecutionInfo, ExecutionResult
+
+    from nbtasks.board.track import Work
     from nbtasks.logs.logs import Logs
+    from nbtasks.notebook.task_cell import TaskCell
 
 _Method = TypeVar("_Method")
 
@@ -36,10 +44,10 @@ line_magic: Callable[[str], Callable[[_Method], _Method]] = cast(Any, magic.line
 cell_magic: Callable[[str], Callable[[_Method], _Method]] = cast(Any, magic.cell_magic)
 
 # The key of our undo stack, kept on the shell so that it outlasts a reload of this module.
-_BUDGET = Option("--budget", "DOLLARS", "What model requests in the cell may cost")
 _UNDO = "nbtasks_undo"
-FOLLOW = Option("--follow", None, "Keep reading logs as they grow")
-LOG_FILTERS = (
+_BUDGET = Option("--budget", "DOLLARS", "What model requests in the cell may cost")
+_FOLLOW = Option("--follow", None, "Keep reading logs as they grow")
+_LOG_FILTERS = (
     Option("--since", "TIME", "Sessions active since then", prose=True),
     Option("--until", "TIME", "Sessions begun before then", prose=True),
     Option("--project", "NAME", "Sessions of this project", prose=True),
@@ -51,7 +59,12 @@ LOG_FILTERS = (
 @magics_class
 class TaskMagics(Magics):
     shell: Any
-    _chosen: Board | None = None
+
+    def __init__(self, shell: Any) -> None:
+        super().__init__(shell)
+        self._chosen: Board | None = None
+        # A stack, since `%%capture` and `%run` run cells inside a cell.
+        self._open_cells: list[TaskCell] = []
 
     def current(self) -> Board:
         """The notebook's board, without remembering it as the chosen one."""
@@ -74,7 +87,7 @@ class TaskMagics(Magics):
             raise Misuse(f"--board {typed} names no variable of this notebook.")
         return expanded
 
-    def track(self, line: str) -> Work:
+    def _track(self, line: str) -> Work:
         typed = read(line, (BOARD, PLAN, _BUDGET))
         if not typed.text.strip():
             raise Misuse("The subject is empty. Usage: %%task SUBJECT [--budget DOLLARS]")
@@ -82,6 +95,30 @@ class TaskMagics(Magics):
         return board_for(access).track(
             typed.text, budget=typed_budget(typed.options.get("budget", ""))
         )
+
+    def before_cell(self, info: ExecutionInfo) -> None:
+        source = info.raw_cell or ""
+        if (header := tracked_header(source)) is not None:
+            from nbtasks.notebook.task_cell import TaskCell  # With the meter, it is slow to load.
+
+            self._open_cells.append(TaskCell(self.shell, source, lambda: self._track(header)))
+
+    def after_cell(self, result: ExecutionResult | None) -> None:
+        # Match by text, as IPython makes a new `info` when showing the cell's error fails.
+        info = result.info if result else None
+        if self._open_cells and (not info or info.raw_cell == self._open_cells[-1].source):
+            self._open_cells.pop().end(result)
+
+    def close(self) -> None:
+        """Pause what is open, as the end of its cell will not be seen, and leave the shell."""
+        while self._open_cells:
+            self.after_cell(None)
+        manager = self.shell.magics_manager
+        for kind, table in self.magics.items():
+            for name in table:
+                manager.magics[kind].pop(name, None)
+        manager.registry.pop(type(self).__name__, None)
+        _discard(self.shell.configurables, self)
 
     @line_magic("task")
     @no_var_expand
@@ -116,7 +153,7 @@ class TaskMagics(Magics):
                 print(_help(name.rstrip("?")))
             else:
                 verb = NAMED[name]
-                typed = read(rest, (*verb.options, *COMMON), takes_command=verb.takes_command)
+                typed = read(rest, verb.all_options, takes_command=verb.takes_command)
                 if text := perform(verb, typed, self._board(typed.options), "magic"):
                     print(text)
         return None
@@ -135,9 +172,9 @@ class TaskMagics(Magics):
         """Run a cell as a task: `%%task SUBJECT`.
 
         The cell runs like any other. Its task is added if need be, and is in progress meanwhile.
-        It completes when the cell ends, fails with the cell's error, and pauses if you interrupt.
-        A last value that is a number, a string or a dict becomes the result. Running the cell
-        again is a new attempt at the same task. It takes `--plan` and `--board`.
+        It completes when the cell ends, fails with the cell's error or a failed `!command`, and
+        pauses if you interrupt. A last value that is a number, a string or a dict becomes the
+        result. Running the cell again is a new attempt. It takes `--plan` and `--board`.
 
         Model requests in the cell are metered and recorded. They wait while the task is paused, or
         once `--budget DOLLARS` is spent.
@@ -150,7 +187,7 @@ class TaskMagics(Magics):
         """
         # A cell never gets here; `run_cell_magic` does, as in a notebook exported to a script.
         with in_one_line():
-            work = self.track(line)
+            work = self._track(line)
         with work:
             self.shell.ex(self.shell.transform_cell(cell))
 
@@ -169,7 +206,7 @@ class TaskMagics(Magics):
             %tasks logs.session("3f2a") --follow
         """
         with in_one_line():
-            typed = read(line, (BOARD, PLAN, FOLLOW))
+            typed = read(line, (BOARD, PLAN, _FOLLOW))
             source = self._evaluate(typed.text) if typed.text else self._board(typed.options)
             display.show(source, follow="follow" in typed.options)
 
@@ -242,7 +279,7 @@ class TaskMagics(Magics):
         from nbtasks.logs.logs import read_logs
 
         with in_one_line():
-            typed = read(line, LOG_FILTERS)
+            typed = read(line, _LOG_FILTERS)
             return read_logs(typed.text or None, **typed.options)
 
 
@@ -250,11 +287,11 @@ def _help(name: str) -> str:
     if name not in NAMED:
         return (
             f"%task VERB ...  (TASK is an id or a subject)\n{verbs_help()}\n"
-            f"  {'use PLAN':<28}Choose the notebook's plan, and with --board its board\n"
+            f"  {'use PLAN':<30}Choose the notebook's plan, and with --board its board\n"
             "More: %task VERB --help, %tasks?, %%tasks?, %%task?, %task_logs?"
         )
     verb = NAMED[name]
-    options = [(f"  {o.flag} {o.value or ''}", o.help) for o in (*verb.options, *COMMON)]
+    options = [(f"  {o.flag} {o.value or ''}", o.help) for o in verb.all_options]
     head = [f"%task {verb.name} {verb.takes}".rstrip(), f"{verb.summary}."]
     return "\n".join([*head, *columns(options), f"Example: %task {verb.name} {verb.example}"])
 
@@ -265,9 +302,7 @@ def load(shell: Any) -> None:
     undo = shell.meta[_UNDO] = ExitStack()
     magics = TaskMagics(shell)
     shell.register_magics(magics)
-    undo.callback(_unregister, shell, magics)
-    tracker = Tracker(shell, magics.track)
-    undo.callback(tracker.close)
+    undo.callback(magics.close)
     for hooks, hook in (
         (shell.input_transformers_cleanup, HideHeader()),
         (shell.input_transformers_cleanup, keep_variables),
@@ -279,8 +314,8 @@ def load(shell: Any) -> None:
         undo.callback(_discard, hooks, hook)
     events = shell.events
     for event, callback in (
-        ("pre_run_cell", tracker.before_cell),
-        ("post_run_cell", tracker.after_cell),
+        ("pre_run_cell", magics.before_cell),
+        ("post_run_cell", magics.after_cell),
     ):
         # First, so that a panel's end-of-cell table already has the task's outcome.
         events.callbacks[event].insert(0, callback)
@@ -303,15 +338,6 @@ def unload(shell: Any) -> None:
 def _discard(hooks: list[Any], hook: object) -> None:
     with suppress(ValueError):
         hooks.remove(hook)
-
-
-def _unregister(shell: Any, magics: TaskMagics) -> None:
-    manager = shell.magics_manager
-    for kind, table in magics.magics.items():
-        for name in table:
-            manager.magics[kind].pop(name, None)
-    manager.registry.pop(type(magics).__name__, None)
-    _discard(shell.configurables, magics)
 
 
 def _check_loading_cell(shell: Any) -> None:

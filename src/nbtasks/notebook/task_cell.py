@@ -1,78 +1,42 @@
-"""`%%task`: hold a task from the start of a plain cell to its end.
+"""`%%task`: hold a task from the start of a plain cell to its end, and find its outcome.
 
 Running the body from inside a magic would break top-level await, tracebacks and Run All. So the
 header becomes a comment, and the cell's own events open and close the work.
 """
 
-from __future__ import annotations
-
 import ast
+import base64
+import inspect
 import signal
 import sys
 import threading
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack, suppress
 from functools import partial
+from numbers import Number
 from types import FrameType
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any
 
 from IPython.core.error import UsageError
+from IPython.core.interactiveshell import ExecutionResult
 
-from nbtasks.notebook.cell_result import CellResult
-from nbtasks.notebook.input_transformers import tracked_header
+from nbtasks.board import results
+from nbtasks.board.lookup import quoted
+from nbtasks.board.scope import innermost_scope
+from nbtasks.board.track import Work
+from nbtasks.core.text import one_line
 from nbtasks.notebook.magic_arguments import in_one_line
 
-if TYPE_CHECKING:
-    from IPython.core.interactiveshell import ExecutionInfo, ExecutionResult
-
-    from nbtasks.board.track import Work
-
-# IPython's functions behind `!command`, `x = !command` and `%%bash`.
-_RUNNERS = ("system", "system_raw", "system_piped", "getoutput", "shebang")
+# IPython's functions behind `!command`, and those behind `x = !command` and `%%bash`.
+_SYSTEM = ("system", "system_raw", "system_piped")
+_RUNNERS = (*_SYSTEM, "getoutput", "shebang")
 _SHELLS = ("IPython.", "ipykernel.", "google.colab.")
-# Magics that run their text as the cell's own code.
-_WRAPPERS = ("time", "capture")
+_LONGEST_RESULT = 2_000
 
 
 class ShellCommandFailed(Exception):
     """Never raised: it is what the task's result says."""
-
-
-class _InterruptWatch:
-    """Notes an interrupt during a shell command, until it is closed, and passes each one on."""
-
-    def __init__(self) -> None:
-        self.stopped_a_command = False
-        self._previous: Any = signal.getsignal(signal.SIGINT)
-        if callable(self._previous) and threading.current_thread() is threading.main_thread():
-            signal.signal(signal.SIGINT, self._on_interrupt)
-
-    def _on_interrupt(self, number: int, frame: FrameType | None) -> None:
-        self.stopped_a_command |= any(
-            caller.f_code.co_name in _RUNNERS
-            and caller.f_globals.get("__name__", "").startswith(_SHELLS)
-            for caller, _ in traceback.walk_stack(frame)
-        )
-        self._previous(number, frame)
-
-    def close(self) -> None:
-        if signal.getsignal(signal.SIGINT) == self._on_interrupt:
-            signal.signal(signal.SIGINT, self._previous)
-
-
-def _ends_with_command(shell: Any, cell: str) -> bool:
-    try:
-        statements = ast.parse(shell.transform_cell(cell)).body
-    except SyntaxError:
-        return False
-    match statements[-1:]:
-        case [ast.Expr(ast.Call(ast.Attribute(ast.Call(ast.Name("get_ipython")), method), given))]:
-            match method, given:
-                case "system", _:
-                    return True
-                case _, [ast.Constant(magic), *_, ast.Constant(str(body))] if magic in _WRAPPERS:
-                    return method.endswith("_magic") and _ends_with_command(shell, body)
-    return False
 
 
 class _Refusal(ast.NodeTransformer):
@@ -85,95 +49,139 @@ class _Refusal(ast.NodeTransformer):
         return ast.parse(self._source)
 
 
-class _OpenCell(NamedTuple):
-    info: ExecutionInfo
-    held: Work | _Refusal
-    earlier_error: BaseException | None
-    interrupts: _InterruptWatch
-    outcome: CellResult
-    # The shell's own `showtraceback`, which the cell's replaces.
-    show_error: Callable[..., None]
+class TaskCell:
+    """A running cell. Until `end`, it watches for what IPython's result leaves out."""
 
-
-def _stop_in(error: BaseException | None) -> BaseException | None:
-    from nbtasks.board.scope import stop_in
-
-    return stop_in(error)
-
-
-def _show_stop_plainly(
-    show: Callable[..., None], given: Any = None, *args: Any, **kwargs: Any
-) -> None:
-    """A stop that passed through a model's client leaves the cell as `Stopped`."""
-    _, error, frames = given or sys.exc_info()
-    if stopped := _stop_in(error):
-        given = (type(stopped), stopped.with_traceback(frames), frames)
-    show(given, *args, **kwargs)
-
-
-class Tracker:
-    def __init__(self, shell: Any, track: Callable[[str], Work]) -> None:
-        self._shell, self._track = shell, track
-        # A stack, since `%%capture` and `%run` run cells inside a cell.
-        self._open: list[_OpenCell] = []
-
-    def before_cell(self, info: ExecutionInfo) -> None:
-        header = tracked_header(info.raw_cell or "")
-        if header is None:
-            return
-        held: Work | _Refusal
+    def __init__(self, shell: Any, source: str, track: Callable[[], Work]) -> None:
+        self.source, self._shell, self._undo = source, shell, ExitStack()
+        self._earlier_error = getattr(sys, "last_value", None)
+        self._png: str | bytes | None = None
+        self._command: str | None = None  # The latest `!command`.
+        self._command_error: BaseException | None = None
+        self._stopped_a_command = False
+        self._work: Work | None = None
         try:
             with in_one_line():
-                held = self._track(header).__enter__()
+                self._work = track().__enter__()
         except (UsageError, KeyboardInterrupt) as error:
-            held = _Refusal(f"The cell was not run. {str(error) or 'Interrupted.'}")
-            self._shell.ast_transformers.append(held)
-        earlier_error, show_error = getattr(sys, "last_value", None), self._shell.showtraceback
-        watches = _InterruptWatch(), CellResult(self._shell)
-        self._open.append(_OpenCell(info, held, earlier_error, *watches, show_error))
-        self._shell.showtraceback = partial(_show_stop_plainly, show_error)
+            refusal = _Refusal(f"The cell was not run. {str(error) or 'Interrupted.'}")
+            shell.ast_transformers.append(refusal)
+            self._undo.callback(shell.ast_transformers.remove, refusal)
+            return
+        scope = innermost_scope()
+        assert scope is not None
+        self._stop_behind = scope.stop_behind
+        self._wrap("showtraceback", self._show_error)
+        self._wrap("var_expand", self._expand)
+        self._watch_interrupts()
+        if hasattr(shell.display_pub, "register_hook"):  # Only a kernel's has hooks.
+            shell.display_pub.register_hook(self._note_picture)
+            self._undo.callback(shell.display_pub.unregister_hook, self._note_picture)
 
-    def after_cell(self, result: ExecutionResult | None) -> None:
-        # Match by text, as IPython makes a new `info` when showing the cell's error fails.
-        info = result.info if result else None
-        if not self._open or (info and info.raw_cell != self._open[-1].info.raw_cell):
+    def _wrap(self, method: str, wrapper: Callable[..., Any]) -> None:
+        original = getattr(self._shell, method)
+        setattr(self._shell, method, partial(wrapper, original))
+        self._undo.callback(setattr, self._shell, method, original)
+
+    def _show_error(
+        self, show: Callable[..., None], given: Any = None, *args: Any, **kwargs: Any
+    ) -> None:
+        """A stop leaves the cell as `Stopped`, whatever a client or a framework made of it."""
+        _, error, frames = given or sys.exc_info()
+        if stopped := self._stop_behind(error):
+            given = (type(stopped), stopped.with_traceback(frames), frames)
+        show(given, *args, **kwargs)
+
+    def _expand(self, expand: Callable[..., str], cmd: str, depth: int = 0, **more: Any) -> str:
+        """Each `!command` begins here. Wrapping `system` would hide its caller's variables."""
+        if _is_within(_SYSTEM, inspect.currentframe()):
+            self._check_command()
+            self._command = cmd
+        return expand(cmd, depth + 1, **more)
+
+    def _check_command(self) -> None:
+        code = self._shell.user_ns.get("_exit_code")
+        if self._command and code and not self._command_error:
+            command = one_line(self._command, 200)
+            self._command_error = ShellCommandFailed(f"exit code {code} from: {command}")
+
+    def _watch_interrupts(self) -> None:
+        """IPython swallows an interrupt that lands in a shell command."""
+        previous = signal.getsignal(signal.SIGINT)
+        if not callable(previous) or threading.current_thread() is not threading.main_thread():
             return
-        cell = self._open.pop()
-        held = cell.held
-        cell.interrupts.close()
-        cell.outcome.close()
-        self._shell.showtraceback = cell.show_error
-        if isinstance(held, _Refusal):
-            self._shell.ast_transformers.remove(held)
+
+        def on_interrupt(number: int, frame: FrameType | None) -> None:
+            self._stopped_a_command |= _is_within(_RUNNERS, frame)
+            previous(number, frame)
+
+        def restore() -> None:
+            if signal.getsignal(signal.SIGINT) is on_interrupt:  # The cell may have set its own.
+                signal.signal(signal.SIGINT, previous)
+
+        signal.signal(signal.SIGINT, on_interrupt)
+        self._undo.callback(restore)
+
+    def _note_picture(self, message: dict[str, Any]) -> dict[str, Any]:
+        """Matplotlib closes a figure once it is shown."""
+        self._png = message["content"].get("data", {}).get("image/png") or self._png
+        return message
+
+    def end(self, result: ExecutionResult | None) -> None:
+        """There is no result when a cell that awaits is cancelled before its code begins."""
+        self._undo.close()
+        if self._work is None:
             return
-        # There is no result when a cell that awaits is cancelled before its code begins.
         error: BaseException | None = KeyboardInterrupt()
-        if result and not cell.interrupts.stopped_a_command:
-            error = result.error_before_exec or result.error_in_exec or self._hidden_error(cell)
-        if result and (stopped := _stop_in(error)):
+        if result and not self._stopped_a_command:
+            error = result.error_before_exec or result.error_in_exec or self._hidden_error()
+        was_shown = error not in (None, self._command_error)
+        if result and was_shown and (stopped := self._stop_behind(error)):
             error = result.error_in_exec = stopped
-        held.result = cell.outcome.of(result and result.result, is_finished=not error)
+        self._work.result = self._task_result(result and result.result, is_finished=not error)
         try:
             with in_one_line():
-                held.__exit__(error and type(error), error, None)  # type: ignore[arg-type]
+                self._work.__exit__(error and type(error), error, None)  # type: ignore[arg-type]
+            if error and not was_shown:
+                print(f"Task {quoted(self._work.task)} failed: {error}", file=sys.stderr)
         except UsageError as unsaved:
             self._shell.show_usage_error(unsaved)
             if result and result.success:
                 result.error_in_exec = unsaved  # Stops Run All.
 
-    def _hidden_error(self, cell: _OpenCell) -> BaseException | None:
+    def _hidden_error(self) -> BaseException | None:
         """The failure of a cell that IPython calls a success."""
-        source = cell.info.raw_cell or ""
         shown: BaseException | None = getattr(sys, "last_value", None)
         # `%%capture`, and an older `%%time`, show their body's error and then report success.
-        if "\n%%" in source.lstrip() and shown not in (None, cell.earlier_error):
+        if "\n%%" in self.source.lstrip() and shown not in (None, self._earlier_error):
             return shown
-        code = self._shell.user_ns.get("_exit_code")
-        if isinstance(code, int) and code and _ends_with_command(self._shell, source):
-            return ShellCommandFailed(f"exit code {code}")
-        return None
+        self._check_command()
+        return self._command_error
 
-    def close(self) -> None:
-        """Pause what is open, as the end of its cell will not be seen."""
-        while self._open:
-            self.after_cell(None)
+    def _task_result(self, value: object, *, is_finished: bool) -> object:
+        """The cell's last value, and the figure that it drew."""
+        fields, text = {}, None
+        kind = results.kind_of(value)
+        if isinstance(value, str | Number):
+            text = one_line(str(value), _LONGEST_RESULT) or None
+        elif isinstance(value, Mapping):
+            fields = results.fields_of(value) or {}
+        elif kind and not (kind == "png" and self._png):
+            fields = {"figure" if kind == "png" else "value": value}
+        if is_finished and (png := self._png):
+            with suppress(ValueError):  # A broken picture must not cost the cell its task.
+                content = base64.b64decode(png) if isinstance(png, str) else png
+                fields.setdefault("figure", results.Picture(content))
+        if isinstance(value, Mapping):
+            return fields if self._png else value
+        text = text or " and ".join(map(results.summary_of, fields.values())) or None
+        return results.with_data(fields, text) if fields else text
+
+
+def _is_within(functions: tuple[str, ...], frame: FrameType | None) -> bool:
+    """Whether one of these functions of the shell is running."""
+    return any(
+        caller.f_code.co_name in functions
+        and caller.f_globals.get("__name__", "").startswith(_SHELLS)
+        for caller, _ in traceback.walk_stack(frame)
+    )

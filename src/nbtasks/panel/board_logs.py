@@ -20,7 +20,7 @@ from nbtasks.logs.rows import CallRow, NoteRow, PromptRow
 from nbtasks.logs.text.reader import Row, SessionRows, TextReader, said
 from nbtasks.panel.board_protocol import ConversationEntry, TaskConversation, TaskLogQuestion
 from nbtasks.panel.logs_protocol import ConversationMessage, SessionRequest, ToolCall
-from nbtasks.panel.logs_text import losses_of
+from nbtasks.panel.logs_replay import losses_of
 from nbtasks.panel.logs_view import LogsView
 from nbtasks.panel.protocol import PanelMessage, block, line, milliseconds
 

@@ -49,6 +49,10 @@ class NeedQuestion(PanelRequest, tag="need"):
     request: Name
 
 
+class ChangesQuestion(PanelRequest, tag="changes"):
+    task: Name
+
+
 class Add(Command, tag="add"):
     plan: Name
     text: str
@@ -58,6 +62,10 @@ class Add(Command, tag="add"):
 class AnswerRequest(Command, tag="answer"):
     request: Name
     text: str
+
+
+class MergeRun(Command, tag="merge"):
+    task: Name
 
 
 class PauseAll(Command, tag="pause-all"):
@@ -105,15 +113,20 @@ class StatusChange(TaskCommand):
     # The person's reason, which the agent is told.
     note: str | None
 
+    @property
+    def verb(self) -> str:
+        return str(self.__struct_config__.tag)
 
-BoardCommand = Add | AnswerRequest | PauseAll | ResumeAll | TaskCommand
-QUESTIONS = (PageQuestion, TaskQuestion, TaskLogQuestion, NeedQuestion)
-_STATUS_VERBS = ("start", "pause", "reopen", "complete", "fail", "delete", "stop")
-COMMANDS: tuple[type[Any], ...] = (
-    *(Add, AnswerRequest, Edit, Review, SetBlockers, AddNote, Move, Undelete),
-    *(PauseAll, ResumeAll),
-    *(defstruct(verb.title(), [], bases=(StatusChange,), tag=verb) for verb in _STATUS_VERBS),
-)
+
+QUESTIONS = (PageQuestion, TaskQuestion, TaskLogQuestion, NeedQuestion, ChangesQuestion)
+_STATUS_CHANGES: list[type[Any]] = [
+    defstruct(verb.title(), [], bases=(StatusChange,), tag=verb)
+    for verb in ("start", "pause", "reopen", "complete", "fail", "delete", "stop")
+]
+# What a page that only takes answers may send. The view then narrows the changes of status.
+REMOTE_COMMANDS: tuple[type[Command], ...] = (AnswerRequest, PauseAll, ResumeAll, *_STATUS_CHANGES)
+_OTHERS = (Add, Edit, Review, SetBlockers, AddNote, Move, Undelete, MergeRun)
+COMMANDS: tuple[type[Command], ...] = (*REMOTE_COMMANDS, *_OTHERS)
 
 
 class TimelineStep(PanelMessage):
@@ -206,6 +219,8 @@ class TaskRow(PanelMessage):
     # What its budget has counted, which is not its cost once that has started afresh.
     counted: float | None = None
     budget_refused: bool = False
+    unmerged: bool = False
+    why_interrupted: str = ""
     idle: float = 0
 
 
@@ -257,6 +272,25 @@ class Detail(PanelMessage):
     verdicts: list[CheckRow]
     sessions: list[str]
     front: str | None = None
+
+
+class FileChange(PanelMessage):
+    path: str
+    added: int
+    removed: int
+    diff: str
+
+
+class RunChanges(PanelMessage):
+    """What delegated runs changed. `problem` is why there is no diff, `merged` a merge's note."""
+
+    files: list[FileChange]
+    total: int
+    problem: str
+    worktree: str
+    merged: str
+    verdict: CheckRow | None
+    usage: UsageFigures | None
 
 
 class ConversationEntry(PanelMessage):
@@ -311,6 +345,7 @@ class PlanRow(PanelMessage):
     mirrored: bool
     usage: UsageFigures | None = None
     pace: Pace | None = None
+    interrupted: int = 0
 
 
 class BoardFrame(Frame, tag="board"):
@@ -337,8 +372,10 @@ class BoardFrame(Frame, tag="board"):
 
 
 class CommandResult(PanelMessage):
-    task: str
-    existed: bool
+    """Only adding has an outcome: the task's id, and whether the plan already had it."""
+
+    task: str = ""
+    existed: bool = False
 
 
 class BoardReport(PanelMessage):

@@ -1,7 +1,8 @@
-"""What a board's panel shows: task rows and details, open requests, live sessions and pace."""
+"""What a board's panel shows: task rows and details, diffs, open requests, sessions and pace."""
 
 import json
 import re
+import sys
 from collections.abc import Sequence
 from functools import partial
 from itertools import groupby, pairwise
@@ -9,13 +10,17 @@ from statistics import median_low
 
 from msgspec.structs import replace
 
-from nbtasks.board import spending
+from nbtasks.board import history, spending
+from nbtasks.board.board import access_of
 from nbtasks.board.feed import Feed
+from nbtasks.board.jobs import changes
 from nbtasks.board.jobs.files import read_tail
-from nbtasks.board.jobs.watch import latest_log
+from nbtasks.board.jobs.watch import latest_delegation, latest_log
 from nbtasks.board.record import MIRROR_TOKEN, Record
-from nbtasks.board.store import overview, supervision, usage
+from nbtasks.board.store import maps, overview, supervision, usage
+from nbtasks.board.store.database import in_batches
 from nbtasks.board.store.queries import Store
+from nbtasks.core.errors import NbtasksError
 from nbtasks.core.events import Event, narrate
 from nbtasks.core.task import Request, Status, Task
 from nbtasks.core.text import inert, last_lines
@@ -23,12 +28,14 @@ from nbtasks.core.timeline import WAITING, active_time, steps_of
 from nbtasks.panel.board_protocol import (
     CheckRow,
     Detail,
+    FileChange,
     HistoryLine,
     JobRow,
     Link,
     LiveSession,
     Need,
     Pace,
+    RunChanges,
     TaskRow,
     Timeline,
     TimelineStep,
@@ -40,46 +47,56 @@ _SHOWN_BLOCKERS = 8
 _SHOWN_NOTES = _LINKED_BLOCKERS = 50
 _SHOWN_VERDICTS, _SHOWN_SESSIONS = 20, 5
 SHOWN_EVENTS = 200
+_SHOWN_FILES, _DIFF_CHARACTERS = 300, 200_000
 _REFUSED_RESULT = "Refused result ("
 _CALL = re.compile(r"([^\s(]+)\((.*)\)", re.S)
 _ARGUMENT_NAME = re.compile(r"(?:^|, )(\w+)=")
 _SHORT_ARGUMENT = 80
+_ARGUMENT_CHARACTERS, _ARGUMENT_LINES = 600, 12
 _PACE_SAMPLE, _SMALLEST_PACE_SAMPLE = 50, 3
 
 
 def rows_of(feed: Feed, records: Sequence[Record]) -> list[TaskRow]:
     """Rows with the start of each text, what each task still waits for, and what it has cost."""
-    size = overview.IDS_PER_QUERY
-    parts = (records[start : start + size] for start in range(0, len(records), size))
-    return [row for part in parts for row in feed.read(partial(_rows, part))]
+    rows = [row for part in in_batches(records) for row in feed.read(partial(_rows, part))]
+    for row, record in zip(rows, records, strict=True):
+        found = latest_delegation(record, feed.engine.jobs_folder)
+        if found and found[1].end:
+            row.unmerged = changes.has_unmerged_changes(feed.engine.location, found[1])
+    return rows
 
 
 def _rows(records: Sequence[Record], store: Store) -> list[TaskRow]:
     rows = list(map(_row, records, overview.summaries(store, [r.task for r in records])))
     ids = [row.id for row in rows]
-    verdicts = overview.checks_passed(store, ids)
+    verdicts = overview.latest_data(store, "checked", ids)
+    reasons = overview.latest_data(store, "interrupted", [r.id for r in rows if r.interrupted])
     working = (r.id for r in rows if r.status == Status.IN_PROGRESS and not r.interrupted)
     latest = usage.totals(store, list(working))
-    history = groupby(overview.history_of_stopped(store, ids), lambda event: event.task_id)
-    stopped = {task_id: list(events) for task_id, events in history}
+    by_task = groupby(overview.history_of_stopped(store, ids), lambda event: event.task_id)
+    stopped = {task_id: list(events) for task_id, events in by_task}
+    times = maps.active_times(store, records)
     idle = [one.id for one in supervision.live_sessions(store) if one.state == "idle"]
     idle_tokens = {MIRROR_TOKEN + one for one in idle}
     idle_tasks = {task_id for one in idle for task_id in usage.totals_of_session(store, one)}
     for row, record in zip(rows, records, strict=True):
         if row.budget is not None:
             row.counted = spending.cost_with_subtasks(store, record.task)
+        if row.id in reasons:
+            row.why_interrupted = line(reasons[row.id].get("reason"))
         if row.id in stopped:
             _add_stops(row, stopped[row.id])
+        if row.id in times and row.started and row.finished:  # It may be an earlier run's result.
+            row.idle = row.finished - row.started - times[row.id] * 1000
         is_unattended = not row.held or record.token in idle_tokens
         if row.id in latest and row.id in idle_tasks and is_unattended and row.job != "running":
             row.waiting = row.waiting or "prompt"
         if row.id in latest and not row.waiting:
             row.activity = line(latest[row.id].activity)
-        command, passed = verdicts.get(row.id, (None, None))
         # Ignore a verdict of an earlier check command, and a pass once the task is reopened.
-        if row.id in verdicts and command in (None, record.task.check):
+        if (verdict := verdicts.get(row.id)) and verdict["command"] in (None, record.task.check):
             is_done = row.status == Status.COMPLETED or row.waiting == "review"
-            row.check = "failed" if not passed else "passed" if is_done else row.check
+            row.check = "failed" if not verdict["passed"] else "passed" if is_done else row.check
     return rows
 
 
@@ -214,11 +231,39 @@ def _history(events: Sequence[Event]) -> list[HistoryLine]:
     ]
 
 
-def need_of(feed: Feed, request: Request, limit: int = 4_000) -> Need:
+def changes_of(feed: Feed, task_id: str) -> RunChanges:
+    access = access_of(feed.acting(feed.plan))
+    record, _, run = changes.find_run(access, feed.record(task_id).task)
+    try:
+        files, problem = changes.file_diffs(feed.engine.location, run, _DIFF_CHARACTERS), ""
+    except NbtasksError as error:
+        files, problem = [], line(str(error), 600)
+    found = feed.read(lambda store: history.latest_verdict(store, record.task))
+    verdict = None
+    if found and found.command == record.task.check:
+        verdict = CheckRow(None, found.passed, line(found.command), block(found.output))
+    is_in_place = run.worktree and not changes.has_unmerged_changes(feed.engine.location, run)
+    merged = run.merged or ("Your files have these changes." if files and is_in_place else "")
+    return RunChanges(
+        files=[
+            FileChange(line(f.path, 300), f.added, f.removed, inert(f.text.replace("\r\n", "\n")))
+            for f in files[:_SHOWN_FILES]
+        ],
+        total=len(files),
+        problem=problem,
+        worktree=line(run.worktree),
+        merged=line(merged, 1_000),
+        verdict=verdict,
+        usage=rows_of(feed, [record])[0].usage,
+    )
+
+
+def need_of(feed: Feed, request: Request, *, is_whole: bool = False) -> Need:
     task = feed.record(request.task_id).task if request.task_id else None
     can_raise = request.kind == "budget" and not request.digest.startswith(spending.NO_PRICE)
     call, long = _split_call(request.text) if request.kind == "approval" else (request.text, [])
-    room = limit // max(1, len(long))
+    limit = sys.maxsize if is_whole else 4_000
+    rooms = [(n, text, limit if is_whole else _room(text, limit // len(long))) for n, text in long]
     return Need(
         id=str(request.id),
         kind=request.kind,
@@ -227,15 +272,21 @@ def need_of(feed: Feed, request: Request, limit: int = 4_000) -> Need:
         asked_by=line(request.asked_by),
         asked_at=stamp(request.asked_at),
         task=link_to(task) if task else None,
-        clipped=len(call) > limit or any(len(text) > room for _, text in long),
-        long_arguments=[(name, block(text, room)) for name, text in long],
+        clipped=len(call) > limit or any(len(text) > room for _, text, room in rooms),
+        long_arguments=[(name, block(text, room)) for name, text, room in rooms],
         in_terminal=supervision.is_in_terminal(request),
         budget=_budget_to_double(feed, task) if task and can_raise else None,
     )
 
 
+def _room(argument: str, share: int) -> int:
+    """How much of it shows at first: so little that the buttons stay in sight."""
+    lines = argument.split("\n", _ARGUMENT_LINES)[:_ARGUMENT_LINES]
+    return min(share, _ARGUMENT_CHARACTERS, len("\n".join(lines)))
+
+
 def _split_call(text: str) -> tuple[str, list[tuple[str, str]]]:
-    """`tool(name=JSON, …)` without its long texts, such as SQL or code, and those by name.
+    """`tool(name=JSON, …)` without its long arguments, such as SQL or a table, and those by name.
 
     Anything that does not read as such a call from end to end is left as it is.
     """
@@ -249,9 +300,10 @@ def _split_call(text: str) -> tuple[str, list[tuple[str, str]]]:
             value, place = json.JSONDecoder().raw_decode(given, name.end())
         except (ValueError, RecursionError):
             return text, []
-        if isinstance(value, str) and ("\n" in value or len(value) > _SHORT_ARGUMENT):
+        value = value if isinstance(value, str) else given[name.end() : place]
+        if "\n" in value or len(value) > _SHORT_ARGUMENT:
             long.append((name[1], value))
-            short.append(f"{name[1]}=↓")
+            short.append(f"{name[1]}=…")
         else:
             short.append(given[name.start(1) : place])
     return f"{call[1]}({', '.join(short)})", long

@@ -3,33 +3,27 @@
 from __future__ import annotations
 
 import os
-import sys
 import threading
 from collections import defaultdict
 from collections.abc import Sequence
 from concurrent.futures import Future
 from functools import cached_property
 from itertools import dropwhile
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, get_args
 
+from nbtasks.board.author import CLAUDE_CODE
 from nbtasks.board.board import Board, access_of
 from nbtasks.board.feed import Feed
+from nbtasks.board.jobs.watch import latest_delegation
 from nbtasks.board.limits import typed_budget
 from nbtasks.board.record import Record
 from nbtasks.board.spending import task_totals
 from nbtasks.board.store import overview, supervision, usage
 from nbtasks.board.store.queries import Plan
-from nbtasks.core.errors import Conflict, InvalidInput, StoreError
-from nbtasks.core.task import UNFINISHED, Status, Task
+from nbtasks.core.errors import Conflict, InvalidInput, NbtasksError, StoreError
+from nbtasks.core.task import UNFINISHED, YES, Request, Status, Task
 from nbtasks.panel import board_protocol as protocol
 from nbtasks.panel import board_rows, results_view
-from nbtasks.panel.board_changes import (
-    RUN_COMMANDS,
-    ChangesQuestion,
-    RunCommand,
-    act_on_run,
-    changes_of,
-)
 from nbtasks.panel.board_protocol import (
     BoardFrame,
     Detail,
@@ -40,8 +34,8 @@ from nbtasks.panel.board_protocol import (
     Timeline,
 )
 from nbtasks.panel.board_rows import detail_of, need_of, rows_of, timeline_of, usage_of
-from nbtasks.panel.logs_protocol import QUESTIONS
-from nbtasks.panel.protocol import PanelMessage, PanelRequest, line
+from nbtasks.panel.logs_protocol import SessionRequest
+from nbtasks.panel.protocol import Command, PanelMessage, PanelRequest, line
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -56,7 +50,6 @@ _SHOWN_RUNNING = _PACED_PLANS = 3
 _SHOWN_NEEDS = _SHOWN_DELETED_JOBS = 10
 _RECENT_SECONDS = 12 * 3600
 _LISTED = tuple(status for status in Status if status != Status.DELETED)
-_REMOTE_COMMANDS = ("answer", "pause", "start", "reopen", "pause-all", "resume-all")
 
 
 class BoardView:
@@ -64,15 +57,12 @@ class BoardView:
     requests: tuple[type[PanelRequest], ...]
 
     def __init__(self, board: Board, *, writable: bool) -> None:
-        self._is_remote = access_of(board).is_remote
-        commands = (*protocol.COMMANDS, *RUN_COMMANDS) if writable else ()
+        self._writable, self._is_remote = writable, access_of(board).is_remote
+        self.requests = (*protocol.QUESTIONS, *results_view.QUESTIONS, *get_args(SessionRequest))
         if self._is_remote:
-            commands = tuple(
-                c for c in protocol.COMMANDS if c.__struct_config__.tag in _REMOTE_COMMANDS
-            )
-        self.requests = (*protocol.QUESTIONS, ChangesQuestion, *QUESTIONS, *commands)
-        self._writable = writable
-        self.requests += (*results_view.QUESTIONS, *(results_view.RetryFailed,) * writable)
+            self.requests += protocol.REMOTE_COMMANDS
+        elif writable:
+            self.requests += (*protocol.COMMANDS, results_view.RetryFailed)
         self._feed = Feed(board)
         self._results = results_view.ResultsView(self._feed)
         self._timelines: dict[str, tuple[Task, Timeline]] = {}
@@ -119,11 +109,13 @@ class BoardView:
             records, _ = self._find(plans, [Status.IN_PROGRESS], "", 0, _SHOWN_RUNNING)
             running = rows_of(self._feed, records)
         spent = self._feed.read(overview.spend_by_plan)
+        interrupted = self._feed.read(overview.interrupted_by_plan)
         latest = sorted(plans, key=lambda plan: -plan.active_at)[:_PACED_PLANS]
         plan_rows = []
         for plan in plans:
             counts: dict[Status, int] = {s: plan.counts[s] for s in _LISTED if plan.counts[s]}
             row = PlanRow(plan.name, counts, plan.mirrored, usage_of(spent.get(plan.name)))
+            row.interrupted = interrupted.get(plan.name, 0)
             if plan in latest and _size(plan, [Status.PENDING, Status.IN_PROGRESS]):
                 row.pace = board_rows.pace_of(self._feed, plan.name)
             plan_rows.append(row)
@@ -175,22 +167,18 @@ class BoardView:
         if isinstance(request, protocol.NeedQuestion):
             for one in self._feed.read(supervision.open_requests):
                 if str(one.id) == request.request:
-                    return need_of(self._feed, one, sys.maxsize)
+                    return need_of(self._feed, one, is_whole=True)
             raise Conflict(f"Request {line(request.request)} no longer needs an answer.")
-        if isinstance(request, ChangesQuestion):
-            return changes_of(self._feed, request.task)
-        if isinstance(request, RunCommand):
-            return act_on_run(self._feed, request)
+        if isinstance(request, protocol.ChangesQuestion):
+            return board_rows.changes_of(self._feed, request.task)
         if isinstance(request, results_view.ResultsRequest):
             return self._results.answer(request)
-        if isinstance(request, QUESTIONS):
+        if isinstance(request, SessionRequest):
             return self._logs.answer(request)
         if isinstance(request, protocol.TaskLogQuestion):
             return self._logs.conversation(request)
-        if isinstance(request, protocol.BoardCommand):
-            if self._is_remote and isinstance(request, protocol.StatusChange):
-                _check_pauses_or_resumes(request)
-            return _carry_out(self._feed, request)
+        if isinstance(request, Command):
+            return self._carry_out(request)
         assert isinstance(request, protocol.PageQuestion)
         plans = [plan for plan in self._plans() if request.plan in (None, plan.name)]
         statuses = [Status(request.status)] if request.status else _LISTED
@@ -317,52 +305,65 @@ class BoardView:
             detail.front = front[0].task.id if front else None
         return detail
 
+    def _carry_out(self, command: Command) -> protocol.CommandResult:
+        board = self._feed.acting(getattr(command, "plan", self._feed.plan))
+        match command:
+            case protocol.Add():
+                before = len(board)
+                added = board.add(command.text, parent=command.parent)
+                return protocol.CommandResult(added.id, existed=len(board) == before)
+            case protocol.AnswerRequest():
+                request = board.answer(command.request, command.text)
+                if not self._is_remote:  # A person who answers from elsewhere starts no program.
+                    self._run_again_if_sent_back(board, request)
+            case protocol.MergeRun():
+                board.merge(self._feed.record(command.task).task)
+            case protocol.PauseAll():
+                board.pause_all()
+            case protocol.ResumeAll():
+                board.resume_all()
+            case protocol.Edit(field="budget"):
+                board.update(command.task, budget=typed_budget(command.text))
+            case protocol.Edit():
+                is_clearable = command.field in ("check", "parent")
+                value = command.text.strip() or None if is_clearable else command.text
+                fields: dict[str, Any] = {command.field: value}
+                board.update(command.task, **fields)
+            case protocol.Review():
+                board.update(command.task, review=command.wanted)
+            case protocol.SetBlockers():
+                board.update(command.task, blocked_by=command.blockers)
+            case protocol.AddNote():
+                board.note(command.task, command.text)
+            case protocol.Move():
+                board.move(command.task, before=command.before)
+            case protocol.Undelete():
+                self._feed.undelete(command.task)
+            case protocol.StatusChange():
+                self._change_status(command)
+        return protocol.CommandResult()
 
-def _check_pauses_or_resumes(change: protocol.StatusChange) -> None:
-    is_pause = change.__struct_config__.tag == "pause"
-    if change.note or change.seen not in (UNFINISHED if is_pause else (Status.PAUSED,)):
-        raise InvalidInput("This page can only answer requests, and pause and resume work.")
+    def _change_status(self, change: protocol.StatusChange) -> None:
+        pauses = change.verb == "pause" and change.seen in UNFINISHED
+        resumes = change.verb in ("start", "reopen") and change.seen == "paused"
+        if self._is_remote and (change.note or not (pauses or resumes)):
+            raise InvalidInput("This page can only answer requests, and pause and resume work.")
+        board = self._feed.acting(change.plan, seen=(change.task, change.seen))
+        if change.note and change.note.strip():
+            board.note(change.task, change.note)
+        getattr(board, change.verb)(change.task)
 
-
-def _carry_out(feed: Feed, command: protocol.BoardCommand) -> protocol.CommandResult:
-    if isinstance(command, protocol.AnswerRequest):
-        request = feed.acting(feed.plan).answer(command.request, command.text)
-        return protocol.CommandResult(request.task_id or "", existed=False)
-    if isinstance(command, protocol.PauseAll | protocol.ResumeAll):
-        board = feed.acting(feed.plan)
-        (board.pause_all if isinstance(command, protocol.PauseAll) else board.resume_all)()
-        return protocol.CommandResult("", existed=False)
-    board = feed.acting(command.plan)
-    match command:
-        case protocol.Add():
-            before = len(board)
-            added = board.add(command.text, parent=command.parent)
-            return protocol.CommandResult(added.id, existed=len(board) == before)
-        case protocol.Edit(field="budget"):
-            board.update(command.task, budget=typed_budget(command.text))
-        case protocol.Edit(field="check"):
-            board.update(command.task, check=command.text.strip() or None)
-        case protocol.Edit(field="parent"):
-            board.update(command.task, parent=command.text.strip() or None)
-        case protocol.Review():
-            board.update(command.task, review=command.wanted)
-        case protocol.SetBlockers():
-            board.update(command.task, blocked_by=command.blockers)
-        case protocol.Edit():
-            fields: dict[str, Any] = {command.field: command.text}
-            board.update(command.task, **fields)
-        case protocol.AddNote():
-            board.note(command.task, command.text)
-        case protocol.Move():
-            board.move(command.task, before=command.before)
-        case protocol.Undelete():
-            feed.undelete(command.task)
-        case protocol.StatusChange():
-            board = feed.acting(command.plan, seen=(command.task, command.seen))
-            if command.note and command.note.strip():
-                board.note(command.task, command.note)
-            getattr(board, str(command.__struct_config__.tag))(command.task)
-    return protocol.CommandResult(command.task, existed=False)
+    def _run_again_if_sent_back(self, board: Board, request: Request) -> None:
+        is_refused = request.kind == "review" and request.answer != YES
+        if not (is_refused and request.task_id and request.asked_by == CLAUDE_CODE):
+            return
+        record = self._feed.record(request.task_id)
+        found = latest_delegation(record, self._feed.engine.jobs_folder)
+        try:
+            if found and found[0].session == record.token:  # Not a session in a terminal.
+                board.delegate(record.task)
+        except NbtasksError as error:
+            raise NbtasksError(f"Your note is kept, but no run was started. {error}") from None
 
 
 def _next_further_out(depths: dict[str, int], after: str) -> list[str]:

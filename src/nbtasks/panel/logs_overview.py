@@ -18,6 +18,7 @@ from nbtasks.core.gc_pause import gc_paused
 from nbtasks.logs.contents import LogContents
 from nbtasks.logs.logs import Logs, contents_of
 from nbtasks.logs.tables.spend import Sums, period_start
+from nbtasks.logs.text.reader import Values
 from nbtasks.logs.text.search import search_sessions
 from nbtasks.panel.logs_protocol import (
     CostlyWork,
@@ -31,9 +32,8 @@ from nbtasks.panel.logs_protocol import (
     prompt_name,
     task_names,
 )
-from nbtasks.panel.logs_replay import session_row, table_rows
-from nbtasks.panel.logs_text import hit_of, losses_of
-from nbtasks.panel.protocol import line
+from nbtasks.panel.logs_replay import losses_of, session_row, table_rows
+from nbtasks.panel.protocol import line, milliseconds
 
 PAGE_SIZE = 50
 _SHOWN = 5
@@ -258,6 +258,10 @@ class SessionList:
         has_more = not question.counted and len(rows) > end
         return SessionPage(shown, len(rows), self._warning, has_more)
 
+    def hits(self, session: str, search: str) -> list[Hit]:
+        [(_, found)] = search_sessions(self._contents.text_reader([session]), search, [session])
+        return list(map(_hit, found))
+
     def _matching(self, rows: list[SessionListRow]) -> Iterator[SessionListRow]:
         words = self._searched.casefold().split()
         found = self._search([row.id for row in rows if row.id not in self._hits], 1)
@@ -273,7 +277,7 @@ class SessionList:
         for name, found in search_sessions(reader, self._searched, names, most):
             self._warning = losses_of(reader) or self._warning
             count = 0 if most else len(found)
-            yield name, replace(hit_of(found[0]), count=count) if found else None
+            yield name, _hit(found[0], count) if found else None
 
     @cached_property
     def _names(self) -> dict[str, str]:
@@ -286,6 +290,13 @@ class SessionList:
             row.id: "\n".join([row.id, row.title, row.project, *subjects[row.id]]).casefold()
             for row in self.rows
         }
+
+
+def _hit(found: Values, count: int = 0) -> Hit:
+    # The panel finds a call's lane by itself, in whichever grouping it shows.
+    call = found.get("call_id", "")
+    lane = "" if call else prompt_name(found["prompt_id"])
+    return Hit(lane, call, milliseconds(found["timestamp"]), found["excerpt"], count)
 
 
 def _sorted(rows: list[SessionListRow], column: str, ascending: bool) -> list[SessionListRow]:

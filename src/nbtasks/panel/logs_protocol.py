@@ -60,7 +60,6 @@ class HitsQuestion(PanelRequest, tag="hits"):
 
 # What a board's panel can ask too, about the logs of its agents.
 SessionRequest = SessionQuestion | AsOfQuestion | ConversationQuestion | CallQuestion
-QUESTIONS = (SessionQuestion, AsOfQuestion, ConversationQuestion, CallQuestion)
 
 
 class Hit(PanelMessage):
@@ -342,6 +341,8 @@ class SessionPast(PanelMessage):
     asked: dict[str, float]
     placed: dict[int, tuple[float, float]]
     earlier: list[SessionState]
+    # The log lacks some spend and does not say when, so the latest reply is always a lower bound.
+    is_partial: bool = False
 
 
 class SessionText(PanelMessage):

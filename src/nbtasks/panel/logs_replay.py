@@ -1,7 +1,11 @@
-"""One session as the panel replays it. Every state is read from the tables of `Logs.as_of`."""
+"""One session as the panel replays it: its lanes, and when asked its conversation and calls.
+
+Every state is read from the tables of `Logs.as_of`.
+"""
 
 from __future__ import annotations
 
+import json
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime
@@ -10,15 +14,22 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 
 from nbtasks.core import timeline
+from nbtasks.core.errors import InvalidInput
+from nbtasks.core.secrets import mask_data
 from nbtasks.core.task import Status
 from nbtasks.core.text import counted
+from nbtasks.frames.schema import DETAIL_FRAMES
 from nbtasks.logs.contents import LogContents
 from nbtasks.logs.history.attribution import Attribution
 from nbtasks.logs.logs import Logs, contents_of
 from nbtasks.logs.rows import ABBADO, HOOKS
-from nbtasks.logs.text.frames import with_results
+from nbtasks.logs.text import frames
+from nbtasks.logs.text.reader import TextReader
 from nbtasks.panel.logs_protocol import (
     OUTSIDE,
+    CallDetail,
+    Conversation,
+    ConversationMessage,
     Lane,
     LaneFinding,
     LaneIncident,
@@ -27,6 +38,7 @@ from nbtasks.panel.logs_protocol import (
     SessionDetail,
     SessionListRow,
     SessionState,
+    SessionText,
     TaskKey,
     ToolCall,
     prompt_name,
@@ -37,6 +49,7 @@ from nbtasks.panel.protocol import TimelineBar, block, drawn_spans, line, millis
 # The columns are those of `frames/schema.py`.
 TableRow = dict[str, Any]
 TOKENS = ("input_tokens", "output_tokens", "cache_read_tokens", "cache_write_tokens")
+_LONGEST_TEXT = 100_000
 
 
 def table_rows(table: pa.Table) -> list[TableRow]:
@@ -73,7 +86,7 @@ def session_row(session: TableRow) -> SessionListRow:
     )
 
 
-def task_key(row: TableRow) -> TaskKey:
+def _task_key(row: TableRow) -> TaskKey:
     return row["list_id"], row["task_id"]
 
 
@@ -117,10 +130,10 @@ class SessionReplay:
         self.logs = logs = logs.session(session_id)
         rows, contents = rows or Rows.of(logs), contents_of(logs)
         if with_text:  # A task's result is something that the agent said.
-            tasks = with_results(contents.text_reader(), contents.table("all_tasks"))
+            tasks = frames.with_results(contents.text_reader(), contents.table("all_tasks"))
             rows = rows._replace(all_tasks=table_rows(tasks))
         self.rows = rows
-        self.names = task_names(map(task_key, rows.all_tasks), session_id)
+        self.names = task_names(map(_task_key, rows.all_tasks), session_id)
         self._agents = contents.subagent_names(session_id)
         self._places = {_call_key(call): place for place, call in enumerate(rows.tool_calls)}
         self._reply_places = {_reply_key(reply): place for place, reply in enumerate(rows.usage)}
@@ -169,7 +182,7 @@ class SessionReplay:
         deleted: list[Lane] = []
         dropped = _LaneWork([], [])
         for task, name in zip(rows.all_tasks, self._names_of(rows.all_tasks), strict=True):
-            key = task_key(task)
+            key = _task_key(task)
             lane = self._lane(name, line(task["subject"], 500), work[key])
             lane.id, lane.state = line(task["task_id"], 40), task["status"]
             lane.spans = [span for span in drawn_spans(steps[key], end) if span.end is not None]
@@ -181,13 +194,15 @@ class SessionReplay:
             lane.blocked_by = [line(blocker) for blocker in task["blocked_by"] or ()]
             lane.files, lane.findings = _files(task), found[key]
             lane.history = [
-                LaneStep(milliseconds(step.time), step.state, self.agent_name(step.actor))
+                LaneStep(milliseconds(step.time), step.state, self._agent_name(step.actor))
                 for step in steps[key]
             ]
-            (deleted if lane.state == Status.DELETED else lanes).append(lane)
             if lane.state == Status.DELETED:
+                deleted.append(lane)
                 dropped.calls.extend(work[key].calls)
                 dropped.replies.extend(work[key].replies)
+            else:
+                lanes.append(lane)
         if deleted:
             lanes.append(self._lane(":deleted", counted(len(deleted), "deleted task"), dropped))
             lanes[-1].deleted = deleted
@@ -201,9 +216,10 @@ class SessionReplay:
         """Each task's key at the end of the session: a task is renamed when its id is reused."""
         final = defaultdict(list)
         for task in reversed(self.rows.all_tasks):
-            final[_creation_key(task)].append(self.names[task_key(task)])
+            final[_creation_key(task)].append(self.names[_task_key(task)])
         return [
-            (final[_creation_key(task)] or ["@".join(task_key(task)[::-1])]).pop() for task in tasks
+            (final[_creation_key(task)] or ["@".join(_task_key(task)[::-1])]).pop()
+            for task in tasks
         ]
 
     def _prompt_lanes(self, rows: Rows, at: float | None) -> list[Lane]:
@@ -214,14 +230,10 @@ class SessionReplay:
             text = block((prompt["text"] or "").strip(), 2_000) or "(not in the log)"
             lane = self._lane(prompt_name(id_), text, work[id_,])
             is_running = at is not None and at < (self._prompt_ends.get(id_) or 0)
-            lane.id, lane.state = (
-                str(number),
-                Status.IN_PROGRESS if is_running else Status.COMPLETED,
-            )
-            # A log says that a prompt was worked on, not that it was fulfilled.
-            lane.spans = (
-                [TimelineBar(start, prompt["ended_at"], Status.IN_PROGRESS)] if start else []
-            )
+            lane.id = str(number)
+            lane.state = Status.IN_PROGRESS if is_running else Status.COMPLETED
+            if start:  # A log says that a prompt was worked on, not that it was fulfilled.
+                lane.spans = [TimelineBar(start, prompt["ended_at"], Status.IN_PROGRESS)]
             lane.active_time, lane.files = prompt["active_time"], _files(prompt)
             lanes.append(lane)
         if any(work[None,]):
@@ -233,7 +245,7 @@ class SessionReplay:
         lane = self._bare_lane(key, subject, work)
         for (agent,), part in _divided(work, "agent_id").items():
             if agent:
-                inner = self._bare_lane(f"{key} {agent}", self.agent_name(agent), part)
+                inner = self._bare_lane(f"{key} {agent}", self._agent_name(agent), part)
                 if times := _in_order(_times(part)):
                     inner.spans = [TimelineBar(times[0], times[-1], Status.PENDING)]
                     inner.active_time = times[-1] - times[0]
@@ -254,19 +266,67 @@ class SessionReplay:
             end=call["ended_at"],
             error=bool(call["is_error"]),
             unrun=call["outcome"] if call["outcome"] in ("refused", "cancelled") else None,
-            agent=self.agent_name(call["agent_id"]),
+            agent=self._agent_name(call["agent_id"]),
         )
 
+    def _lanes_of(self, row: TableRow) -> list[str]:
+        return [prompt_name(row["prompt_id"]), self.names.get(_task_key(row), OUTSIDE)]
+
     def _incident(self, row: TableRow) -> LaneIncident:
-        lanes = [prompt_name(row["prompt_id"]), self.names.get(task_key(row), OUTSIDE)]
+        lanes = self._lanes_of(row)
         detail, call = line(row["detail"], 400), row["call_id"] or ""
         return LaneIncident(row["timestamp"], row["kind"], detail, row["cost_usd"], call, lanes)
 
     def _places_of(self, calls: Iterable[TableRow]) -> list[int]:
         return sorted(self._places[_call_key(call)] for call in calls)
 
-    def agent_name(self, agent: str | None) -> str:
+    def _agent_name(self, agent: str | None) -> str:
         return line(self._agents.get(agent or "") or agent, 80)
+
+    def conversation(self, lane: str | None = None) -> Conversation:
+        """What was said in one lane, or in all. A task's begins with the prompts that led to it."""
+        reader = contents_of(self.logs).text_reader()
+        worked_on: dict[str | None, dict[str, None]] = {}
+        for row in (*self.rows.tool_calls, *self.rows.usage):
+            if task := self.names.get(_task_key(row)):
+                worked_on.setdefault(row["prompt_id"], {})[task] = None
+        said = []
+        for row in table_rows(reader.table(DETAIL_FRAMES["messages"][1], frames.messages)):
+            lanes = self._lanes_of(row)
+            lanes += worked_on.get(row["prompt_id"], ()) if row["role"] == "user" else ()
+            if lane is None or lane in lanes:
+                text = block(row["text"].strip(), _LONGEST_TEXT)
+                agent = self._agent_name(row["agent_id"])
+                said.append(ConversationMessage(row["timestamp"], row["role"], text, lanes, agent))
+        return Conversation(said, losses_of(reader))
+
+    def whole_text(self) -> SessionText:
+        said, reader = self.conversation(), contents_of(self.logs).text_reader()
+        # A report masks each string alone, but an argument's name can be what marks a secret.
+        texts = {
+            name: _call_text(call._replace(input=mask_data(call.input)))
+            for name, call in frames.call_texts(reader).items()
+        }
+        return SessionText(said.said, texts, said.warning or losses_of(reader))
+
+
+def one_call(reader: TextReader, call_id: str) -> CallDetail:
+    if call := frames.call_texts(reader, only=call_id).get(call_id):
+        return _call_text(call)
+    raise InvalidInput(losses_of(reader) or f"This session has no call {line(call_id)!r}.")
+
+
+def _call_text(call: frames.FullCall) -> CallDetail:
+    def shown(value: object) -> str:
+        text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, indent=2)
+        return block(text, _LONGEST_TEXT)
+
+    arguments = [(line(name), shown(value)) for name, value in call.input.items()]
+    return CallDetail(arguments, shown(call.output or ""), shown(call.diff or ""))
+
+
+def losses_of(reader: TextReader) -> str:
+    return line(reader.describe_losses(), 600) if reader.losses else ""
 
 
 def _divided(work: _LaneWork, *columns: str) -> defaultdict[tuple[Any, ...], _LaneWork]:
@@ -281,7 +341,7 @@ def _findings(rows: Rows) -> defaultdict[tuple[Any, ...], list[LaneFinding]]:
     found = defaultdict(list)
     for row in rows.findings:
         finding = LaneFinding(row["finding"], line(row["evidence"], 400), row["call_id"])
-        found[task_key(row)].append(finding)
+        found[_task_key(row)].append(finding)
     return found
 
 
@@ -291,7 +351,7 @@ def _steps(events: list[TableRow]) -> defaultdict[TaskKey, list[timeline.Step]]:
     for event in events:
         time = _seconds(event["timestamp"]) or time
         step = timeline.Step(time, event["status"], event["subject"], event["actor"])
-        steps[task_key(event)].append(step)
+        steps[_task_key(event)].append(step)
     return defaultdict(list, {key: timeline.without_repeats(own) for key, own in steps.items()})
 
 

@@ -13,7 +13,6 @@ from nbtasks.logs.history.replay import LoggedTask
 from nbtasks.logs.history.session_groups import History
 from nbtasks.logs.logs import Logs, contents_of
 from nbtasks.logs.rows import UNTIMED, Part
-from nbtasks.panel import logs_text
 from nbtasks.panel.logs_overview import SessionList
 from nbtasks.panel.logs_protocol import (
     LogsReport,
@@ -45,13 +44,14 @@ def logs_report(logs: Logs, sessions: SessionList, *, with_text: bool) -> LogsRe
         report.sessions.append(replay.session)
         report.pasts.append(_past(replay, history, history[name]))
         if report.texts is not None:
-            report.texts.append(logs_text.session_text(replay))
+            report.texts.append(replay.whole_text())
     return report
 
 
 def _past(replay: SessionReplay, history: History, session: Part) -> SessionPast:
     tasks = [task for ledger in history.ledgers(session) for task in ledger.logged_tasks()]
     calls = [call for call in session.calls if call.tool]
+    rewrites = {*_revivals(session, tasks), *_reuses_of_ids(tasks)}
     return SessionPast(
         replies=[
             ReplySpend(
@@ -77,7 +77,8 @@ def _past(replay: SessionReplay, history: History, session: Part) -> SessionPast
             for place, call in enumerate(calls)
             if not (call.time and call.end_time)
         },
-        earlier=[replay.as_of(at - _INSTANT) for at in sorted(set(_revivals(session, tasks)))],
+        earlier=[replay.as_of(at - _INSTANT) for at in sorted(rewrites)],
+        is_partial=session.is_partial,
     )
 
 
@@ -121,6 +122,17 @@ def _revivals(session: Part, tasks: list[LoggedTask]) -> Iterator[float]:
                 if time and bisect_right(prompts, last) < bisect_right(prompts, at):
                     yield milliseconds(time) or 0
                 last = at
+
+
+def _reuses_of_ids(tasks: list[LoggedTask]) -> Iterator[float]:
+    """When a new task took an earlier one's id, which renames that one."""
+    seen = set()
+    for time, key in sorted(
+        (task.changes[0].time or 0, (task.ledger.name, task.id.partition("~")[0])) for task in tasks
+    ):
+        if time and key in seen:
+            yield milliseconds(time) or 0
+        seen.add(key)
 
 
 def _placed(time: float | None, at: float | None) -> float:

@@ -5,15 +5,13 @@ from __future__ import annotations
 import os
 import threading
 import time
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, get_args
 
 from nbtasks.core.errors import InvalidInput
 from nbtasks.logs.logs import Logs, contents_of, refreshed
-from nbtasks.panel import logs_text
 from nbtasks.panel.logs_overview import PAGE_SIZE, SessionList
 from nbtasks.panel.logs_protocol import (
     PROMPT_PREFIX,
-    QUESTIONS,
     AsOfQuestion,
     CallQuestion,
     ConversationQuestion,
@@ -23,10 +21,11 @@ from nbtasks.panel.logs_protocol import (
     LogsReport,
     SessionPage,
     SessionQuestion,
+    SessionRequest,
     SessionsQuestion,
     task_names,
 )
-from nbtasks.panel.logs_replay import SessionReplay
+from nbtasks.panel.logs_replay import SessionReplay, one_call
 from nbtasks.panel.logs_report import logs_report
 from nbtasks.panel.protocol import PanelMessage, PanelRequest, line, milliseconds
 
@@ -41,7 +40,7 @@ _REST_PER_SECOND = 9
 
 
 class LogsView:
-    requests: tuple[type[PanelRequest], ...] = (SessionsQuestion, HitsQuestion, *QUESTIONS)
+    requests = get_args(SessionsQuestion | HitsQuestion | SessionRequest)
 
     def __init__(self, logs: Logs, *, follow: bool, with_text: bool = True) -> None:
         self.live = follow
@@ -104,14 +103,12 @@ class LogsView:
             if isinstance(request, AsOfQuestion):
                 return self._replay(request.session).as_of(request.at)
             if isinstance(request, ConversationQuestion):
-                return logs_text.conversation(self._replay(request.session), request.lane)
+                return self._replay(request.session).conversation(request.lane)
             if isinstance(request, CallQuestion):
                 reader = contents_of(self.logs).narrowed(request.session).text_reader()
-                return logs_text.one_call(reader, request.call)
+                return one_call(reader, request.call)
             if isinstance(request, HitsQuestion):
-                name = self._full_id(request.session)
-                reader = contents_of(self.logs).text_reader([name])
-                return Hits(logs_text.hits_of(name, reader, request.search.strip()))
+                return Hits(self._list.hits(self._full_id(request.session), request.search.strip()))
             assert isinstance(request, SessionsQuestion)
             return self._list.page(request)
 

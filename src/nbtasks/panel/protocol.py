@@ -7,11 +7,10 @@ import json
 import time
 from collections.abc import Iterable
 from datetime import datetime
-from functools import cache
 from typing import Annotated, TypeVar
 
 import msgspec
-from msgspec import Meta, Struct, inspect
+from msgspec import Meta, Struct
 
 from nbtasks.core import timeline
 from nbtasks.core.errors import InvalidInput
@@ -82,41 +81,16 @@ class TimelineBar(PanelMessage):
 
 
 T = TypeVar("T", bound=Struct)
-_fields_of = cache(msgspec.structs.fields)
 
 
 def checked(message: object, shape: type[T]) -> T:
-    """The message as that type. Fields are converted one by one, to name the one at fault."""
-    if not isinstance(message, dict):
-        raise InvalidInput("A request must be a JSON object. Reload the page.")
-    values = {}
-    for field in _fields_of(shape):
-        try:
-            values[field.name] = msgspec.convert(message.get(field.name), field.type)
-        except (msgspec.ValidationError, UnicodeError):
-            raise refusal(field.name, _in_words(inspect.type_info(field.type))) from None
-    return shape(**values)
-
-
-def _in_words(wanted: inspect.Type) -> str:
-    match wanted:
-        case inspect.UnionType(types=[first, *_]):
-            return _in_words(first)
-        case inspect.LiteralType(values=values):
-            return f"one of {', '.join(map(str, values))}"
-        case inspect.IntType() | inspect.FloatType():
-            return f"a number from {wanted.ge:,.0f} to {wanted.le:,.0f}"
-        case inspect.StrType(max_length=int(most)):
-            return f"text of at most {most:,} characters"
-        case inspect.BoolType():
-            return "true or false"
-        case inspect.ListType():
-            return "a list of texts"
-    return "text"
-
-
-def refusal(name: str, wanted: str) -> InvalidInput:
-    return InvalidInput(f"The request's {name!r} must be {wanted}. Reload the page.")
+    """The message as that type. A field that it lacks counts as null."""
+    if isinstance(message, dict):
+        message = {name: message.get(name) for name in shape.__struct_fields__}
+    try:
+        return msgspec.convert(message, shape)
+    except (msgspec.ValidationError, UnicodeError) as error:
+        raise InvalidInput(f"A bad request: {error}. Reload the page.") from None
 
 
 def dumps(value: object) -> str:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from nbtasks.core.task import Status
 from nbtasks.core.text import counted, dollars
-from nbtasks.core.timeline import INTERRUPTED, WAITING
+from nbtasks.core.timeline import state_of
 from nbtasks.frames.text_table import columns
 from nbtasks.panel.board_protocol import BoardFrame, Need, TaskRow, UsageFigures
 from nbtasks.panel.logs_protocol import LogsFrame, SessionDetail, SessionListRow
@@ -132,7 +132,7 @@ def _cells(row: TaskRow, now: float, with_plan: bool) -> dict[str, str]:
         "Plan": row.plan if with_plan else "",
         "Id": row.id,
         "Status": MARKS[_state(row)],
-        "Task": indent + row.subject,
+        "Task": indent + row.subject + (" (not merged)" if row.unmerged else ""),
         "Description": row.description,
         "Owner": row.owner,
         "Subtasks": "{:,}/{:,}".format(*row.subtasks) if row.subtasks else "",
@@ -145,15 +145,14 @@ def _cells(row: TaskRow, now: float, with_plan: bool) -> dict[str, str]:
 
 
 def _state(row: TaskRow) -> str:
-    if row.interrupted:
-        return INTERRUPTED
-    return WAITING if row.waiting and row.status == Status.IN_PROGRESS else row.status
+    return state_of(row.status, row.interrupted, row.waiting)
 
 
 def _need(need: Need) -> str:
     task = f", task {need.task.id}" if need.task else ""
     how = "" if need.in_terminal else f" To answer: nbtasks answer {need.id} TEXT"
-    return f"Needs you ({need.kind} {need.id}{task}): {line(need.text, 400)}{how}"
+    text = " ".join([need.text, *map(" = ".join, need.long_arguments)])
+    return f"Needs you ({need.kind} {need.id}{task}): {line(text, 400)}{how}"
 
 
 def _time(row: TaskRow, now: float) -> str:

@@ -26,7 +26,6 @@ from nbtasks.panel.protocol import (
     dumps,
     line,
     now,
-    refusal,
 )
 from nbtasks.panel.static_table import Table, board_table, logs_table
 
@@ -160,23 +159,24 @@ class Responder:
             envelope = checked(message, Envelope)
             rid = envelope.rid
             if envelope.type not in self._kinds:
-                raise refusal("type", f"one of {', '.join(self._kinds)}")
-            request = checked(message, self._kinds[envelope.type])
-            if isinstance(request, Sync):
-                frame = self.frame()
-                answer = PanelResponse(frame=None if frame.version == request.version else frame)
-            elif isinstance(request, TableQuestion):
-                frame = self.frame()
-                if isinstance(frame, BrokenFrame):
-                    raise InvalidInput(frame.error)
-                answer = PanelResponse(value=TableOutput(table_output(frame, request.name)))
-            elif isinstance(request, Command):
-                answer = replace(self._once(rid, request), frame=self.frame())
-            else:
-                answer = PanelResponse(value=self.view.answer(request))
+                raise InvalidInput(f"No request has the type {envelope.type!r}. Reload the page.")
+            answer = self._answer(rid, checked(message, self._kinds[envelope.type]))
         except Exception as error:
             answer = PanelResponse(error=_explain(error))
         return dumps(replace(answer, rid=rid, now=now()))
+
+    def _answer(self, rid: str, request: PanelRequest) -> PanelResponse:
+        match request:
+            case Sync():
+                frame = self.frame()
+                return PanelResponse(frame=None if frame.version == request.version else frame)
+            case TableQuestion():
+                if isinstance(frame := self.frame(), BrokenFrame):
+                    return PanelResponse(error=frame.error)
+                return PanelResponse(value=TableOutput(table_output(frame, request.name)))
+            case Command():
+                return replace(self._once(rid, request), frame=self.frame())
+        return PanelResponse(value=self.view.answer(request))
 
     def _once(self, rid: str, command: Command) -> PanelResponse:
         # A view repeats a command whose answer was lost.

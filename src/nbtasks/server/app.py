@@ -2,9 +2,8 @@
 
 import json
 import threading
-from collections.abc import AsyncIterator, Iterable
-from contextlib import asynccontextmanager
-from typing import Any, NamedTuple
+from collections.abc import Iterable
+from typing import NamedTuple
 
 from starlette.applications import Starlette
 from starlette.concurrency import run_in_threadpool
@@ -18,7 +17,7 @@ from nbtasks.board import gate
 from nbtasks.board.board import Board, access_of, board_for
 from nbtasks.board.feed import Feed
 from nbtasks.core.errors import Conflict, InvalidInput, NbtasksError
-from nbtasks.core.task import Request as InboxRequest
+from nbtasks.core.events import request_to_json
 from nbtasks.core.task import Status, Task
 from nbtasks.core.text import one_line
 from nbtasks.frames.dataframes import json_records
@@ -31,7 +30,6 @@ from nbtasks.server.guard import Guard, refusal
 
 _PAGE, _LARGEST_PAGE = 100, 1_000
 _LARGEST_BODY = 8_000_000
-_REQUEST_FIELDS = ("id", "kind", "task_id", "text", "options", "asked_by", "answer", "answered_by")
 _NO_TOKEN = "This page needs its token. Open the address that nbtasks serve printed."
 
 
@@ -56,20 +54,15 @@ class _Sessions:
         """Some runs, the most recent first, and how many there are."""
         with self._lock:
             logs = self._logs = refreshed(self._logs)
-            sessions = logs.sessions
-        ordered = sessions[::-1].sort_values("started_at", ascending=False, kind="stable")
-        rows = json_records(
-            ordered[offset : offset + limit][["session_id", *ServedRun._fields[1:5]]]
-        )
-
-        def run(row: dict[str, Any]) -> ServedRun:
-            # The frame counts the tasks that a session made. Here we count those on its list.
-            with self._lock:
+            ordered = logs.sessions[::-1].sort_values("started_at", ascending=False, kind="stable")
+            shown = ordered[offset : offset + limit][["session_id", *ServedRun._fields[1:5]]]
+            runs = []
+            for row in json_records(shown):
+                # The frame counts the tasks that a session made. Here we count those on its list.
                 statuses = [task.status for task in contents_of(logs).tasks_of(row["session_id"])]
-            counts = len(statuses), statuses.count(Status.COMPLETED)
-            return ServedRun._make([*row.values(), *counts])
-
-        return list(map(run, rows)), len(sessions)
+                counts = len(statuses), statuses.count(Status.COMPLETED)
+                runs.append(ServedRun._make([*row.values(), *counts]))
+            return runs, len(ordered)
 
     def tasks(self, run_id: str) -> list[Task] | None:
         with self._lock:
@@ -145,7 +138,6 @@ def create_app(
         routes=routes,
         middleware=[Middleware(Guard, token=token, allowed_hosts=hosts, sign_in=sign_in)],
         exception_handlers={HTTPException: _as_json, NbtasksError: _as_json},
-        lifespan=site.lifespan,
     )
 
 
@@ -167,30 +159,15 @@ class _Site:
         self._shown = shown = shown if isinstance(shown, Board | Logs) else open_logs(source)
         self._runs = _Plans(shown) if isinstance(shown, Board) else _Sessions(shown)
         self._takes_answers = isinstance(shown, Board) and access_of(shown).is_remote
-        self._dashboard: Responder | None = None
-        self._opening = threading.Lock()
-
-    def _opened_dashboard(self) -> Responder:
-        with self._opening:
-            self._dashboard = self._dashboard or Responder(view_of(self._shown, follow=True))
-            return self._dashboard
-
-    @asynccontextmanager
-    async def lifespan(self, _: Starlette) -> AsyncIterator[None]:
-        yield
-        if self._dashboard:
-            self._dashboard.view.close()
-            self._dashboard = None
+        self._dashboard = Responder(view_of(shown, follow=True))
 
     def page(self, _: Request) -> Response:
-        return HTMLResponse(
-            page(self._opened_dashboard().frame(), takes_answers=self._takes_answers)
-        )
+        return HTMLResponse(page(self._dashboard.frame(), takes_answers=self._takes_answers))
 
     async def panel(self, request: Request) -> Response:
         is_post = request.method == "POST"
         message = _loaded(await _body(request) if is_post else request.query_params.get("q", ""))
-        answer = await run_in_threadpool(lambda: self._opened_dashboard().respond(message))
+        answer = await run_in_threadpool(self._dashboard.respond, message)
         return Response(answer, media_type="application/json")
 
     def _board(self) -> Board:
@@ -199,7 +176,7 @@ class _Site:
         return self._shown
 
     def inbox(self, _: Request) -> Response:
-        return JSONResponse([_request(request) for request in self._board().inbox()])
+        return JSONResponse(list(map(request_to_json, self._board().inbox())))
 
     async def answer(self, request: Request) -> Response:
         if not self._takes_answers:
@@ -214,7 +191,7 @@ class _Site:
             raise HTTPException(409, str(error)) from None
         except InvalidInput as error:
             raise HTTPException(404 if error.code == "not_found" else 400, str(error)) from None
-        return JSONResponse(_request(answered))
+        return JSONResponse(request_to_json(answered))
 
     def runs(self, request: Request) -> Response:
         limit = _number(request, "limit", _PAGE, 1, _LARGEST_PAGE)
@@ -247,11 +224,6 @@ def _loaded(text: str | bytes) -> object:
         return json.loads(text)
     except (ValueError, RecursionError):
         return None
-
-
-def _request(request: InboxRequest) -> dict[str, object]:
-    fields = {name: getattr(request, name) for name in _REQUEST_FIELDS}
-    return {**fields, "asked_at": request.asked_at.isoformat()}
 
 
 def _task(task: Task) -> dict[str, str]:

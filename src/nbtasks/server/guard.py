@@ -1,8 +1,11 @@
-"""Who may use the server: loopback, a token, and no other page in the same browser."""
+"""Who may use the server: its own user on loopback, or a token; never another web page."""
 
 import hmac
+import os
 import re
+import sys
 from collections.abc import Iterable
+from contextlib import suppress
 from ipaddress import IPv4Address, IPv6Address, ip_address
 
 from starlette.datastructures import MutableHeaders
@@ -89,3 +92,30 @@ def _is_from_another_origin(request: HTTPConnection) -> bool:
     if origin is None or request.headers.get("sec-fetch-site") == "same-origin":
         return False  # The browser's own word also holds behind a proxy that rewrites `Host`.
     return origin.partition("://")[2].lower() != request.headers.get("host", "").lower()
+
+
+def socket_owners(port: int, remote_port: int) -> set[int]:
+    """The users whose TCP sockets have these ports. Only Linux tells. A listener's remote is 0."""
+    ports, owners = (f":{port:04X}", f":{remote_port:04X}"), set()
+    for table in ("tcp", "tcp6"):
+        with suppress(OSError), open(f"/proc/net/{table}", encoding="ascii") as lines:
+            owners |= {int(f[7]) for f in map(str.split, lines) if (f[1][-5:], f[2][-5:]) == ports}
+    return owners
+
+
+def for_own_user(app: ASGIApp, port: int) -> ASGIApp:
+    """Keeps this machine's other users, but for root, from an app on loopback with no token."""
+
+    def is_own(request: HTTPConnection) -> bool:
+        # A proxy speaks for anyone, and with this header uvicorn replaces the client's address.
+        if not request.client or "x-forwarded-for" in request.headers:
+            return False
+        owners = socket_owners(request.client.port, port)
+        return sys.platform == "linux" and bool(owners) and owners <= {os.geteuid(), 0}
+
+    async def guarded(scope: Scope, receive: Receive, send: Send) -> None:
+        is_refused = scope["type"] == "http" and not is_own(HTTPConnection(scope))
+        message = "Only the user who started this server is served. For others, set a token."
+        await (refusal(403, message) if is_refused else app)(scope, receive, send)
+
+    return guarded

@@ -2,14 +2,12 @@
 
 An adapter opens the agent's scope around its run. It also wraps the one function through which its
 framework runs any tool, so that the guards reach sub-agents, handoffs and retries too. Outside a
-supervised run, such a wrapper only passes the call on.
+supervised run, such a wrapper only keeps the wait of an `@approval` out of a time limit.
 """
 
 from __future__ import annotations
 
-import functools
 import inspect
-import sys
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator
 from contextlib import aclosing, closing
 from typing import Any, Generic, TypeVar
@@ -17,6 +15,7 @@ from typing import Any, Generic, TypeVar
 from nbtasks.agents.supervision import Supervisor, supervising
 from nbtasks.board.waiting import Steps
 from nbtasks.meter.scope import Halt, Tokens
+from nbtasks.meter.threads import around
 
 T = TypeVar("T")
 Wrapper = Callable[..., Any]
@@ -24,19 +23,8 @@ Wrapper = Callable[..., Any]
 _USAGE_HINT = "Turn usage on in the model's server."
 
 
-def around(owner: Any, name: str) -> Callable[[Wrapper], Wrapper]:
-    """Put the decorated function around one of a framework's, which it is given first."""
-
-    def install(wrapper: Wrapper) -> Wrapper:
-        own = getattr(owner, name)
-        setattr(owner, name, functools.wraps(own)(lambda *a, **kw: wrapper(own, *a, **kw)))
-        return wrapper
-
-    return install
-
-
 def when_supervised(owner: Any, name: str) -> Callable[[Wrapper], Wrapper]:
-    """The same, but only inside a supervised run, whose supervisor it is given before that."""
+    """As `around`, but only inside a supervised run, whose supervisor is given first."""
 
     def install(wrapper: Wrapper) -> Wrapper:
         @around(owner, name)
@@ -132,11 +120,6 @@ def run_under(supervisor: Supervisor, name: str | None, run: Any) -> Any:
     if isinstance(run, AsyncIterator):
         return async_events()
     return events() if isinstance(run, Iterator) else run
-
-
-def announce(halt: Halt) -> None:
-    """For a framework that ends its run without giving the reason."""
-    print(halt.stopped, file=sys.stderr, flush=True)
 
 
 def tokens_from_total(

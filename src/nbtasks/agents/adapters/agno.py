@@ -9,15 +9,9 @@ from agno.exceptions import RunCancelledException
 from agno.models.base import Model
 from agno.models.message import Message
 
-from nbtasks.agents.adapters import (
-    ModelCall,
-    announce,
-    run_under,
-    tokens_from_total,
-    when_supervised,
-)
-from nbtasks.agents.approvals import GuardedCall
+from nbtasks.agents.adapters import ModelCall, run_under, tokens_from_total, when_supervised
 from nbtasks.agents.supervision import Supervisor
+from nbtasks.agents.tool_calls import GuardedCall
 from nbtasks.agents.tool_replies import Tool
 from nbtasks.core.errors import InvalidInput
 from nbtasks.core.task_list import PLAN_TOOLS
@@ -78,8 +72,7 @@ def _cancelling(supervisor: Supervisor) -> Iterator[None]:
     try:
         yield
     except Halt as halt:
-        announce(halt)
-        supervisor.stop_is_shown()
+        supervisor.note_cancelled()
         raise RunCancelledException(str(halt.stopped)) from None
 
 

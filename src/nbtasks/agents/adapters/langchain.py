@@ -12,11 +12,13 @@ from langgraph.errors import GraphBubbleUp
 from langgraph.prebuilt import ToolNode
 from langgraph.pregel import Pregel
 
-from nbtasks.agents.adapters import ModelCall, around, run_under, tokens_from_total, when_supervised
-from nbtasks.agents.approvals import GuardedCall, approved_call
-from nbtasks.agents.supervision import Replies, Supervisor, supervising
+from nbtasks.agents.adapters import ModelCall, run_under, tokens_from_total, when_supervised
+from nbtasks.agents.approvals import approved_call
+from nbtasks.agents.supervision import Supervisor, supervising
+from nbtasks.agents.tool_calls import GuardedCall, Replies
 from nbtasks.agents.tool_replies import Tool
 from nbtasks.core.errors import InvalidInput
+from nbtasks.meter.threads import around
 
 _NO_RETRY = (
     "Error: The call failed, perhaps after it had an effect. It was not retried, since a person "

@@ -6,6 +6,7 @@ import json
 from collections.abc import Callable
 from contextlib import ExitStack
 from contextvars import ContextVar
+from functools import partial
 from types import SimpleNamespace
 from typing import Any
 
@@ -16,13 +17,15 @@ from agents.lifecycle import RunHooksBase
 from agents.models import get_default_model
 from agents.tool import default_tool_error_function, invoke_function_tool
 
-from nbtasks.agents.adapters import ModelCall, Reminders, around, tokens_from_total, when_supervised
-from nbtasks.agents.approvals import GuardedCall
-from nbtasks.agents.supervision import Replies, Supervisor, supervising
+from nbtasks.agents.adapters import ModelCall, Reminders, tokens_from_total, when_supervised
+from nbtasks.agents.approvals import ask_first, has_approval
+from nbtasks.agents.supervision import Supervisor, supervising
+from nbtasks.agents.tool_calls import GuardedCall, Replies
 from nbtasks.agents.tool_replies import Tool
 from nbtasks.board.scope import Scope
 from nbtasks.core.errors import Stopped
 from nbtasks.meter.scope import Halt, latest_scope
+from nbtasks.meter.threads import around
 
 
 class RunStopped(Stopped, AgentsException):
@@ -154,7 +157,7 @@ async def _tools(own: Any, agent: Any, run_context: Any) -> list[Any]:
         run.turn_of(agent)
     tools: list[Any] = await own(agent, run_context)
     if (supervisor := supervising()) is None:
-        return tools
+        return [_with_guard(t, None) if has_approval(_function_of(t)) else t for t in tools]
     is_watched = getattr(agent, "_nbtasks_supervisor", None) is supervisor
     if is_watched:
         if supervisor.approve:
@@ -187,24 +190,10 @@ def _guarded(tool: Any, supervisor: Supervisor) -> Any:
             GuardedCall(tool.name, arguments_of(*given)), lambda: run(*given)
         )
 
-    async def invoke(context: Any, given: str) -> Any:
-        try:
-            arguments = dict(json.loads(given or "{}"))
-        except (TypeError, ValueError):
-            arguments = {"input": given}
-        # The SDK turns a tool's exception into this text before anyone else sees it.
-        failure = default_tool_error_function(context, Exception())
-        return await supervisor.acall(
-            GuardedCall(tool.name, arguments, getattr(tool, "__wrapped__", None)),
-            lambda: invoke_function_tool(function_tool=tool, context=context, arguments=given),
-            Replies(read=lambda result: (result, isinstance(result, str) and result == failure)),
-        )
-
-    guarded = copy.copy(tool)
     if isinstance(tool, FunctionTool):
-        # The original keeps the time limit, which so starts only after our wait.
-        guarded.on_invoke_tool, guarded.timeout_seconds = invoke, None
-    elif isinstance(tool, agents.CustomTool):
+        return _with_guard(tool, supervisor)
+    guarded = copy.copy(tool)
+    if isinstance(tool, agents.CustomTool):
         guarded.on_invoke_tool = guard(tool.on_invoke_tool, lambda _, text: {"input": text})
     elif isinstance(tool, agents.ShellTool | agents.LocalShellTool) and tool.executor:
         guarded.executor = guard(tool.executor, lambda request: _arguments_in(request.data.action))
@@ -216,6 +205,32 @@ def _guarded(tool: Any, supervisor: Supervisor) -> Any:
     else:
         return tool
     return guarded
+
+
+def _with_guard(tool: Any, supervisor: Supervisor | None) -> Any:
+    """Of a function tool. The original keeps the time limit, which so starts after our wait."""
+
+    async def invoke(context: Any, given: str) -> Any:
+        try:
+            arguments = dict(json.loads(given or "{}"))
+        except (TypeError, ValueError):
+            arguments = {"input": given}
+        call = GuardedCall(tool.name, arguments, _function_of(tool))
+        run = partial(invoke_function_tool, function_tool=tool, context=context, arguments=given)
+        if supervisor is None:
+            return await ask_first(call, run)
+        # The SDK turns a tool's exception into this text before anyone else sees it.
+        failure = default_tool_error_function(context, Exception())
+        how = Replies(read=lambda result: (result, isinstance(result, str) and result == failure))
+        return await supervisor.acall(call, run, how)
+
+    guarded = copy.copy(tool)
+    guarded.on_invoke_tool, guarded.timeout_seconds = invoke, None
+    return guarded
+
+
+def _function_of(tool: Any) -> Any:
+    return getattr(tool, "__wrapped__", None)
 
 
 def _arguments_in(action: Any) -> dict[str, Any]:

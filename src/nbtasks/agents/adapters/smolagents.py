@@ -4,7 +4,7 @@ import copy
 import functools
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import Any, NoReturn
 
 import smolagents  # type: ignore[import-untyped]
@@ -14,16 +14,16 @@ from smolagents.local_python_executor import ExecutionTimeoutError  # type: igno
 from nbtasks.agents.adapters import (
     ModelCall,
     Reminders,
-    around,
     run_under,
     tokens_from_total,
-    when_supervised,
 )
-from nbtasks.agents.approvals import GuardedCall
-from nbtasks.agents.supervision import Replies, Supervisor, supervising
+from nbtasks.agents.supervision import Supervisor, supervising
+from nbtasks.agents.tool_calls import GuardedCall, Replies, acting_as
 from nbtasks.agents.tool_replies import ASK_PERSON, Tool
+from nbtasks.board.waiting import stopwatches
 from nbtasks.core.errors import Refused
 from nbtasks.meter.scope import Halt
+from nbtasks.meter.threads import around
 
 
 def watch(agent: Any, supervisor: Supervisor, tools: list[Tool]) -> None:
@@ -68,16 +68,19 @@ def _run(own: Any, agent: Any, *args: Any, **kwargs: Any) -> Any:
     return own(agent, *args, **kwargs)
 
 
-@when_supervised(LocalPythonExecutor, "__call__")
-def _time_only_the_work(supervisor: Supervisor, own: Any, executor: Any, code: str) -> Any:
+@around(LocalPythonExecutor, "__call__")
+def _run_code(own: Any, executor: Any, code_action: str) -> Any:
     """smolagents too lets a slow block of code end before it raises, but it counts our waits."""
     limit, executor.timeout_seconds = executor.timeout_seconds, None
-    began = time.monotonic() - supervisor.seconds_waited
+    began, waits, supervisor = time.monotonic(), list[float](), supervising()
+    token = stopwatches.set((*stopwatches.get(), waits))
     try:
-        output = own(executor, code)
+        with acting_as(supervisor.agent.author) if supervisor else nullcontext():
+            output = own(executor, code_action)
     finally:
+        stopwatches.reset(token)
         executor.timeout_seconds = limit
-    if limit is not None and time.monotonic() - supervisor.seconds_waited - began > limit:
+    if limit is not None and time.monotonic() - began - sum(waits) > limit:
         raise ExecutionTimeoutError(f"The code ran for longer than its limit of {limit} seconds.")
     return output
 

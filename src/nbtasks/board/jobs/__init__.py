@@ -1,4 +1,4 @@
 """Background jobs: `control` starts and stops them, a `supervisor` runs each, `watch` follows.
 
-`delegation` runs Claude Code as one, with `snapshots` of its changes and their `merge`.
+`delegation` runs Claude Code as one, and `changes` shows and merges its work, from `snapshots`.
 """

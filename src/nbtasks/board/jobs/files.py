@@ -7,14 +7,16 @@ report when the command starts and when it ends. A delegated run adds its `.dele
 
 import json
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from datetime import UTC, datetime
-from typing import NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
-from nbtasks.board.locks import is_locked
+from nbtasks.board.locks import FolderLock
 from nbtasks.core.files import atomic_write
 from nbtasks.core.secrets import excerpt
 from nbtasks.core.text import as_last_shown, last_lines
+
+T = TypeVar("T")
 
 _TAIL_BYTES = 4_000
 _TAIL_LINES = 20
@@ -46,13 +48,15 @@ class RunEnding(NamedTuple):
     """What a delegated run adds to its exit code, and the folder in which it worked.
 
     If it `is_cut_short`, an exit code of 0 does not mean that the work is done. A `doubt` is
-    a reason for a person to review it, unless its check passes.
+    a reason for a person to review it, unless its check passes. If it `is_unmerged`, it left
+    changes in a worktree.
     """
 
     result: str
     folder: str
     is_cut_short: bool = False
     doubt: str = ""
+    is_unmerged: bool = False
 
 
 class Delegation(NamedTuple):
@@ -76,9 +80,14 @@ class Delegation(NamedTuple):
     base: str | None = None
     end: str | None = None
     problem: str = ""
+    # The checkout's commit as the run began, and the last one that the worktree had of its line.
+    head: str | None = None
+    shared: str | None = None
+    # The worktree's commit as the run ended.
+    tip: str | None = None
     # What came of the merge, once there has been one.
     merged: str = ""
-    # The files of all its merges, which a new worktree would lack.
+    # The files that it has merged or builds on, which a new worktree would lack.
     merged_paths: Sequence[str] = ()
 
 
@@ -101,37 +110,40 @@ class JobFiles(NamedTuple):
     def ending(self) -> str:
         return self._path(".ending")
 
-    def read_ending(self) -> RunEnding | None:
+    def _read(self, ending: str, decode: Callable[[Any], T]) -> T | None:
         try:
-            with open(self.ending, "rb") as file:
-                return RunEnding(*json.load(file))
+            with open(self._path(ending), "rb") as file:
+                return decode(json.load(file))
         except (OSError, ValueError, TypeError):
             return None
 
+    def read_ending(self) -> RunEnding | None:
+        return self._read(".ending", lambda values: RunEnding(*values))
+
     def read_delegation(self) -> Delegation | None:
-        try:
-            with open(self._path(".delegation"), "rb") as file:
-                return Delegation(**json.load(file))
-        except (OSError, ValueError, TypeError):
-            return None
+        return self._read(".delegation", lambda fields: Delegation(**fields))
 
     def write_delegation(self, run: Delegation) -> None:
         with atomic_write(self._path(".delegation")) as file:
             file.write(json.dumps(run._asdict()).encode())
 
     def is_supervised(self) -> bool:
-        return is_locked(self.lock)
+        return FolderLock(self.lock).is_taken()
 
     def read_report(self) -> Report:
-        try:
-            with open(self._path(".json"), "rb") as file:
-                return Report(**json.load(file))
-        except (OSError, ValueError, TypeError):
-            return Report()
+        return self._read(".json", lambda fields: Report(**fields)) or Report()
 
     def reported_at(self) -> datetime | None:
+        return self._written_at(self._path(".json"))
+
+    def last_seen_at(self) -> datetime | None:
+        """Its supervisor touches the lock, but the command can outlive that and go on writing."""
+        return max(filter(None, map(self._written_at, (self.lock, self.log))), default=None)
+
+    @staticmethod
+    def _written_at(path: str) -> datetime | None:
         try:
-            return datetime.fromtimestamp(os.stat(self._path(".json")).st_mtime, UTC)
+            return datetime.fromtimestamp(os.stat(path).st_mtime, UTC)
         except OSError:
             return None
 

@@ -28,27 +28,41 @@ class _Content(NamedTuple):
     data: bytes
 
 
-def merge_files(into: Checkout, old: str, new: str) -> list[str]:
-    """Apply what changed between two snapshots. Returns the files' paths."""
+def merge_files(into: Checkout, old: str, new: str) -> int:
+    """Apply what changed between two snapshots. Returns how many files that is."""
     changes = list(into.changes(old, new))
     deleted = {into.top / change.path for change in changes if change.new is None}
+    base = _checked_out(into, {change.path: change.old for change in changes})
+    theirs = _checked_out(into, {change.path: change.new for change in changes})
     found, wanted, conflicts = {}, {}, []
     for name, before, after, _ in changes:
         path = into.top / name
         try:
             _check_way_is_free(into.top, path, deleted if after else None)
             found[path] = _on_disk(into.top, path)
-            base, theirs = _checked_out(into, name, before), _checked_out(into, name, after)
-            wanted[path] = _combined(name, found[path], base, theirs)
+            if any(blob and blob.mode == SUBMODULE for blob in (before, after)):
+                raise Conflict("it is a submodule")
+            wanted[path] = _combined(name, found[path], base.get(name), theirs.get(name))
         except Conflict as conflict:
             conflicts.append(f"{one_line(name, 80)} ({conflict})")
     if conflicts:
         raise Conflict(
             f"Nothing was merged, because of {_some(conflicts)}. Undo or move your own change "
-            "and merge again, or copy from the worktree by hand."
+            "and merge again, or commit it and send the run back to rebase."
         )
     _write_all(into.top, found, wanted)
-    return [change.path for change in changes]
+    return len(changes)
+
+
+def hashes_after(into: Checkout, old: str, new: str) -> dict[str, int]:
+    """For `are_on_disk`: how each file that changed between two snapshots was left."""
+    blobs = {change.path: change.new for change in into.changes(old, new)}
+    contents = _checked_out(into, blobs)
+    return {name: hash(contents.get(name, blob)) for name, blob in blobs.items()}
+
+
+def are_on_disk(top: Path, hashes: Mapping[str, int]) -> bool:
+    return all(hash(_on_disk(top, top / name)) == wanted for name, wanted in hashes.items())
 
 
 def copy_files(source: Path, top: Path, names: Iterable[str]) -> None:
@@ -97,16 +111,14 @@ def _on_disk(top: Path, path: Path) -> _Content | None:
     return _Content(EXECUTABLE if is_executable else FILE, path.read_bytes())
 
 
-def _checked_out(checkout: Checkout, name: str, blob: Blob | None) -> _Content | None:
-    """As git would write it, with the checkout's line endings."""
-    if blob is None:
-        return None
-    if blob.mode == SUBMODULE:
-        raise Conflict("it is a submodule")
-    if blob.mode == LINK:
-        return _Content(LINK, checkout.read(blob))
-    data = checkout.git("cat-file", "--filters", f"--path={name}", blob.name)
-    return _Content(blob.mode if os.name == "posix" else FILE, data)
+def _checked_out(checkout: Checkout, blobs: Mapping[str, Blob | None]) -> dict[str, _Content]:
+    """The files and links among these as git would write them, with the checkout's line endings."""
+    files = {name: b for name, b in blobs.items() if b and b.mode in (FILE, EXECUTABLE)}
+    links = {name: b for name, b in blobs.items() if b and b.mode == LINK}
+    return {name: _Content(LINK, checkout.read(blob)) for name, blob in links.items()} | {
+        name: _Content(files[name].mode if os.name == "posix" else FILE, data)
+        for name, data in checkout.read_filtered(files).items()
+    }
 
 
 def _combined(
@@ -183,6 +195,7 @@ def remove_worktree(worktree: Checkout, into: Checkout, old: str, new: str) -> s
     if branch is None:
         return "it is on no branch, so its commits could be lost"
     merged = {change.path: change.new for change in into.changes(old, new)}
+    contents = _checked_out(into, merged)
     flags = ("-z", "--porcelain", "--no-renames", "--ignored", "-uall", "--ignore-submodules=none")
     only_there = []
     for line in snapshots.split_names(snapshots.git(top, "status", *flags)):
@@ -190,14 +203,12 @@ def remove_worktree(worktree: Checkout, into: Checkout, old: str, new: str) -> s
         path = top / name
         is_safe = not os.path.lexists(path) or _is_cache(top, path)
         if not is_safe and name in merged:
-            is_safe = _on_disk(top, path) == _checked_out(into, name, merged[name])
+            is_safe = _on_disk(top, path) == contents.get(name)
         if is_half_staged or not (is_safe or _is_copy(path, into.top / name)):
             only_there.append(one_line(name, 80))
     if only_there:
         return f"only it has {_some(only_there)}"
-    tracked = snapshots.split_names(worktree.git("ls-files", "-sz"))
-    submodules = (line.partition("\t")[2] for line in tracked if line.startswith(SUBMODULE))
-    if any((top / name / ".git").exists() for name in submodules):
+    if worktree.submodules():
         return "it has submodules, which may hold commits of their own"
     try:
         # Twice, since the client leaves it locked.

@@ -31,6 +31,9 @@ _SETTINGS = (
     *("quotePath=false", "splitIndex=false", "fsmonitor=", "safecrlf=false"),
     "bigFileThreshold=20m",  # A larger file is not compared by line.
 )
+_UNTRACKED = ("ls-files", "-z", "--others", "--exclude-standard")
+# Ends the name of a file that only snapshots have: it lists the files of a repository inside ours.
+_LISTING = " (files of another repository)"
 FILE, EXECUTABLE, LINK, SUBMODULE = "100644", "100755", "120000", "160000"
 
 
@@ -84,13 +87,26 @@ def split_names(output: bytes) -> list[str]:
     return os.fsdecode(output).split("\0")[:-1]
 
 
+def _changed_paths(raw: bytes) -> Iterator[ChangedPath]:
+    fields = iter(split_names(raw))
+    for line in fields:
+        *parts, status = line.removeprefix(":").split()
+        before, after = (Blob(*parts[n::2]) if int(parts[n]) else None for n in (0, 1))
+        path = next(fields)
+        yield ChangedPath(next(fields) if status[0] == "R" else path, before, after, path)
+
+
+def _size_and_time(status: os.stat_result) -> str:
+    return f"{status.st_size:,} bytes, saved at {status.st_mtime}"
+
+
 class Checkout:
     """The git checkout that holds a folder, or the folder alone. Paths start at its `top`."""
 
     def __init__(self, folder: str, store: str) -> None:
         os.makedirs(os.path.join(store, "objects"), exist_ok=True)
         top = git_line(folder, "rev-parse", "--show-toplevel")
-        self.top, self.prefix, self._index = Path(folder), "", None
+        self.top, self.prefix, self._index, self._store = Path(folder), "", None, store
         self._variables = {"GIT_DIR": store, "GIT_WORK_TREE": folder}
         if top and (self.top == Path(top) or git_line(folder, "check-ignore", ".") is None):
             self.top, self.prefix = Path(top), git_line(folder, "rev-parse", "--show-prefix") or ""
@@ -101,7 +117,7 @@ class Checkout:
                     str(self._git_path("objects")), ensure_ascii=False
                 ),
             }
-        elif not os.path.exists(os.path.join(store, "HEAD")):
+        if not os.path.exists(os.path.join(store, "HEAD")):
             git(store, "init", "--bare", "--template=")
 
     def _git_path(self, name: str) -> Path:
@@ -128,15 +144,40 @@ class Checkout:
             small, large = self._untracked(whole)
             names = os.fsencode("".join(f"{name}\0" for name in small))
             self.git("update-index", "--add", "--remove", "--replace", "-z", "--stdin", given=names)
-            return self._write_tree(large)
+            return self._write_tree(large | self._listings())
+
+    def submodules(self) -> list[str]:
+        """Those that are checked out."""
+        tracked = split_names(self.git("ls-files", "-sz"))
+        names = (line.partition("\t")[2] for line in tracked if line.startswith(SUBMODULE))
+        return [name for name in names if (self.top / name / ".git").exists()]
+
+    def _listings(self) -> dict[str, Blob]:
+        """Git does not look into other repositories, so a diff would not show an edit there."""
+        inner = [name for name in split_names(self.git(*_UNTRACKED)) if name.endswith("/")]
+        listings = {}
+        for name in (*self.submodules(), *(name[:-1] for name in inner)):
+            text = "".join(self._described(self.top / name, f"{name}/"))
+            listings[name + _LISTING] = self.save(FILE, os.fsencode(text))
+        return listings
+
+    def _described(self, folder: Path, prefix: str) -> Iterator[str]:
+        # Not through its own .git, whose settings can name programs to run.
+        variables = {"GIT_DIR": self._store, "GIT_WORK_TREE": str(folder)}
+        for name in split_names(git(folder, *_UNTRACKED, given=b"", **variables)):
+            with suppress(FileNotFoundError):
+                if name.endswith("/"):
+                    yield from self._described(folder / name, prefix + name)
+                else:
+                    yield f"{prefix}{name}: {_size_and_time((folder / name).lstat())}\n"
 
     def _untracked(self, whole: bool) -> tuple[list[str], dict[str, Blob]]:
         small, large, size = [], {}, 0
-        for name in split_names(self.git("ls-files", "-z", "--others", "--exclude-standard")):
+        for name in split_names(self.git(*_UNTRACKED)):
             with suppress(FileNotFoundError):
                 found = (self.top / name).lstat()
                 if found.st_size > _LARGE_FILE and not whole:
-                    about = f"A large file of {found.st_size:,} bytes, saved at {found.st_mtime}\n"
+                    about = f"A large file of {_size_and_time(found)}\n"
                     large[name] = self.save(FILE, about.encode())
                 elif not name.endswith("/"):  # That is another repository.
                     small.append(name)
@@ -148,10 +189,13 @@ class Checkout:
                 )
         return small, large
 
-    def _write_tree(self, changes: Mapping[str, Blob | None]) -> str:
+    def _update_index(self, changes: Mapping[str, Blob | None]) -> None:
         gone = Blob("0", self.save(FILE, b"").name)
         lines = "".join(f"{' '.join(blob or gone)}\t{path}\0" for path, blob in changes.items())
         self.git("update-index", "-z", "--index-info", given=os.fsencode(lines))
+
+    def _write_tree(self, changes: Mapping[str, Blob | None]) -> str:
+        self._update_index(changes)
         return self.git("write-tree").decode().strip()
 
     def save(self, mode: str, content: bytes) -> Blob:
@@ -159,6 +203,14 @@ class Checkout:
 
     def read(self, blob: Blob | None) -> bytes:
         return self.git("cat-file", "blob", blob.name) if blob else b""
+
+    def read_filtered(self, files: Mapping[str, Blob]) -> dict[str, bytes]:
+        """The bytes that a checkout would give these files. One git command writes them all."""
+        with self._own_index() as index:
+            folder = index.with_name("files")
+            self._update_index(files)
+            self.git("checkout-index", "--all", f"--prefix={folder.as_posix()}/")
+            return {name: (folder / name).read_bytes() for name in files}
 
     def first_commit(self) -> str:
         """The commit at which this worktree was made, whatever was committed in it since."""
@@ -172,34 +224,41 @@ class Checkout:
         excluded = (f":(exclude,glob){pattern}" for pattern in ours)
         return self.git("diff-tree", "-r", *flags, old, new, "--", *excluded)
 
-    def changes(self, old: str, new: str, *, renames: bool = False) -> Iterator[ChangedPath]:
+    def changes(self, old: str, new: str) -> Iterator[ChangedPath]:
         """Between two snapshots, without our own files."""
-        fields = iter(split_names(self._compare(old, new, "-z", *["-M"] * renames)))
-        for line in fields:
-            *parts, status = line.removeprefix(":").split()
-            before, after = (Blob(*parts[n::2]) if int(parts[n]) else None for n in (0, 1))
-            path = next(fields)
-            yield ChangedPath(next(fields) if status[0] == "R" else path, before, after, path)
+        return (c for c in self._with_listings(old, new) if not c.path.endswith(_LISTING))
+
+    def _with_listings(self, old: str, new: str, *flags: str) -> Iterator[ChangedPath]:
+        return _changed_paths(self._compare(old, new, "-z", *flags))
+
+    def committed(self, until: str, *since: str) -> set[tuple[str, Blob | None]]:
+        """The files as each commit left them, also on the branches that were merged."""
+        commits = self.git("rev-list", until, "--not", *since, "--")
+        raw = self.git("diff-tree", "--stdin", "-r", "-z", "--no-commit-id", given=commits)
+        return {(change.path, change.new) for change in _changed_paths(raw)}
+
+    def updated(self, snapshot: str, changes: Mapping[str, Blob | None]) -> str:
+        with self._own_index():
+            self.git("read-tree", snapshot)
+            return self._write_tree(changes)
 
     def without_changes(self, snapshot: str, old: str, new: str) -> str:
         """The snapshot with what changed from `old` to `new` undone, and later edits kept."""
-        later = {change.path: change.new for change in self.changes(new, snapshot)}
+        later = {change.path: change.new for change in self._with_listings(new, snapshot)}
         undone = {}
-        for path, before, after, _ in self.changes(old, new):
+        for path, before, after, _ in self._with_listings(old, new):
             undone[path], edited = before, later.get(path)
             if before and after and edited and SUBMODULE not in (before.mode, after.mode):
                 text = merge_text(*map(self.read, (edited, after, before)))
                 undone[path] = before if text is None else self.save(before.mode, text)
-        with self._own_index():
-            self.git("read-tree", snapshot)
-            return self._write_tree(undone)
+        return self.updated(snapshot, undone)
 
     def diff(self, old: str, new: str, limit: int) -> list[FileDiff]:
         """Every changed file, with about `limit` characters in all. The longest are cut first."""
         patch = self._compare(old, new, "-M", "--patch").decode(errors="replace")
         parts = iter(re.split(r"(?<=\n)(?=diff --git )", patch))
         files = []
-        for change in self.changes(old, new, renames=True):
+        for change in self._with_listings(old, new, "-M"):
             text = next(parts)
             if change.old and change.new and change.old.mode[:2] != change.new.mode[:2]:
                 text += next(parts)  # Git shows a file that became a link as two changes.

@@ -8,11 +8,12 @@ import json
 import os
 import subprocess
 import sys
+import threading
 import time
 from contextlib import suppress
 from typing import Any
 
-from nbtasks.board.jobs.files import JobFiles, Order, Report
+from nbtasks.board.jobs.files import Delegation, JobFiles, Order, Report
 from nbtasks.board.location import Location
 from nbtasks.board.system import native
 
@@ -23,6 +24,20 @@ _REPORT_TRIES = 600
 def _say(word: bytes) -> None:
     with suppress(OSError):  # The launcher may be gone already.
         os.write(1, word + b"\n")
+
+
+def _show_life(files: JobFiles) -> None:
+    """If the machine goes down, the lock's time says how long even a silent job had run."""
+    from nbtasks.board.store.queries import lease_seconds
+
+    def keep_touching() -> None:
+        while True:
+            time.sleep(lease_seconds() / 4)
+            with suppress(OSError):
+                os.utime(files.lock)
+
+    with suppress(RuntimeError):  # The job may have used up the threads. It must still be reported.
+        threading.Thread(target=keep_touching, daemon=True).start()
 
 
 def _run(order: Order, files: JobFiles) -> Report:
@@ -47,6 +62,7 @@ def _run(order: Order, files: JobFiles) -> Report:
     report = Report(child.pid, native.process_start(child.pid))
     files.write_report(report)
     _say(b"started")
+    _show_life(files)
     return report._replace(exit_code=child.wait())
 
 
@@ -57,13 +73,15 @@ def _location(order: Order, jobs_folder: str) -> Location:
     return Location(folder, order.url)
 
 
-def _wind_up_delegation(location: Location, files: JobFiles, report: Report) -> None:
-    from nbtasks.board.jobs.delegation import record_end
+def _wind_up_delegation(
+    location: Location, files: JobFiles, run: Delegation, report: Report
+) -> None:
+    from nbtasks.board.jobs.changes import with_end
     from nbtasks.board.system.processes import end_tree
 
     if report.pid and files.read_ending() is None:  # The runner was killed, but not its client.
         end_tree(report.pid, whole_group=True)
-    record_end(location, files)
+    files.write_delegation(with_end(location, run))
 
 
 def _run_check(location: Location, files: JobFiles) -> None:
@@ -79,14 +97,24 @@ def _run_check(location: Location, files: JobFiles) -> None:
         checks.run_for_job(access, files.session, ending.folder if ending else None)
 
 
-def _notify(location: Location, order: Order, report: Report, seconds: float) -> None:
+def _notify(location: Location, files: JobFiles, report: Report, seconds: float) -> None:
+    """Report in a write of our own, since a review is told only by the process that asks for it."""
     from nbtasks.board import notify
     from nbtasks.board.engine import Engine
+    from nbtasks.board.jobs import watch
+    from nbtasks.board.transaction import Transaction
 
+    def report_and_collect(tx: Transaction) -> None:
+        files.write_report(report)
+        watch.sweep(tx, engine.jobs_folder)
+
+    engine = Engine.at(location)
     if seconds > notify.LONG_SECONDS:
-        records = Engine.at(location).read(lambda store: store.with_live_jobs(), quiet=True)
-        record = next((record for record in records if record.token == order.session), None)
+        records = engine.read(lambda store: store.with_live_jobs(), quiet=True)
+        record = next((record for record in records if record.token == files.session), None)
         notify.post([notify.job_ended(record, report.exit_code)])
+    if location.folder:
+        engine.write(report_and_collect, quiet=True)
 
 
 def main() -> None:
@@ -102,15 +130,15 @@ def main() -> None:
             files = JobFiles(os.curdir, order.session)
             began = time.monotonic()
             report = _run(order, files)
-            if files.read_delegation():
+            if run := files.read_delegation():
                 with suppress(Exception):  # The report must be written.
-                    _wind_up_delegation(_location(order, jobs_folder), files, report)
+                    _wind_up_delegation(_location(order, jobs_folder), files, run, report)
             if report.exit_code == 0 and order.folder:
                 with suppress(Exception):  # The report must be written. A person then reviews.
                     _run_check(_location(order, jobs_folder), files)
             if os.environ.get("NBTASKS_NOTIFY"):
                 with suppress(Exception):  # The report must be written.
-                    _notify(_location(order, jobs_folder), order, report, time.monotonic() - began)
+                    _notify(_location(order, jobs_folder), files, report, time.monotonic() - began)
             for _ in range(_REPORT_TRIES):  # The job itself may have filled the disk.
                 if files.write_report(report) or not os.path.exists(files.lock):
                     break

@@ -2,7 +2,7 @@
 
 import os
 
-from nbtasks.board import attempts
+from nbtasks.board import attempts, history
 from nbtasks.board.author import CLAUDE_CODE
 from nbtasks.board.jobs.files import Delegation, JobFiles, Report, RunEnding, read_tail
 from nbtasks.board.limits import fitted
@@ -11,31 +11,27 @@ from nbtasks.board.store.queries import Store
 from nbtasks.board.system import native
 from nbtasks.board.transaction import Transaction
 from nbtasks.core.events import job_key
-from nbtasks.core.task import Job, Status
+from nbtasks.core.task import UNFINISHED, Job, Status, Task
 
 # In the client's environment, and so in its hooks': the task's id, and its job's session.
 TASK_VARIABLE = "NBTASKS_TASK"
 JOB_VARIABLE = "NBTASKS_JOB"
 
 
-def mark_stopped(tx: Transaction, job: str, reason: str) -> None:
-    """A client that a hook stops still exits with 0, which must not complete the task."""
-    if not tx.store.value(f"job-stopped:{job}"):
-        tx.remember(f"job-stopped:{job}", reason or "It was told to stop.")
+def set_why_stopped(tx: Transaction, job: str, reason: str | None) -> None:
+    tx.remember(f"job-stopped:{job}", reason)
 
 
-def why_stopped(store: Store, job: str, ending: RunEnding | None) -> str | None:
-    if ending is None:
-        return None
-    unexplained = "Its turn was ended for it." if ending.is_cut_short else None
+def why_stopped(store: Store, job: str, ending: RunEnding | None = None) -> str | None:
+    unexplained = "Its turn was ended for it." if ending and ending.is_cut_short else None
     return store.value(f"job-stopped:{job}") or unexplained
 
 
-def release_stopped(
-    tx: Transaction, record: Record, job: str, reason: str, ending: RunEnding | None
+def _release_stopped(
+    tx: Transaction, record: Record, job: str, reason: str, ending: RunEnding
 ) -> Record:
     """Put the task back to pending, unless a person has changed it meanwhile."""
-    said = f"\nIts last message: {ending.result}" if ending and ending.result else ""
+    said = f"\nIts last message: {ending.result}" if ending.result else ""
     text = f"Claude Code stopped before it was done. It goes on when delegated again. {reason}"
     record = tx.note(record, fitted(text + said))
     if record.token != job or record.task.status != Status.IN_PROGRESS:
@@ -134,9 +130,11 @@ def sweep(tx: Transaction, folder: str | None) -> None:
         for known in record.live_jobs():
             job, process = _observe(*known, folder)
             now = tx.now
-            if job.exit_code is not None and (files := _files_of(process, folder)):
-                # It ended when its report was written, however much later that is read.
-                tx.now = min(max(files.reported_at() or now, record.task.started_at or now), now)
+            is_lost = job.state == "lost"
+            if (is_lost or job.exit_code is not None) and (files := _files_of(process, folder)):
+                # It ended when it last wrote, however much later that is read.
+                ended = files.last_seen_at() if is_lost else files.reported_at()
+                tx.now = min(max(ended or now, record.task.started_at or now), now)
             record = tx.put_job(record, job, processes=with_process(record, process.job, process))
             if process.origin == "launched":
                 record = _finish_task_if_ended(tx, record, job, process, folder)
@@ -154,15 +152,26 @@ def _finish_task_if_ended(
         return record
     files = _files_of(process, folder)
     ending = files.read_ending() if files else None
-    if why := why_stopped(tx.store, process.job, ending):
-        return release_stopped(tx, record, process.job, why, ending)
+    if ending and (why := why_stopped(tx.store, process.job, ending)):
+        return _release_stopped(tx, record, process.job, why, ending)
     code, tail = job.exit_code, read_tail(files.log) if files and not ending else ""
     how = f"Exit code {code}" if code >= 0 else f"Killed by signal {-code} (exit code {code})"
     result = ending.result if ending else ": ".join(filter(None, (how, tail)))
     status = Status.FAILED if job.exit_code else Status.COMPLETED
     if ending:
         tx = tx.by(tx.author._replace(actor=CLAUDE_CODE))
-    return attempts.settle(tx, record, process.job, status, result, ending.doubt if ending else "")
+    doubt = _doubt(tx.store, record.task, ending) if ending else ""
+    return attempts.settle(tx, record, process.job, status, result, doubt)
+
+
+def _doubt(store: Store, task: Task, ending: RunEnding) -> str:
+    """Why a person must review a delegated run, whether or not its task asks for that."""
+    verdict = history.latest_verdict(store, task)
+    reasons = ["" if task.check and verdict and verdict.passed else ending.doubt]
+    waiting = (other.task.status in UNFINISHED for other in store.dependents(task.id))
+    if ending.is_unmerged and (task.parent or any(waiting)):
+        reasons.append("Other tasks wait for its changes, so merge them before you accept.")
+    return "\n".join(filter(None, reasons))
 
 
 def _files_of(process: Process, ours: str | None) -> JobFiles | None:

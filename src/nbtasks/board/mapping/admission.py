@@ -1,17 +1,63 @@
-"""Whether a map may start another item: under the pauses and the budgets around it, and its own."""
+"""When a map may start an item: under pauses, budgets, rate limits and the waits between tries."""
+
+import random
+import time
+from functools import partial
 
 from nbtasks.board.access import Access
 from nbtasks.board.ledger import ledger_of
-from nbtasks.board.mapping.call import ItemEnding, Surroundings
-from nbtasks.board.scope import OwnBudget, Run, Scope, live_runs
+from nbtasks.board.mapping.call import ItemEnding, Pushback
+from nbtasks.board.scope import Run, Scope, live_runs
+from nbtasks.board.spending import OwnBudget
 from nbtasks.board.store import usage
 from nbtasks.board.store.usage import account_of_task
 from nbtasks.board.waiting import Steps
 
+# The first wait, which doubles with each try. Two waits outlast a burst of five seconds.
+_FIRST_SECONDS, _FIRST_LIMITED_SECONDS = 0.5, 2.0
+_LONGEST_SECONDS = 60.0
+
+
+class Backoff:
+    """A rate limit holds every item for a while, and halves how many run at once. Each success
+    then makes room for one more."""
+
+    def __init__(self) -> None:
+        self._due: dict[str, float] = {}
+        self._held_until = 0.0
+        self._most: int | None = None
+
+    def failed(self, task_id: str, tries: int, pushback: Pushback, width: int) -> float:
+        """Returns the seconds for which this begins to hold the whole map, if it does."""
+        first = _FIRST_LIMITED_SECONDS if pushback.is_limited else _FIRST_SECONDS
+        wait = min(first * 2 ** min(tries - 1, 10), _LONGEST_SECONDS)
+        # A generator of our own, so that the user's seeded one gives what it would without us.
+        wait = max(wait * random.SystemRandom().uniform(1, 1.2), pushback.retry_after)
+        now = time.monotonic()
+        self._due[task_id] = now + wait
+        if not pushback.is_limited:
+            return 0
+        is_new = now >= self._held_until
+        if is_new:
+            self._most = max(1, self.narrowed(width) // 2)
+        self._held_until = max(self._held_until, now + wait)
+        return wait if is_new else 0
+
+    def succeeded(self) -> None:
+        if self._most and time.monotonic() >= self._held_until:
+            self._most += 1
+
+    def narrowed(self, width: int) -> int:
+        """How many items may run now."""
+        return 0 if time.monotonic() < self._held_until else min(width, self._most or width)
+
+    def is_due(self, task_id: str) -> bool:
+        return self._due.get(task_id, 0) <= time.monotonic()
+
 
 class Admission:
-    """Workers that reach the board reserve for each request. For those that cannot, this does so
-    for each item, and charges what it cost when it ends."""
+    """Workers that reach the board reserve for each request. For those that cannot, this sets aside
+    an allowance for each item, at which the worker stops it, and charges its cost when it ends."""
 
     def __init__(self, access: Access) -> None:
         self._access, self.scope = access, Scope(Run(access))
@@ -22,6 +68,9 @@ class Admission:
         self._waiting: Steps[None] | None = None
         self._agents: dict[str, OwnBudget] = {}
         self._costliest: float | None = None
+        # In dollars: those of the running items by token, and that of each item to start now.
+        self._allowances: dict[str, float] = {}
+        self._next_allowance: float | None = None
 
     def limit(self, account: str, budget: float, spent: float) -> None:
         """The account has all items of the version, of which these have `spent` so much."""
@@ -29,10 +78,6 @@ class Admission:
         self.scope.run.budget = OwnBudget(
             account, total - spent + budget, "The map", others=total - spent
         )
-
-    def surroundings(self) -> Surroundings:
-        limits = [one.dollars for by in self.scope.limits_now().values() for one in by.values()]
-        return Surroundings(self.scope, min((d for d in limits if d is not None), default=None))
 
     def may_meet_a_budget(self) -> bool:
         """Which agents the function uses shows only as it runs."""
@@ -48,30 +93,40 @@ class Admission:
 
     def room(self, width: int, running: int) -> int:
         """How many items may run now."""
-        self.refusal = self.refusal or self._spent(0.0, tasks=False)
+        if self.refusal:
+            return 0
+        self._next_allowance = left = self._dollars_left()
         if self.refusal or self._is_waiting():
             return 0
-        if not self.is_out_of_reach:
-            return width
-        if self._costliest is None:
-            return 1
-        fits = (n for n in range(max(running, 1), width) if self._spent(n * self._costliest))
-        return next(fits, width)
+        if left is None or not self.is_out_of_reach:
+            # Which agents' budgets apply is known once an item has ended.
+            return 1 if self.is_out_of_reach and self._costliest is None else width
+        share = left if self._costliest is None else max(left / width, 2 * self._costliest)
+        free = left - sum(self._allowances.values())
+        if left <= 0 or (running and free < share / 2):
+            return running
+        more = max(1, int(free / share))
+        self._next_allowance = min(share, free)
+        return min(width, running + more)
 
-    def _spent(self, reserved: float, *, tasks: bool = True) -> str | None:
-        """What to say of the first budget that has no more room than this."""
-        if not (tasks or any(run.budget for run in self.scope.runs()) or self._agents):
-            return None
+    def allow(self, token: str) -> float | None:
+        """The allowance of an item that starts in that room."""
+        if self._next_allowance is not None:
+            self._allowances[token] = self._next_allowance
+        return self._next_allowance
+
+    def _dollars_left(self) -> float | None:
+        """Of the tightest budget. The map's or an agent's, once spent, becomes the refusal."""
+        left = []
         for engine, limits in self._scope_with_agents().limits_now().items():
-            left = {
-                name: one.dollars - reserved
-                for name, one in limits.items()
-                if one.dollars is not None and (tasks or one.task is None)
-            }
-            if over := ledger_of(engine).first_overdrawn(left):
-                own = limits[over.account].run.budget
-                return own.describe(over.spent, left[over.account]) if own else over.account
-        return None
+            for name, limit in limits.items():
+                if limit.dollars is not None:
+                    ledger_of(engine).flush()
+                    spent = engine.read(partial(usage.account, name=name)).spent
+                    left.append(round(limit.dollars - spent, 9))
+                    if left[-1] <= 0 and not limit.task and limit.run.budget:
+                        self.refusal = limit.run.budget.describe(spent, limit.dollars)
+        return min(left, default=None)
 
     def _scope_with_agents(self) -> Scope:
         scope = self.scope
@@ -83,8 +138,9 @@ class Admission:
     def count(self, task_id: str, ending: ItemEnding) -> None:
         """Call it before the ending is saved, so that its cost is known by then."""
         self.refusal = self.refusal or ending.uncounted
-        ledger = ledger_of(self._access.engine)
+        self._allowances.pop(ending.token, None)
         if bill := ending.bill:
+            ledger, self.is_out_of_reach = ledger_of(self._access.engine), True
             ending.bill, cost = None, bill.cost_usd
             self._agents.update((budget.account, budget) for budget in ending.budgets)
             self._costliest = max(self._costliest or 0.0, cost or 0.0)

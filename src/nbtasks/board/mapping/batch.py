@@ -2,10 +2,13 @@
 
 import os
 import sys
+import threading
 import time
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
+from functools import partial
+from typing import TextIO
 
 from tqdm import tqdm
 
@@ -15,9 +18,9 @@ from nbtasks.board.claims import Item, caller_of, keep_lease_renewed
 from nbtasks.board.ledger import ledger_of
 from nbtasks.board.limits import fitted
 from nbtasks.board.lookup import quoted
-from nbtasks.board.mapping.admission import Admission
-from nbtasks.board.mapping.backoff import Backoff
-from nbtasks.board.mapping.call import ItemCall, ItemEnding
+from nbtasks.board.mapping import notice_stream
+from nbtasks.board.mapping.admission import Admission, Backoff
+from nbtasks.board.mapping.call import ItemCall, ItemEnding, Surroundings
 from nbtasks.board.mapping.items import Items, function_name, note_changes
 from nbtasks.board.mapping.versions import Code, Preparation, without_old_notes
 from nbtasks.board.record import MapItem, Record
@@ -32,9 +35,14 @@ from nbtasks.core.task import FINISHED, Status, Task
 from nbtasks.core.text import inert, one_line
 from nbtasks.meter.scope import recording
 
+# Quick items share one rendering of the task file, in which their map is a single line.
+_FILE_LAG_SECONDS = 0.25
+# The position above every task.
+_TOP = float("-inf")
 
-def _has_crashed_before(record: Record | None) -> bool:
-    """Its next crash would fail it, so it runs alone and cannot be blamed for another's."""
+
+def _runs_alone(record: Record | None) -> bool:
+    """If its next crash would fail it, so that it cannot be blamed for another's."""
     return record is not None and record.crashes >= attempts.MAX_CRASHES - 1
 
 
@@ -63,10 +71,11 @@ class Batch:
             lambda tx: Preparation(tx, access.plan, code, redo).run(items, budget is not None),
             access.author._replace(role=Role.ENGINE),
         )
-        _say(*agenda.news)
+        stream = notice_stream()
+        _say(*agenda.news, stream=stream)
         if budget is not None:
             self.admission.limit(f"map:{agenda.version.id}", budget, agenda.spent)
-        self.around = self.admission.surroundings()
+        self.around = Surroundings(self.admission.scope)
         # By token.
         self.running: dict[str, Item] = {}
         # The rest is by task id.
@@ -75,9 +84,10 @@ class Batch:
         self._stopped: dict[str, str | None] = {}
         self._with_losses: dict[str, ItemEnding] = {}
         # Where the search for a ready item resumes, as of event `_seq`.
-        self._position, self._seq = float("-inf"), 0
+        self._position, self._seq = _TOP, 0
         self._began: float | None = None
-        is_watched = "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
+        self._file_timer: threading.Timer | None = None
+        is_watched = stream is sys.stdout or (stream is not None and stream.isatty())
         self._bar = tqdm(
             desc=inert(function_name(code.function)),
             total=agenda.n_to_run,
@@ -85,6 +95,7 @@ class Batch:
             delay=1,
             mininterval=0.5 if is_watched else 10,
             leave=False,
+            file=stream,
             disable=bool(access.engine.panels),
         )
 
@@ -99,51 +110,75 @@ class Batch:
             width = self._backoff.narrowed(room)
         over = {ending.token for ending in endings}
         busy = {item.task.id for token, item in list(self.running.items()) if token not in over}
-        if not endings and (len(busy) >= width or not self._access.read(self._has_due)):
+        find_next = partial(self._next, after=self._position, busy=busy)
+        if not endings and (len(busy) >= width or not self._access.read(find_next)):
             return []
         author = self._access.author.at_work()
         tokens = [os.urandom(8).hex() for _ in range(min(width, len(self._given)) - len(busy))]
 
         def change(tx: Transaction) -> tuple[list[Record], list[Item], float, int]:
+            tx = tx.by(author)
             # A note makes nothing ready, and items write many.
             is_as_left = self._seq and not tx.store.has_more_than_notes(self._seq)
-            position = self._position if is_as_left else float("-inf")
             ended = [self._end(tx, ending) for ending in endings]
-            if any(tx.store.has_dependents(record.task.id) for record in ended):
-                position = float("-inf")
-            started: list[Item] = []
-            some = list(busy)[:1]  # An item that has crashed before runs alone.
-            for token in () if any(map(_has_crashed_before, map(tx.store.get, some))) else tokens:
-                record = self._next(tx.store, position, busy)
-                runs_alone = _has_crashed_before(record)
-                if record is None or (runs_alone and (busy or started)):
-                    break
-                position = record.position
-                record = attempts.start(tx, self._made_ready(tx, record), token, supervised=True)
-                started.append(Item(tx.head.board, record.task, token))
-                if runs_alone:
-                    break
-            return ended, started, position, tx.head.seq
+            frees_others = any(tx.store.has_dependents(record.task.id) for record in ended)
+            position = self._position if is_as_left and not frees_others else _TOP
+            return ended, *self._start(tx, tokens, position, busy), tx.head.seq
 
         self._stopped.update(
             (self.running[e.token].task.id, e.result) for e in endings if e.status is None
         )
         try:
-            ended, started, self._position, self._seq = self._access.write(change, author)
+            ended, started, self._position, self._seq = self._access.engine.write(
+                change, quiet=self._access.quiet, with_file=False
+            )
             self.running.update((item.token, item) for item in started)
         except BaseException:  # It may have committed, which would leave the task held.
             self._release(tokens, "it was interrupted as it was taken", crashed=False)
             raise
+        self._write_file_soon()
         for ending, record in zip(endings, ended, strict=True):
             self._forget(ending, record.task)
         caller_of.update((item.token, self._caller) for item in started)
         if started:
             keep_lease_renewed(self._access.engine)
             self._began = self._began or time.monotonic()
-        function, given = self._code.function, self._given
+        function, given, allow = self._code.function, self._given, self.admission.allow
         return [
-            ItemCall(function, given[item.task.id].value, item, self.around) for item in started
+            ItemCall(function, given[item.task.id].value, item, self.around, allow(item.token))
+            for item in started
         ]
+
+    def _start(
+        self, tx: Transaction, tokens: list[str], position: float, busy: set[str]
+    ) -> tuple[list[Item], float]:
+        """A ready item for each token, from this position on, and the position of the last."""
+        started: list[Item] = []
+        if len(busy) == 1 and _runs_alone(tx.store.get(*busy)):
+            return started, position
+        for token in tokens:
+            record = self._next(tx.store, position, busy)
+            if record is None or (_runs_alone(record) and (busy or started)):
+                break
+            position = record.position
+            record = attempts.start(tx, self._made_ready(tx, record), token, supervised=True)
+            started.append(Item(tx.head.board, record.task, token))
+            if _runs_alone(record):
+                break
+        return started, position
+
+    def _write_file_soon(self) -> None:
+        if self._file_timer is None and self._access.engine.file:
+            self._file_timer = timer = threading.Timer(_FILE_LAG_SECONDS, self._write_file)
+            timer.start()
+
+    def _write_file(self) -> None:
+        """Also lets go of the released items. What fails is left to the board's next write."""
+        timer, self._file_timer = self._file_timer, None
+        if timer:
+            timer.cancel()
+        with suppress(NbtasksError):
+            self._access.engine.write(lambda tx: None, self._access.language, quiet=True)
 
     def _hear_of(self, ending: ItemEnding, width: int) -> None:
         task_id = self.running[ending.token].task.id
@@ -166,15 +201,6 @@ class Batch:
         item = item._replace(since=tx.head.seq, spent_before=spent)
         return without_old_notes(tx, record._replace(item=item))
 
-    def _has_ready(self, store: Store) -> bool:
-        return next(self._ready(store, float("-inf"), self._busy()), None) is not None
-
-    def _has_due(self, store: Store) -> bool:
-        return self._next(store, self._position, self._busy()) is not None
-
-    def _busy(self) -> set[str]:
-        return {item.task.id for item in list(self.running.values())}
-
     def _ready(self, store: Store, after: float, busy: set[str]) -> Iterator[str]:
         for task_id in store.ready_items(self._access.plan, self._agenda.version.function, after):
             if task_id in self._given and not (task_id in busy or task_id in self._stopped):
@@ -182,7 +208,7 @@ class Batch:
 
     def _next(self, store: Store, after: float, busy: set[str]) -> Record | None:
         """Items that wait to be tried again get their turn once the search comes round."""
-        for position in dict.fromkeys((after, float("-inf"))):
+        for position in dict.fromkeys((after, _TOP)):
             for task_id in filter(self._backoff.is_due, self._ready(store, position, busy)):
                 return store.get(task_id)
         return None
@@ -207,15 +233,15 @@ class Batch:
         record = tx.store.get(task.id)
         if record is None:  # A backup was restored meanwhile.
             return Record(task)
+        if (item := record.item) and record.token == token:
+            queued = item.queued_seconds + ending.queued_seconds
+            record = tx.set_state(record, item=item._replace(queued_seconds=queued))
         if status == Status.COMPLETED:
             record, refusal = self._complete(tx, record, ending)
             if refusal is None:
-                if isinstance(result, Result) and result.losses.keys() >= (
-                    result.data.keys() or {""}
-                ):
-                    maps.forbid_reuse(
-                        tx.store, task.id, self._agenda.version.id
-                    )  # Nothing was kept.
+                # With a named version, what the function does must not happen twice unasked.
+                if _is_lost(result) and self._code.name is None:
+                    maps.forbid_reuse(tx.store, task.id, self._agenda.version.id)
                 return record
             status, result = Status.FAILED, fitted(refusal)
         is_ours = record.token == token and record.holder
@@ -275,17 +301,15 @@ class Batch:
 
         def has_work(store: Store) -> bool:
             running = store.running(self._access.plan)
-            return any(map(is_worked_on, running)) or self._has_ready(store)
+            return any(map(is_worked_on, running)) or any(self._ready(store, _TOP, set()))
 
         return not self.running and bool(self.admission.refusal or not self._access.read(has_work))
 
     def give_up(self, tokens: Iterable[str], error: BaseException, *, crashed: bool) -> None:
         """Have these items handed out again."""
-        self._release(
-            tokens, f"its map ended in {fitted(describe_error(error), 300)}", crashed=crashed
-        )
-        with suppress(NbtasksError):  # It stays queued for the next call.
-            self._access.engine.write(lambda tx: None, quiet=True)
+        reason = f"its map ended in {fitted(describe_error(error), 300)}"
+        self._release(tokens, reason, crashed=crashed)
+        self._write_file()
 
     def _release(self, tokens: Iterable[str], reason: str, *, crashed: bool) -> None:
         for token in list(tokens):
@@ -297,6 +321,7 @@ class Batch:
         self.admission.close()
         if self._began is None:
             return
+        self._write_file()
         seconds, changed = time.monotonic() - self._began, self._code.changed_by_run()
         note_changes(self._code.function, self._items.given)
 
@@ -312,7 +337,7 @@ class Batch:
         """The items' tasks in the items' order, with the values that only this run has."""
         found = self._access.read(lambda store: list(map(store.get, self._given)))
         records = list(filter(None, found))
-        _say(*{self.admission.refusal, *self._stopped.values()})
+        _say(*dict.fromkeys((self.admission.refusal, *self._stopped.values())))
         if failed := [record.task for record in records if record.task.status == Status.FAILED]:
             _say(_failures(failed, len(records)))
         warned: set[str] = set()
@@ -334,9 +359,16 @@ class Batch:
         return not is_ours and record.task.id not in self._agenda.kept
 
 
-def _say(*lines: str | None) -> None:
+def _is_lost(result: str | None) -> bool:
+    """Whether none of its values could be kept."""
+    if not (isinstance(result, Result) and result.losses):
+        return False
+    return result.data.keys() <= result.losses.keys()
+
+
+def _say(*lines: str | None, stream: TextIO | None = None) -> None:
     for line in filter(None, lines):
-        print(inert(line), file=sys.stderr, flush=True)
+        print(inert(line), file=stream or sys.stderr, flush=True)
 
 
 def _failures(failed: Sequence[Task], total: int) -> str:

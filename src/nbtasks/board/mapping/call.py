@@ -2,10 +2,12 @@
 
 import inspect
 import pickle
+import time
 import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
+from email.utils import parsedate_to_datetime
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -17,8 +19,8 @@ from nbtasks.board.history import Verdict
 from nbtasks.board.ledger import ledger_of
 from nbtasks.board.limits import fitted
 from nbtasks.board.location import Location, locate
-from nbtasks.board.mapping.backoff import Pushback, pushback_in
-from nbtasks.board.scope import OwnBudget, Run, Scope
+from nbtasks.board.scope import Run, Scope
+from nbtasks.board.spending import OwnBudget
 from nbtasks.board.store import usage
 from nbtasks.board.store.maps import TRACEBACK, is_traceback
 from nbtasks.board.store.usage import Totals
@@ -28,6 +30,43 @@ from nbtasks.core.task import Status, Task
 from nbtasks.meter.scope import latest_scope
 
 _TRACEBACK_CHARACTERS = 20_000
+# Too many requests, unavailable, and Anthropic's overloaded.
+_LIMITED = (429, 503, 529)
+
+
+class Pushback(NamedTuple):
+    """What a server said with an error."""
+
+    is_limited: bool = False
+    retry_after: float = 0.0
+
+
+def pushback_in(error: BaseException) -> Pushback:
+    """SDKs keep the status and the headers on the error or its response. Frameworks wrap those."""
+    chain: list[Any] = [error]
+    is_limited, waits = False, [0.0]
+    for each in chain:
+        inner = (each.__cause__, each.__context__)
+        inner += each.exceptions if isinstance(each, BaseExceptionGroup) else ()
+        chain += [
+            e for e in inner if isinstance(e, BaseException) and all(e is not c for c in chain)
+        ]
+        is_limited |= "RateLimit" in type(each).__name__
+        with suppress(Exception):  # Other people's types can raise anything.
+            for holder in (each, getattr(each, "response", None)):
+                statuses = (
+                    getattr(holder, name, None) for name in ("status_code", "status", "code")
+                )
+                is_limited |= any(status in _LIMITED for status in statuses)
+                headers = (getattr(holder, "headers", None) or {}).items()
+                waits += [_seconds(text) for name, text in headers if name.lower() == "retry-after"]
+    return Pushback(is_limited, max(waits))
+
+
+def _seconds(text: object) -> float:
+    if str(text).strip().replace(".", "", 1).isdecimal():
+        return float(str(text))
+    return parsedate_to_datetime(str(text)).timestamp() - time.time()
 
 
 @dataclass
@@ -46,6 +85,8 @@ class ItemEnding:
     verdict: Verdict | None = None
     # Why a budget cannot count its replies, which must stop the other items too.
     uncounted: str | None = None
+    # Its wait behind other items' requests, which says nothing of its own speed.
+    queued_seconds: float = 0.0
     # From a worker that cannot reach the board: what it spent, and under which agents' budgets.
     bill: Totals | None = None
     budgets: list[OwnBudget] = field(default_factory=list)
@@ -120,9 +161,8 @@ def _engine_at(location: Location, board: str) -> Engine | None:
 class Surroundings:
     """The runs that an item works within: its map's first, then those of the scopes around it."""
 
-    def __init__(self, scope: Scope, smallest_budget: float | None) -> None:
+    def __init__(self, scope: Scope) -> None:
         self._scope: Scope | None = scope
-        self._smallest_budget = smallest_budget
         self._sent = [
             _SentRun(
                 run.access.engine.location,
@@ -145,13 +185,12 @@ class Surroundings:
     def can_reach(self) -> bool:
         return not self.is_elsewhere or all(_engine_at(*sent[:2]) for sent in self._sent)
 
-    def scope_for(self, item: Item) -> Scope:
+    def scope_for(self, item: Item, allowance: float | None) -> Scope:
         """Where the board is out of reach, the item is metered on one in memory."""
         if not self.can_reach():
             access = Access(Engine.at(locate(":memory:")), *self._sent[0].access)
-            return _within(
-                Run(access, budget=OwnBudget("item", self._smallest_budget, "The item")), None
-            )
+            dollars = min((d for d in (allowance, item.task.budget) if d is not None), default=None)
+            return _within(Run(access, budget=OwnBudget("item", dollars, "The item")), None)
         around = self._scope
         for sent in () if around else reversed(self._sent):
             engine = _engine_at(*sent[:2])
@@ -175,14 +214,21 @@ class ItemCall:
     """No dataclass or tuple, which Dask would take apart in search of its own keys."""
 
     def __init__(
-        self, function: Callable[[Any], Any], argument: object, item: Item, around: Surroundings
+        self,
+        function: Callable[[Any], Any],
+        argument: object,
+        item: Item,
+        around: Surroundings,
+        allowance: float | None,
     ) -> None:
         self.function, self.argument, self.item, self.around = function, argument, item, around
+        # The dollars that it may spend, should its worker not reach the board.
+        self.allowance = allowance
 
     @contextmanager
     def _running(self) -> Iterator[ItemEnding]:
         item, ending = self.item, ItemEnding(self.item.token)
-        scope = self.around.scope_for(item)
+        scope = self.around.scope_for(item, self.allowance)
         item.is_out_of_reach = scope.run.claim is None
         earlier_item, earlier_scope = current_item.set(item), latest_scope.set(None)
         scope.__enter__()
@@ -198,6 +244,7 @@ class ItemCall:
             current_item.reset(earlier_item)
             latest_scope.reset(earlier_scope)
         ending.agent, ending.check = item.agent, item.check
+        ending.queued_seconds = scope.run.queued_seconds
         if uncounted := stopped if stopped and stopped.code == "no_usage" else scope.run.uncounted:
             ending.uncounted = str(uncounted)
         if stopped or item.stopped:  # Some frameworks swallow `Stopped`, or wrap it.

@@ -2,7 +2,6 @@
 
 import json
 import math
-import sys
 import time
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -14,6 +13,7 @@ import pandas as pd
 
 from nbtasks.board.access import Access
 from nbtasks.board.ledger import ledger_of
+from nbtasks.board.mapping import notice_stream
 from nbtasks.board.mapping.items import function_label
 from nbtasks.board.mapping.versions import code_of, what_changed
 from nbtasks.board.record import Record
@@ -89,49 +89,57 @@ def versions_frame(store: Store, plan: str) -> pd.DataFrame:
     return build_frame(VERSIONS, columns)
 
 
-def last_two(
-    versions: Sequence[VersionRow], a: VersionRow | None = None, b: VersionRow | None = None
+def _versions_meant(access: Access, ref: VersionRef | None) -> list[VersionRow]:
+    """Several functions can have a version of one name. With no `ref`, any will do."""
+    plan = access.plan
+    versions = access.read(lambda store: maps.versions(store, plan))
+    if ref is None:
+        return versions
+    found = [version for version in versions if version.name == str(ref)]
+    if callable(ref):  # As it stands if that has run, and else as it last ran.
+        code = code_of(ref, None, ())
+        now = access.read(lambda store: code.settled(store, plan)).items()
+        own = [version for version in versions if version.function == function_label(ref)]
+        found = [v for v in own if now <= json.loads(v.digests).items()] or own
+        found = sorted(found, key=lambda version: version.ran_at)[-1:]
+    if not found:
+        known = ", ".join(version.name for version in versions[-10:]) or "none"
+        raise InvalidInput(f"{ref!r:.60} has not run in plan {plan!r}. Its versions: {known}.")
+    return found
+
+
+def _sides(
+    access: Access, a: VersionRef | None, b: VersionRef | None
 ) -> tuple[VersionRow, VersionRow]:
-    """Each side that is not given is the version that ran last, of those that are left."""
-    left = sorted((v for v in versions if v not in (a, b)), key=lambda version: version.ran_at)
-    if len(left) < (a, b).count(None):
+    """Of the versions that these can mean, the two that ran last."""
+    firsts, seconds = _versions_meant(access, a), _versions_meant(access, b)
+    choices = [(x, y) for x in firsts for y in seconds if x != y]
+    if not choices:
         raise InvalidInput(
-            f"Comparing takes two versions, and this plan has {len(versions)}. Edit the function "
-            "or its prompt, and run map again."
+            "Comparing takes two versions. Edit the function or its prompt, and run map again."
         )
-    b = b or left.pop()
-    return a or left.pop(), b
+    if (a is not None and len(firsts) > 1) or (b is not None and len(seconds) > 1):
+        kin = [(x, y) for x, y in choices if x.function_name == y.function_name]
+        choices = [(x, y) for x, y in kin if x.function == y.function] or kin
+        if not choices:
+            raise InvalidInput(
+                f"Several functions have a version named {a if len(firsts) > 1 else b!r}, and "
+                "none has both versions. Give the two functions instead."
+            )
+    return max(choices, key=lambda pair: (pair[1].ran_at, pair[0].ran_at))
 
 
 def compare(access: Access, a: VersionRef | None, b: VersionRef | None) -> pd.DataFrame:
-    read, plan = access.read, access.plan
-    versions = read(lambda store: maps.versions(store, plan))
-
-    def find(ref: VersionRef | None) -> VersionRow | None:
-        if ref is None:
-            return None
-        found = [version for version in versions if version.name == str(ref)]
-        if callable(ref):  # As it stands if that has run, and else as it last ran.
-            code = code_of(ref, None, ())
-            now = read(lambda store: code.settled(store, plan)).items()
-            found = [version for version in versions if version.function == function_label(ref)]
-            found = [v for v in found if now <= json.loads(v.digests).items()] or found
-        if not found:
-            known = ", ".join(version.name for version in versions[-10:]) or "none"
-            raise InvalidInput(f"{ref!r:.60} has not run in plan {plan!r}. Its versions: {known}.")
-        return max(found, key=lambda version: version.ran_at)
-
-    sides = last_two(versions, find(a), find(b))
-    pairs = paired(*read(lambda store: [maps.results(store, side.id) for side in sides]))
+    sides = _sides(access, a, b)
+    pairs = paired(*access.read(lambda store: [maps.results(store, side.id) for side in sides]))
     if not pairs:
         raise InvalidInput(
             f"Versions {sides[0].name} and {sides[1].name} have finished no item in common. "
             "Run both on the same items, or choose two others from board.versions."
         )
-    first, second = (f"{side.function.partition('(')[0]} {side.name}" for side in sides)
-    print(
-        inert(f"{what_changed(*sides)} changed from a ({first}) to b ({second})."), file=sys.stderr
-    )
+    first, second = (f"{side.function_name} {side.name}" for side in sides)
+    notice = f"{what_changed(*sides)} changed from a ({first}) to b ({second})."
+    print(inert(notice), file=notice_stream())
     return comparison(pairs)
 
 

@@ -17,7 +17,9 @@ import sysconfig
 from collections import OrderedDict
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
+from contextvars import ContextVar
 from functools import cache, cached_property, partial
+from itertools import pairwise
 from pathlib import PurePath
 from types import (
     BuiltinMethodType,
@@ -51,6 +53,8 @@ _PLUMBING_ATTRIBUTE = re.compile(
 )
 _RANDOM_ID = re.compile(r"\w{0,8}[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 _CLASS_DATA = ("__doc__", "__annotations__", "__pydantic_fields__")
+_VARIABLE_LOADS = ("LOAD_GLOBAL", "LOAD_NAME", "LOAD_DEREF", "LOAD_FAST", "LOAD_FAST_BORROW")
+_ATTRIBUTE_LOADS = ("LOAD_ATTR", "LOAD_METHOD")
 # Calls that look up variables named in a text, and where such a text has them.
 _NAMED_IN_TEXT = {
     "query": r"@(\w+)",
@@ -58,6 +62,9 @@ _NAMED_IN_TEXT = {
     "globals": r"[{$](\w+)",
     "sql": r"(?i)\b(?:from|join)\s+(\w+)",
 }
+
+# A class or a module of the user's.
+Definition = type | ModuleType
 
 
 class Dependencies(NamedTuple):
@@ -83,9 +90,9 @@ class Dependencies(NamedTuple):
 
 
 def dependencies(
-    function: Callable[..., object], name: str, classes: Iterable[type] = ()
+    function: Callable[..., object], name: str, definitions: Iterable[Definition] = ()
 ) -> Dependencies:
-    """`classes` are those of its items, whose methods it may call."""
+    """`definitions` are those among its items, whose code it may call."""
     walk = _Walk(by_name=True)
     while isinstance(function, partial):
         for key, value in (*enumerate(function.args, 1), *function.keywords.items()):
@@ -95,17 +102,17 @@ def dependencies(
         walk.follow(function, "self", function.__self__)
         function = function.__func__
     walk.follow(getattr(function, "__globals__", function), name, function)
-    for kind in classes:
-        walk.follow(kind, kind.__name__, kind)
+    for each in definitions:
+        walk.follow(each, each.__name__, each)
     return walk.finish()
 
 
-def item_digests(items: Iterable[object]) -> tuple[list[str | None], list[type]]:
-    """Each item's, or None if it has no stable value, and the user's classes among them."""
+def item_digests(items: Iterable[object]) -> tuple[list[str | None], list[Definition]]:
+    """Each item's, or None if it has no stable value, and the user's definitions among them."""
     walk = _Walk(by_name=False)
     found = map(walk.whole, items)
     digests = [digest if is_whole else None for digest, is_whole in found]
-    return digests, sorted(walk.classes, key=lambda kind: kind.__qualname__)
+    return digests, sorted(walk.definitions, key=lambda each: each.__name__)
 
 
 def short_digest(*pieces: object) -> str:
@@ -129,7 +136,7 @@ class _Walk:
         # By id: the object, so that the id stays its own, its digest, and whether it has gaps.
         self._seen: dict[int, tuple[object, str, bool]] = {}
         self._gaps = 0
-        self.classes: list[type] = []
+        self.definitions: list[Definition] = []
         self._in_library = False
 
     def follow(self, home: object, name: str, value: object) -> str:
@@ -199,7 +206,7 @@ class _Walk:
         if isinstance(value, type):
             return self._class(value)
         if isinstance(value, ModuleType):
-            return [value.__name__]
+            return self._module(value)
         if isinstance(value, FunctionType):
             return self._function(value)
         if isinstance(value, CodeType):
@@ -214,6 +221,10 @@ class _Walk:
             return self._each([getattr(value, "__func__", None) or value.func])  # type: ignore[union-attr]
         if isinstance(value, PurePath):
             return [value.as_posix()]
+        if kind.__module__.startswith("ipywidgets.") and hasattr(value, "value"):
+            return self._each([value.value])  # What a person has typed or chosen.
+        if kind is ContextVar and not self._in_library:
+            return self._each([value.get(None)])
         if _PLUMBING.match(kind.__module__) or value is os.environ:
             self._gaps += not (self._by_name or self._in_library)
             return ()
@@ -288,7 +299,7 @@ class _Walk:
         if not _is_own(kind.__module__):
             return [kind.__qualname__]
         if not self._by_name:  # An edit of a method changes the code, and not the item.
-            self.classes.append(kind)
+            self.definitions.append(kind)
             return [kind.__qualname__]
         members = {
             name: member
@@ -297,6 +308,16 @@ class _Walk:
         }
         self._in_library = True  # Much in a class is put there by its metaclass.
         return [kind.__qualname__, *self._each((kind.__bases__, members))]
+
+    def _module(self, module: ModuleType) -> Iterable[object]:
+        """One of the user's counts whole, since code that is handed it may read any name."""
+        if module.__name__ == "__main__" or not _is_own(module.__name__):
+            return [module.__name__]
+        if not self._by_name:
+            self.definitions.append(module)
+            return [module.__name__]
+        names = sorted(name for name in vars(module) if not name.startswith("__"))
+        return list(self._members(module, names, set()))
 
     def _function(self, function: FunctionType) -> Iterator[object]:
         code, space = function.__code__, function.__globals__
@@ -309,13 +330,14 @@ class _Walk:
             self._in_library = True
             wrapped = getattr(function, "__wrapped__", None)
             yield from self._each([wrapped] if wrapped else (part for _, part in cells.values()))
+            yield from self._each(getattr(function, "registry", {}).values())  # Of singledispatch.
             return
         self._in_library = False
         defaults = (function.__defaults__, function.__kwdefaults__)
         yield from self._each((code, function.__doc__, *defaults, vars(function)))
         with suppress(NameError):  # A tool's hints are its schema. Python 3.14 evaluates them here.
             yield self._digest(function.__annotations__)
-        read, written, imported, names, texts = _names_in(code)
+        read, written, imported, names, texts, passed_on = _names_in(code)
         texts += [text for text in map(space.get, read) if isinstance(text, str)]
         for pattern in filter(None, map(_NAMED_IN_TEXT.get, names)):
             read += [name for text in texts for name in re.findall(pattern, text)]
@@ -327,6 +349,8 @@ class _Walk:
         for name, (home, value) in variables.items():
             if isinstance(value, ModuleType) and _is_own(value.__name__):
                 yield from self._members(value, names, set())
+                if name not in passed_on:
+                    continue
             yield (label := self.follow(home, name, value))
             if name in written:
                 self._found.assigned.add(label)
@@ -361,15 +385,20 @@ def _texts(column: Any) -> list[object]:
 
 
 def _names_in(code: CodeType) -> tuple[list[str], ...]:
-    """The globals that it reads, the variables that it writes, its imports, names and texts."""
-    read, written, imported, texts = [], [], [], []
+    """The globals that it reads, the variables that it writes, its imports, names and texts, and
+    the variables that it uses other than by naming an attribute."""
+    read, written, imported, texts, passed_on = [], [], [], [], []
     names: list[str] = []
     for part in (codes := [code]):
         codes += [constant for constant in part.co_consts if isinstance(constant, CodeType)]
         texts += [constant for constant in part.co_consts if isinstance(constant, str)]
         names += part.co_names
         constants: list[Any] = []
-        for step in dis.get_instructions(part):
+        steps = (step for step in dis.get_instructions(part) if step.opname != "EXTENDED_ARG")
+        for step, then in pairwise(steps):
+            names_attribute = then.opname in _ATTRIBUTE_LOADS and then.argval != "__dict__"
+            if step.opname in _VARIABLE_LOADS and not names_attribute:
+                passed_on.append(step.argval)
             if step.opname in ("LOAD_GLOBAL", "LOAD_NAME"):
                 read.append(step.argval)
             elif step.opname in ("STORE_GLOBAL", "STORE_DEREF"):
@@ -381,7 +410,7 @@ def _names_in(code: CodeType) -> tuple[list[str], ...]:
                 module = "." * level + step.argval
                 prefix = module if module.endswith(".") else f"{module}."
                 imported += [module, *(prefix + member for member in members or ())]
-    return read, written, imported, names, texts
+    return read, written, imported, names, texts, passed_on
 
 
 def _own_module(name: str, space: dict[str, Any]) -> ModuleType | None:

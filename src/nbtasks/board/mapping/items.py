@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 from nbtasks.board.limits import checked_subject
-from nbtasks.board.mapping.digest import item_digests, short_digest
+from nbtasks.board.mapping.digest import Definition, item_digests, short_digest
 from nbtasks.core.errors import InvalidInput
 from nbtasks.core.secrets import excerpt
 from nbtasks.core.text import one_line, storable
@@ -34,9 +34,9 @@ class Given(NamedTuple):
 
 class Items(NamedTuple):
     given: list[Given]
-    # Whether the subjects are the caller's own, and the user's classes among the values.
+    # Whether the subjects are the caller's own, and the user's code among the values.
     has_own_subjects: bool
-    classes: list[type]
+    definitions: list[Definition]
 
 
 # The items that a function's last run changed in place: by id, each as it was and its new digest.
@@ -57,7 +57,7 @@ def name_items(
     if subject is None and function_name(function) == "<lambda>":
         raise InvalidInput(f"A lambda has no name to give its tasks. {_WAY_OUT}")
     values = list(items)
-    digests, classes = item_digests(values)
+    digests, definitions = item_digests(values)
     changed = _changed_in_place.get(function_label(function), {})
     call = None if subject else _call_of(function, _shown)
     given: list[Given] = []
@@ -77,7 +77,7 @@ def name_items(
                 f"Nothing was run. {_WAY_OUT}"
             )
         given.append(item)
-    return Items(given, subject is not None, classes)
+    return Items(given, subject is not None, definitions)
 
 
 def note_changes(function: Callable[..., object], given: Sequence[Given]) -> None:

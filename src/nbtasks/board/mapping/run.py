@@ -96,7 +96,7 @@ def _prepared(
     named = name_items(function, items, subject)
     if not named.given:
         return None
-    code = code_of(function, name, named.classes)
+    code = code_of(function, name, named.definitions)
     if type(pool) is futures.ProcessPoolExecutor:
         _check_workers_are_current(pool, code)
     return Batch(access, code, named, retries=retries, budget=budget, redo=redo)

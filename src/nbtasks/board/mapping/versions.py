@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 from nbtasks.board.lookup import is_live, once_named, quoted
-from nbtasks.board.mapping.digest import Dependencies, dependencies, short_digest
+from nbtasks.board.mapping.digest import Definition, Dependencies, dependencies, short_digest
 from nbtasks.board.mapping.items import Given, Items, function_label, function_name
 from nbtasks.board.record import MapItem, Record
 from nbtasks.board.store import maps
@@ -30,7 +30,7 @@ class Code(NamedTuple):
 
     function: Callable[..., object]
     name: str | None
-    classes: Sequence[type]
+    definitions: Sequence[Definition]
     found: Dependencies
 
     def settled(self, store: Store, plan: str) -> dict[str, str]:
@@ -40,7 +40,9 @@ class Code(NamedTuple):
         return {name: digest for name, digest in digests.items() if digest}
 
     def changed_by_run(self) -> dict[str, str]:
-        return self.found.changed_by_running(code_of(*self[:3]).found)
+        return self.found.changed_by_running(
+            code_of(self.function, self.name, self.definitions).found
+        )
 
     def remember(self, store: Store, plan: str, changed: dict[str, str]) -> None:
         """From now on, these digests count as those that the run began with."""
@@ -49,12 +51,14 @@ class Code(NamedTuple):
         store.set_value(f"map_states:{plan}", dict(list(states.items())[-_REMEMBERED_STATES:]))
 
 
-def code_of(function: Callable[..., object], name: str | None, classes: Sequence[type]) -> Code:
+def code_of(
+    function: Callable[..., object], name: str | None, definitions: Sequence[Definition]
+) -> Code:
     if name is None:
-        return Code(
-            function, name, classes, dependencies(function, function_name(function), classes)
-        )
-    return Code(function, name, classes, Dependencies({"version": name}, {}, set(), set(), {}))
+        found = dependencies(function, function_name(function), definitions)
+    else:
+        found = Dependencies({"version": name}, {}, set(), set(), {})
+    return Code(function, name, definitions, found)
 
 
 def what_changed(earlier: VersionRow | None, later: VersionRow) -> str:
@@ -179,9 +183,8 @@ class Preparation:
         if record.task.subject == given.former_subject:
             record = tx.edit(record, subject=given.subject)
         if is_finished:
-            maps.add_seconds(
-                tx.store, item.version, maps.keep_result(tx.store, record).active_time or 0
-            )
+            seconds = maps.keep_result(tx.store, record).active_time
+            maps.add_seconds(tx.store, item.version, seconds or 0)
         return record
 
     def _choose(
@@ -241,15 +244,13 @@ class Preparation:
                 self._tx.set_status(record, Status.DELETED, item=item._replace(is_retired=True))
 
     def _last_of(self, ids: Iterable[str]) -> VersionRow | None:
-        known = (
-            self._versions[each] for each in set(ids) & self._versions.keys() - {self._version.id}
-        )
-        return max(known, key=lambda version: version.ran_at, default=None)
+        others = (set(ids) & self._versions.keys()) - {self._version.id}
+        return max((self._versions[each] for each in others), key=lambda v: v.ran_at, default=None)
 
     def _one_before(self, earlier: Iterable[str]) -> VersionRow | None:
         """This function's last version to run, or else the one that its items last ran under."""
         name = function_name(self._code.function)
-        kin = (v.id for v in self._versions.values() if v.function.partition("(")[0] == name)
+        kin = (v.id for v in self._versions.values() if v.function_name == name)
         return self._last_of(kin) or self._last_of(earlier)
 
     def _newly_unfollowed(self) -> list[str]:

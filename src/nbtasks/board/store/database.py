@@ -1,13 +1,14 @@
 """The tables of a new store, and what the queries need of SQLite or PostgreSQL.
 
-A change here needs the same change in `migrations.py`. A test compares the two.
+A change to an existing table or index also needs a step in `migrations.py`. A test compares a
+migrated store with a new one.
 """
 
 import json
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from datetime import datetime
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 FORMAT_VERSION = 3
 
@@ -135,8 +136,10 @@ CREATE TABLE nbtasks_accepted_checks (
 """
 
 T = TypeVar("T")
+_Row = TypeVar("_Row", bound=NamedTuple)
 
 NO_LIMIT = 2**62
+_IDS_PER_QUERY = 500
 
 
 def to_json(value: object) -> str:
@@ -145,6 +148,12 @@ def to_json(value: object) -> str:
 
 def placeholders(values: Sequence[object]) -> str:
     return ", ".join("?" * len(values))
+
+
+def in_batches(ids: Sequence[T]) -> Iterator[Sequence[T]]:
+    """A statement takes only so many values."""
+    for start in range(0, len(ids), _IDS_PER_QUERY):
+        yield ids[start : start + _IDS_PER_QUERY]
 
 
 class Database(ABC):
@@ -158,16 +167,27 @@ class Database(ABC):
         for statement in script.split(";"):
             self._sql(statement)
 
-    @abstractmethod
-    def version(self) -> int:
-        """The stored format, or 0 before the first commit. Call it outside a transaction."""
+    def _select(self, kind: type[_Row], source: str, *values: object) -> list[_Row]:
+        """`source` is a table and its clauses. The fields of `kind` are the columns."""
+        rows = self._sql(f"SELECT {', '.join(kind._fields)} FROM {source}", values)
+        return [kind._make(row) for row in rows]
+
+    def _insert(self, table: str, row: NamedTuple, *, keys: int = 0) -> None:
+        """With `keys`, it replaces any row that is the same in that many first fields."""
+        names = row._fields
+        statement = f"INSERT INTO {table} ({', '.join(names)}) VALUES ({placeholders(row)})"
+        if keys:
+            changes = ", ".join(f"{name} = excluded.{name}" for name in names[keys:])
+            statement += f" ON CONFLICT ({', '.join(names[:keys])}) DO UPDATE SET {changes}"
+        self._sql(statement, row)
 
     @abstractmethod
-    def _set_version(self, version: int) -> None: ...
+    def _stored_version(self) -> int:
+        """The stored format, or 0 before the first commit."""
 
     @abstractmethod
-    def read(self, body: Callable[[], T]) -> T:
-        """Run `body` on one consistent state."""
+    def _snapshot(self, body: Callable[[], T]) -> T:
+        """Run `body` on one consistent state, of whatever format."""
 
     @abstractmethod
     def transact(self, body: Callable[[], T]) -> T:

@@ -8,6 +8,7 @@ from nbtasks.board.store.database import Database, placeholders, to_json
 from nbtasks.board.store.queries import Store
 from nbtasks.board.store.usage import ResultRow, VersionRow
 from nbtasks.core.result_data import data_to_json
+from nbtasks.core.task import FINISHED
 from nbtasks.core.timeline import active_time, steps_of
 
 TRACEBACK = "Traceback (most recent call last)"
@@ -15,15 +16,15 @@ TRACEBACK = "Traceback (most recent call last)"
 
 def versions(store: Database, plan: str) -> list[VersionRow]:
     """The oldest first."""
-    query = f"SELECT {', '.join(VersionRow._fields)} FROM nbtasks_versions WHERE plan = ?"
-    return [VersionRow(*row) for row in store._sql(f"{query} ORDER BY started_at, id", (plan,))]
+    return store._select(
+        VersionRow, "nbtasks_versions WHERE plan = ? ORDER BY started_at, id", plan
+    )
 
 
 def results(store: Database, version: str) -> list[ResultRow]:
     """Of the version with this id, by task."""
-    query = f"SELECT {', '.join(ResultRow._fields)} FROM nbtasks_results WHERE version = ?"
-    rows = store._sql(f"{query} ORDER BY length(task_id), task_id, item", (version,))
-    return [ResultRow(*row) for row in rows]
+    source = "nbtasks_results WHERE version = ? ORDER BY length(task_id), task_id, item"
+    return store._select(ResultRow, source, version)
 
 
 def results_by_key(store: Database, ids: Iterable[str]) -> dict[tuple[str, ...], ResultRow]:
@@ -31,14 +32,26 @@ def results_by_key(store: Database, ids: Iterable[str]) -> dict[tuple[str, ...],
     return {row[:3]: row for version in set(ids) for row in results(store, version)}
 
 
-def put(store: Database, row: VersionRow | ResultRow) -> None:
-    table, keys = ("versions", 1) if isinstance(row, VersionRow) else ("results", 3)
-    changes = ", ".join(f"{name} = excluded.{name}" for name in row._fields[keys:])
-    store._sql(
-        f"INSERT INTO nbtasks_{table} ({', '.join(row._fields)}) VALUES ({placeholders(row)}) "
-        f"ON CONFLICT ({', '.join(row._fields[:keys])}) DO UPDATE SET {changes}",
-        row,
+def active_times(store: Database, records: Iterable[Record]) -> dict[str, float]:
+    """Of the runs that gave the finished items among these their results, by task."""
+    items = {r.task.id: r.item for r in records if r.item and r.task.status in FINISHED}
+    if not (ids := list({item.version for item in items.values()})):
+        return {}
+    rows = store._sql(
+        "SELECT task_id, version, item, active_time FROM nbtasks_results "
+        f"WHERE version IN ({placeholders(ids)}) AND task_id IN ({placeholders(list(items))})",
+        (*ids, *items),
     )
+    return {
+        task_id: seconds
+        for task_id, version, key, seconds in rows
+        if seconds is not None and (version, key) == (items[task_id].version, items[task_id].key)
+    }
+
+
+def put(store: Database, row: VersionRow | ResultRow) -> None:
+    table, keys = ("nbtasks_versions", 1) if isinstance(row, VersionRow) else ("nbtasks_results", 3)
+    store._insert(table, row, keys=keys)
 
 
 def keep_result(store: Store, record: Record) -> ResultRow:
@@ -49,6 +62,7 @@ def keep_result(store: Store, record: Record) -> ResultRow:
     if item.since is not None:
         events = store.events(task_id=task.id, after=item.since, notes=False)
         seconds, cost = active_time(steps_of(events), None), cost_of_run(store, record)
+        seconds = seconds and max(0.0, seconds - item.queued_seconds)
     data = None if task.data is None else to_json(data_to_json(task.data))
     traceback = next(filter(is_traceback, task.notes[-1:]), None)
     outcome = (task.status.value, task.result, data, traceback, seconds, cost)

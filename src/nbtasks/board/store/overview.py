@@ -6,62 +6,46 @@ They are functions, not part of `Store`, so that a hook does not pay to import t
 import json
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from nbtasks.board.record import Record
-from nbtasks.board.store.database import NO_LIMIT, placeholders
+from nbtasks.board.store.database import NO_LIMIT, in_batches, placeholders
 from nbtasks.board.store.queries import Store
 from nbtasks.board.store.usage import NO_TASK
 from nbtasks.core.events import Event
 from nbtasks.core.task import UNFINISHED, Task
 
 
-class TaskFilter(NamedTuple):
-    """A plan of None means every plan. Each of the casefolded `words` must occur.
+def page(
+    store: Store,
+    plan: str | None,
+    statuses: Sequence[str],
+    words: Sequence[str],
+    *,
+    first_plan: str,
+    offset: int,
+    limit: int | None,
+) -> tuple[list[Record], int]:
+    """Some tasks in order, and how many match. A plan of None means every plan, one by one.
 
-    The word `#7` also finds the task whose id is 7.
+    Each of the casefolded `words` must occur. The word `#7` also finds the task whose id is 7.
     """
-
-    plan: str | None
-    statuses: Sequence[str]
-    words: Sequence[str] = ()
-
-
-def _where(wanted: TaskFilter) -> tuple[str, list[str]]:
     # The concatenation keeps the planner on the index that gives the order.
-    tests = [f"status || '' IN ({placeholders(wanted.statuses)})"]
-    values = [*wanted.statuses]
-    if wanted.plan is not None:
-        tests.append("plan = ?")
-        values.append(wanted.plan)
-    for word in wanted.words:
-        tests.append("(replace(words, ?, '') <> words OR '#' || lower(id) = ?)")
+    where, values = f"WHERE status || '' IN ({placeholders(statuses)})", [*statuses]
+    if plan is not None:
+        where += " AND plan = ?"
+        values.append(plan)
+    for word in words:
+        where += " AND (replace(words, ?, '') <> words OR '#' || lower(id) = ?)"
         values += [word, word]
-    return f"WHERE {' AND '.join(tests)}", values
-
-
-def matching(
-    store: Store, wanted: TaskFilter, *, first_plan: str, offset: int, limit: int | None
-) -> list[Record]:
-    """One page of tasks, plan by plan and in order."""
-    where, values = _where(wanted)
-    order, first = ("", ()) if wanted.plan else ("plan <> ?, plan, ", (first_plan,))
-    return store._records(
+    order, first = ("", ()) if plan else ("plan <> ?, plan, ", (first_plan,))
+    records = store._records(
         f"{where} ORDER BY {order}position LIMIT ? OFFSET ?",
         (*values, *first, NO_LIMIT if limit is None else limit, offset),
     )
-
-
-def count_matching(store: Store, wanted: TaskFilter) -> int:
-    if not wanted.words:
-        counts = store.status_counts(wanted.plan)
-        return sum(n for status, n in counts.items() if status in wanted.statuses)
-    where, values = _where(wanted)
-    count: int = store._sql(f"SELECT count(*) FROM nbtasks_tasks {where}", values)[0][0]
-    return count
-
-
-IDS_PER_QUERY = 500
+    if words:
+        return records, store._sql(f"SELECT count(*) FROM nbtasks_tasks {where}", values)[0][0]
+    return records, sum(n for status, n in store.status_counts(plan).items() if status in statuses)
 
 
 class UsageSums(NamedTuple):
@@ -119,10 +103,10 @@ def _spend(store: Store, query: str, values: Sequence[str] = ()) -> dict[str, Us
 
 def summaries(store: Store, tasks: Sequence[Task]) -> list[TaskSummary]:
     known = {task.id: task for task in tasks}
-    ids, spent, subtasks = list(known), {}, {}
-    for start in range(0, len(ids), IDS_PER_QUERY):
-        spent.update(_spend_with_subtasks(store, ids[start : start + IDS_PER_QUERY]))
-        subtasks.update(_subtasks_done(store, ids[start : start + IDS_PER_QUERY]))
+    spent, subtasks = {}, {}
+    for some in in_batches(list(known)):
+        spent.update(_spend_with_subtasks(store, some))
+        subtasks.update(_subtasks_done(store, some))
     named = {other for task in tasks for other in (*task.blocked_by, task.parent) if other}
     known |= {r.task.id: r.task for r in with_ids(store, list(named - known.keys()))}
     unfinished = {task.id for task in known.values() if task.status in UNFINISHED}
@@ -179,25 +163,27 @@ def sessions_of(store: Store, task_id: str, limit: int) -> list[str]:
     return [session for (session,) in store._sql(query, (task_id, limit))]
 
 
-def checks_passed(store: Store, ids: Sequence[str]) -> dict[str, tuple[str | None, bool | None]]:
-    """The command and the outcome of each task's latest check."""
+def latest_data(store: Store, kind: str, ids: Sequence[str]) -> dict[str, dict[str, Any]]:
+    """The data of each task's latest event of this kind."""
+    if not ids:
+        return {}
     rows = store._sql(
         "SELECT task_id, data FROM nbtasks_events WHERE seq IN (SELECT max(seq) FROM nbtasks_events"
-        f" WHERE kind = 'checked' AND task_id IN ({placeholders(ids)}) GROUP BY task_id)",
-        ids,
+        f" WHERE kind = ? AND task_id IN ({placeholders(ids)}) GROUP BY task_id)",
+        (kind, *ids),
     )
-    verdicts = {task_id: json.loads(data) for task_id, data in rows}
-    return {task_id: (data["command"], data["passed"]) for task_id, data in verdicts.items()}
+    return {task_id: json.loads(data) for task_id, data in rows}
 
 
 def history_of_stopped(store: Store, ids: Sequence[str]) -> list[Event]:
-    """The changes of state of those tasks that have been paused or have waited, task by task."""
+    """The changes of state of those tasks that have been stopped or reopened, task by task."""
     return store._events(
         "WHERE kind IN ('created', 'status', 'interrupted', 'asked', 'answered', 'waited') "
         f"AND task_id IN (SELECT task_id FROM nbtasks_events WHERE task_id IN ({placeholders(ids)})"
-        " AND (kind IN ('asked', 'waited') OR (kind = 'status' AND data LIKE ?))) "
+        " AND (kind IN ('asked', 'waited', 'interrupted')"
+        " OR (kind = 'status' AND (data LIKE ? OR data LIKE ?)))) "
         "ORDER BY task_id, seq",
-        (*ids, '%"paused"%'),
+        (*ids, '%"paused"%', '%"pending"%'),
     )
 
 
@@ -230,11 +216,15 @@ def tree(parents: Mapping[str, str | None], folded: Collection[str] = ()) -> dic
 def with_ids(store: Store, ids: Sequence[str]) -> list[Record]:
     """In the order given."""
     by_id = {}
-    for start in range(0, len(ids), IDS_PER_QUERY):
-        some = ids[start : start + IDS_PER_QUERY]
+    for some in in_batches(ids):
         found = store._records(f"WHERE id IN ({placeholders(some)})", some)
         by_id.update({record.task.id: record for record in found})
     return [by_id[task_id] for task_id in ids if task_id in by_id]
+
+
+def interrupted_by_plan(store: Store) -> dict[str, int]:
+    where = "WHERE status = 'in_progress' AND takeable = 1"
+    return dict(store._sql(f"SELECT plan, COUNT(*) FROM nbtasks_tasks {where} GROUP BY plan"))
 
 
 def last_finished(store: Store, plan: str, limit: int) -> list[Record]:

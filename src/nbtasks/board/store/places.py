@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING
 
 from nbtasks.board.location import Location
 from nbtasks.board.locks import FolderLock
-from nbtasks.board.store.database import FORMAT_VERSION
 from nbtasks.board.store.queries import Store
 from nbtasks.board.store.sqlite import SqliteStore
 from nbtasks.board.system import native
@@ -29,36 +28,10 @@ class InMemory:
 
     def __init__(self) -> None:
         self.store: Store | None = None
-        # For an older store that we may not migrate: its change marker, and a migrated copy.
-        self._copy: tuple[object, Store] | None = None
 
     def existing(self, *, to_write: bool) -> Store | None:
         """The store, locked until `release`, if anything was ever written."""
-        store = self.store
-        if store is None or (version := store.version()) == 0:
-            return None
-        # A write migrates the store in its own transaction.
-        return store if to_write or version == FORMAT_VERSION else self._migrated(store)
-
-    def _migrated(self, store: Store) -> Store:
-        """The store once it is migrated, or a migrated copy if it cannot be written."""
-        assert isinstance(store, SqliteStore)
-        marker = store.change_marker()
-        if self._copy is None or self._copy[0] != marker:
-            try:
-                self._lock_to_write()
-                store.transact(lambda: None)
-                return store
-            except StoreError:
-                if store.version() == FORMAT_VERSION:  # Someone with more rights was quicker.
-                    return store
-                copy = store.copy_to_memory()
-                copy.transact(lambda: None)
-                self._copy = (marker, copy)
-        return self._copy[1]
-
-    def _lock_to_write(self) -> None:
-        pass
+        return self.store if self.store and self.store.version() else None
 
     def in_turn(self) -> Store | None:
         """Queue for the lock, then `existing`: for a writer that will also write the task file."""
@@ -138,9 +111,6 @@ class InFolder(InMemory):
             self.store = SqliteStore(self._path)
         return super().existing(to_write=to_write)
 
-    def _lock_to_write(self) -> None:
-        self._lock.acquire(shared=False)
-
     def create(self) -> Store:
         make_state_folder(self._location)
         self._lock.acquire(shared=False)
@@ -172,24 +142,16 @@ class OnServer(InFolder):
     _server: PostgresStore | None = None
 
     def existing(self, *, to_write: bool) -> Store | None:
-        self._connected()
-        found = InMemory.existing(self, to_write=to_write)
-        return self.create() if found and to_write else found
+        store = self._connected()
+        if not store.version():
+            return None
+        return self.create() if to_write else store
 
     def create(self) -> Store:
         with suppress(StoreError):  # A worker with a read-only folder can still do its tasks.
             make_state_folder(self._location)
         self._lock.acquire(shared=False)
         return self._connected()
-
-    def _migrated(self, store: Store) -> Store:
-        try:
-            store.transact(lambda: None)
-        except StoreError as error:
-            if store.version() != FORMAT_VERSION:  # Or someone with more rights was quicker.
-                advice = "It is from an older nbtasks, so its owner must be the first to open it."
-                raise StoreError(f"{error} {advice}") from None
-        return store
 
     def _connected(self) -> Store:
         if self._server is None:

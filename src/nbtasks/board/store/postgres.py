@@ -8,12 +8,21 @@ from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Any, TypeVar
 
+from nbtasks.board.limits import seconds_setting
 from nbtasks.board.location import without_password
 from nbtasks.board.store.database import FORMAT_VERSION, TABLES
 from nbtasks.board.store.migrations import migrate
 from nbtasks.board.store.queries import Store, lease_seconds
 from nbtasks.core.errors import StoreError, missing_extra
 from nbtasks.core.text import one_line
+
+try:
+    import psycopg
+    from psycopg.conninfo import conninfo_to_dict
+    from psycopg.pq import TransactionStatus
+    from psycopg.sql import quote
+except ImportError:
+    raise missing_extra("A PostgreSQL board", "postgres") from None
 
 # The search path's first schema. The default path starts with one named after the role, which
 # would give each person a board of their own. That one counts only if it has a board already, or
@@ -54,22 +63,6 @@ END $$
 
 _SEARCH_PATH = re.compile(r"(?<!\S)(?:-c\s*|--)search[_-]path=((?:\\.|\S)*)")
 
-
-def split_search_path(options: str) -> tuple[str, str | None]:
-    """libpq's `options` without the search path, and that path. A backslash escapes a space."""
-    paths = _SEARCH_PATH.findall(options)
-    path = re.sub(r"\\(.)", r"\1", paths[-1]) if paths else None
-    return _SEARCH_PATH.sub("", options).strip(), path
-
-
-try:
-    import psycopg
-    from psycopg.conninfo import conninfo_to_dict
-    from psycopg.pq import TransactionStatus
-    from psycopg.sql import quote
-except ImportError:
-    raise missing_extra("A PostgreSQL board", "postgres") from None
-
 T = TypeVar("T")
 
 _CHANNEL = "nbtasks"
@@ -79,6 +72,23 @@ _WRITER_LOCK = "SELECT pg_advisory_xact_lock(1851946099, hashtext(coalesce(curre
 _RECEIPTS = """
 CREATE TABLE nbtasks_receipts (receipt TEXT NOT NULL, at TIMESTAMPTZ NOT NULL);
 CREATE INDEX nbtasks_receipts_by_age ON nbtasks_receipts (at)
+"""
+# A holder's idle connection is named after it. The server ends it within half a minute of losing
+# touch with that machine, where the system's default would wait two hours.
+_SHOW_PRESENCE = """
+SELECT set_config('application_name', 'nbtasks holder ' || hashtext(%s), false),
+    set_config('tcp_keepalives_idle', '10', false),
+    set_config('tcp_keepalives_interval', '5', false),
+    set_config('tcp_keepalives_count', '3', false),
+    set_config('tcp_user_timeout', '30000', false)
+"""
+# No lease runs out while its holder is connected, nor just after the server has started.
+_LEASES = """
+SELECT holder, CASE
+    WHEN to_timestamp(expires) < clock_timestamp() AND 'nbtasks holder ' || hashtext(holder)
+        IN (SELECT application_name FROM pg_stat_get_activity(NULL)) THEN 'infinity'
+    ELSE greatest(expires, extract(epoch FROM pg_postmaster_start_time()) + ?) END
+FROM nbtasks_leases
 """
 _CONNECTION_DEFAULTS = {
     "application_name": "nbtasks",
@@ -111,8 +121,10 @@ def _parameters(url: str) -> tuple[dict[str, Any], str | None]:
         )
     parameters: dict[str, Any] = {**_CONNECTION_DEFAULTS, **given}
     options = parameters.get("options", os.environ.get("PGOPTIONS", ""))
-    parameters["options"], search_path = split_search_path(options)
-    return parameters, search_path
+    paths = _SEARCH_PATH.findall(options)
+    parameters["options"] = _SEARCH_PATH.sub("", options).strip()
+    # In libpq's options, a backslash escapes a space.
+    return parameters, re.sub(r"\\(.)", r"\1", paths[-1]) if paths else None
 
 
 def _is_pooled(db: psycopg.Connection[Any]) -> bool:
@@ -122,8 +134,6 @@ def _is_pooled(db: psycopg.Connection[Any]) -> bool:
 
 class PostgresStore(Store):
     """It sets nothing beyond a transaction, since a pooler may run the next one elsewhere."""
-
-    trusts_only_leases = True
 
     def __init__(self, url: str) -> None:
         super().__init__()
@@ -135,6 +145,9 @@ class PostgresStore(Store):
         self._search_path: str | None = None
         self._schema: str | None = None
         self._is_pooled = False
+        # The connection of `stay_connected`, and when it was last tried.
+        self._presence: psycopg.Connection[Any] | None = None
+        self._present_at = 0.0
 
     def __del__(self) -> None:
         self.close()
@@ -144,17 +157,9 @@ class PostgresStore(Store):
         cursor = self._db.execute(statement.replace("?", "%s").encode(), values or None)
         return cursor.fetchall() if cursor.description else []
 
-    def version(self) -> int:
-        if self._version == FORMAT_VERSION:
-            return self._version
-        return self._snapshot(self._stored_version)
-
     def _stored_version(self) -> int:
         has_tables = self._version or self._find_tables()
         return self._saw_version(self.value("format") if has_tables else 0)
-
-    def _set_version(self, version: int) -> None:
-        self.set_value("format", version)
 
     def _find_tables(self) -> bool:
         # Not to_regclass: its cache can miss tables made while we waited for the lock.
@@ -173,7 +178,7 @@ class PostgresStore(Store):
             self._sql("LOCK TABLE nbtasks_values IN ACCESS EXCLUSIVE MODE")
             migrate(self, found)
         self._sql(SHARE_TABLES)
-        self._set_version(FORMAT_VERSION)
+        self.set_value("format", FORMAT_VERSION)
 
     def _begin(self, mode: str) -> None:
         # A client that freezes while it has the writer's lock must not stop the team.
@@ -184,8 +189,6 @@ class PostgresStore(Store):
         else:
             self._sql(begin)
             self._choose_schema()
-        if self._is_pooled:  # Then our connection outlives a restart of the server.
-            self._note_server_start()
 
     def _choose_schema(self) -> None:
         if self._search_path is not None:
@@ -206,13 +209,6 @@ class PostgresStore(Store):
             return result
 
         return self._retrying(attempt)
-
-    def read(self, body: Callable[[], T]) -> T:
-        def checked() -> T:
-            self._check_readable(self._stored_version())
-            return body()
-
-        return self._snapshot(checked)
 
     def transact(self, body: Callable[[], T]) -> T:
         unconfirmed: list[tuple[str, T]] = []
@@ -249,6 +245,7 @@ class PostgresStore(Store):
         return self._find_tables() and bool(self._sql(query, (receipt,)))
 
     def _retrying(self, attempt: Callable[[], T]) -> T:
+        patience = seconds_setting("NBTASKS_RETRY_SECONDS", 60, may_be_zero=True)
         deadline, pause = None, 0.02
         while True:
             try:
@@ -259,7 +256,6 @@ class PostgresStore(Store):
             except psycopg.Error as error:
                 lost = self._db is None or self._db.closed
                 self.abort()
-                patience = float(os.environ.get("NBTASKS_RETRY_SECONDS") or 60)
                 deadline = deadline or time.monotonic() + patience
                 reason = one_line(str(error), 300)
                 if not (lost and self._was_reached) or time.monotonic() > deadline:
@@ -269,11 +265,11 @@ class PostgresStore(Store):
                 raise
             time.sleep(pause)
             pause = min(pause * 2, 1.0)
+        advice = "Check the address, your rights, and that the server is running."
+        if 0 < self._version < FORMAT_VERSION:
+            advice += " It is from an older nbtasks, so its owner must be the first to open it."
         # Raised outside `except`, so that it lacks the driver's traceback and arguments.
-        raise StoreError(
-            f"Cannot use the board at {self.label}: {reason}. Check the address, your rights, "
-            "and that the server is running."
-        )
+        raise StoreError(f"Cannot use the board at {self.label}: {reason}. {advice}")
 
     def _open(self) -> None:
         parameters, self._search_path = _parameters(self._url)
@@ -282,19 +278,31 @@ class PostgresStore(Store):
         self._is_pooled = _is_pooled(self._db)
         if self._is_pooled:
             self._db.prepare_threshold = None
-        self._note_server_start()
 
-    def _note_server_start(self) -> None:
-        started: datetime = self._sql("SELECT pg_postmaster_start_time()")[0][0]
-        self.leases_resume_at = started.timestamp() + lease_seconds()
+    def leases(self) -> dict[str, float]:
+        return dict(self._sql(_LEASES, (lease_seconds(),)))
+
+    def stay_connected(self, holder: str) -> None:
+        """The kernel keeps an idle connection alive even while a C call stops all our threads.
+
+        It is a second one, since the server ends the first if that stalls in a transaction.
+        Behind a pooler no connection to the server is ours.
+        """
+        if self._is_pooled or time.time() < self._present_at + lease_seconds() / 5:
+            return
+        self._present_at = time.time()
+        # If this fails, the lease still counts, and its next renewal connects again.
+        with suppress(psycopg.Error):
+            if self._presence is None or self._presence.closed:
+                self._presence = psycopg.connect(**_parameters(self._url)[0], autocommit=True)
+            self._presence.execute(_SHOW_PRESENCE, (holder,))
 
     def leave_to_parent(self) -> None:
-        """In a forked child, drop the connection without ending the parent's session."""
-        db, self._db = self._db, None
-        if db is not None:
+        """In a forked child, drop the connections without ending the parent's sessions."""
+        for db in filter(None, (self._db, self._presence)):
             with suppress(psycopg.Error), open(os.devnull, "r+b") as nowhere:
                 os.dup2(nowhere.fileno(), db.fileno(), inheritable=False)
-            db.close()
+        self.close()
 
     def now(self) -> datetime:
         if self._now is None:
@@ -308,11 +316,13 @@ class PostgresStore(Store):
         try:
             self._db.execute("ROLLBACK")
         except psycopg.Error:
-            self.close()
+            db, self._db = self._db, None
+            db.close()
 
     def close(self) -> None:
-        db, self._db = self._db, None
-        if db is not None:
+        connections = (self._db, self._presence)
+        self._db, self._presence, self._present_at = None, None, 0.0
+        for db in filter(None, connections):
             db.close()
 
 

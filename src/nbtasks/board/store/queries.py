@@ -6,16 +6,18 @@ A site is one folder on one machine. A board on a server has many.
 import binascii
 import json
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from datetime import datetime
-from typing import Any, NamedTuple, get_args
+from typing import Any, NamedTuple, TypeVar, get_args
 
-from nbtasks.board.record import Record
+from nbtasks.board.limits import seconds_setting
 from nbtasks.board.store.database import FORMAT_VERSION, NO_LIMIT, placeholders, to_json
 from nbtasks.board.store.tasks import TaskQueries
-from nbtasks.core.errors import InvalidInput, StoreError
+from nbtasks.core.errors import StoreError
 from nbtasks.core.events import Event, Kind, Role
 from nbtasks.core.task import FINISHED, UNFINISHED, Status
+
+T = TypeVar("T")
 
 _STATUSES = tuple(Status)
 _ROLES = {role.value: role for role in Role}
@@ -27,7 +29,6 @@ _ABOUT_TASKS = (
     "requests", "usage", "logs", "accepted_checks",
     "versions", "results", "map_counts", "accounts",
 )  # fmt: skip
-_BATCH = 12
 
 
 class Head:
@@ -62,10 +63,7 @@ def _is_portable(name: str) -> bool:
 
 
 def lease_seconds() -> float:
-    given = os.environ.get("NBTASKS_LEASE_SECONDS") or "30"
-    if not given.replace(".", "", 1).isdecimal() or not float(given):
-        raise InvalidInput(f"NBTASKS_LEASE_SECONDS is {given!r}. Set it to a positive number.")
-    return float(given)
+    return seconds_setting("NBTASKS_LEASE_SECONDS", 30)
 
 
 class Plan(NamedTuple):
@@ -89,7 +87,8 @@ class MapCounts(NamedTuple):
 
 
 class OutsideVersion(NamedTuple):
-    number: int
+    """The task file as someone saved it. `at` is an ISO time."""
+
     site: str
     at: str
     mark: str
@@ -103,10 +102,25 @@ class Store(TaskQueries):
     label: str
     # The format when last seen. It is looked up afresh until it is the current one.
     _version = 0
-    # Whether a lease that ran out ends a claim even if its process is seen to live.
-    trusts_only_leases = False
-    # No lease counts as expired before this time.
-    leases_resume_at = 0.0
+
+    def version(self) -> int:
+        """The stored format, or 0 before the first commit. Call it outside a transaction."""
+        is_current = self._version == FORMAT_VERSION
+        return self._version if is_current else self._snapshot(self._stored_version)
+
+    def needs_migration(self) -> bool:
+        """If so, its next `transact` migrates it."""
+        return self.version() < FORMAT_VERSION
+
+    def read(self, body: Callable[[], T]) -> T:
+        """Run `body` on one consistent state."""
+
+        def checked() -> T:
+            if self._stored_version() != FORMAT_VERSION:
+                raise StoreError(f"The board at {self.label} was replaced while in use. Try again.")
+            return body()
+
+        return self._snapshot(checked)
 
     def _saw_version(self, found: int) -> int:
         if found > FORMAT_VERSION:
@@ -117,10 +131,6 @@ class Store(TaskQueries):
             )
         self._version = found
         return found
-
-    def _check_readable(self, found: int) -> None:
-        if found != FORMAT_VERSION:
-            raise StoreError(f"The board at {self.label} was replaced while in use. Try again.")
 
     def clear_tasks(self) -> None:
         """Remove every task, with its history and the renderings that showed it."""
@@ -176,8 +186,14 @@ class Store(TaskQueries):
             (holder, self.now().timestamp() + seconds),
         )
 
-    def drop_lease(self, holder: str) -> None:
+    def stay_connected(self, holder: str) -> None:
+        """On a server, keep this process's lease from running out while it can be reached."""
+
+    def drop_lease(self, holder: str) -> float:
+        """Returns the end that its last renewal gave it."""
+        [(end,)] = self._sql("SELECT max(expires) FROM nbtasks_leases WHERE holder = ?", (holder,))
         self._sql("DELETE FROM nbtasks_leases WHERE holder = ?", (holder,))
+        return float(end or 0)
 
     def plans(self, name: str | None = None) -> list[Plan]:
         query = "SELECT name, counts, mirrored, active_at FROM nbtasks_plans"
@@ -222,9 +238,8 @@ class Store(TaskQueries):
             "WHERE n > 0 AND status <> 'deleted' ORDER BY active_at DESC, plan, function"
         )
         for plan, function, status, count, at in self._sql(query):
-            found.setdefault((plan, function), MapCounts(plan, function, {}, at)).counts[status] = (
-                count
-            )
+            counted = found.setdefault((plan, function), MapCounts(plan, function, {}, at))
+            counted.counts[status] = count
         return list(found.values())
 
     def status_counts(self, plan: str | None = None) -> dict[Status, int]:
@@ -328,14 +343,11 @@ class Store(TaskQueries):
         rows = self._sql("SELECT text FROM nbtasks_renderings WHERE site = ?", (site,))
         return [text for (text,) in rows]
 
-    def add_outside_version(self, site: str, at: str, mark: str, text: str) -> int:
-        """Returns its number. `at` is an ISO time."""
+    def add_outside_version(self, version: OutsideVersion) -> int:
+        """Returns its number."""
         newest = self._sql("SELECT max(number) FROM nbtasks_outside_versions")[0][0]
         number: int = (newest or 0) + 1
-        self._sql(
-            "INSERT INTO nbtasks_outside_versions VALUES (?, ?, ?, ?, ?)",
-            (number, site, at, mark, text),
-        )
+        self._sql("INSERT INTO nbtasks_outside_versions VALUES (?, ?, ?, ?, ?)", (number, *version))
         return number
 
     def outside_texts(self, mark: str, limit: int) -> list[str]:
@@ -350,40 +362,16 @@ class Store(TaskQueries):
         query = "SELECT 1 FROM nbtasks_outside_versions WHERE mark = ? AND text = ? LIMIT 1"
         return bool(self._sql(query, (mark, text)))
 
-    def recent_outside_versions(
-        self, site: str, *, except_mark: str, limit: int
-    ) -> list[OutsideVersion]:
+    def recent_outside_texts(self, site: str, *, except_mark: str, limit: int) -> list[str]:
         """The latest first."""
-        return self._outside_versions(
-            "WHERE site = ? AND mark <> ? ORDER BY number DESC LIMIT ?", site, except_mark, limit
+        query = (
+            "SELECT text FROM nbtasks_outside_versions WHERE site = ? AND mark <> ? "
+            "ORDER BY number DESC LIMIT ?"
         )
+        return [text for (text,) in self._sql(query, (site, except_mark, limit))]
 
     def all_outside_versions(self) -> list[OutsideVersion]:
-        return self._outside_versions("ORDER BY number")
-
-    def _outside_versions(self, clauses: str, *values: object) -> list[OutsideVersion]:
-        query = f"SELECT number, site, at, mark, text FROM nbtasks_outside_versions {clauses}"
-        return [OutsideVersion(*row) for row in self._sql(query, values)]
-
-
-def own_tasks(store: Store, status: Status, *, takeable: bool) -> Iterator[Record]:
-    """Tasks of the plans that are not mirrored, in order. It is cheap to stop early."""
-    where = "status = ? AND takeable = ? AND mirrored IS NULL AND map = ''"
-    return _in_order(store, where, status.value, int(takeable))
-
-
-def unfinished_in(store: Store, plan: str) -> Iterator[Record]:
-    return _in_order(store, "plan = ? AND status IN ('pending', 'in_progress', 'paused')", plan)
-
-
-def _in_order(store: Store, where: str, *values: object) -> Iterator[Record]:
-    clauses, offset = f"WHERE {where} ORDER BY position LIMIT {_BATCH} OFFSET ?", 0
-    while True:
-        batch = store._records(clauses, (*values, offset))
-        yield from batch
-        if len(batch) < _BATCH:
-            return
-        offset += _BATCH
+        return self._select(OutsideVersion, "nbtasks_outside_versions ORDER BY number")
 
 
 def latest_mirrors(store: Store, since: float, limit: int) -> list[str]:
@@ -416,7 +404,7 @@ def since_last_finish(store: Store, task_id: str, seq: int) -> list[dict[str, An
     """
     query = (
         "SELECT seq, data FROM nbtasks_events WHERE task_id = ? AND kind = 'status' "
-        f"AND seq < ? ORDER BY seq DESC LIMIT {_BATCH}"
+        "AND seq < ? ORDER BY seq DESC LIMIT 12"
     )
     before = seq
     while rows := store._sql(query, (task_id, before)):

@@ -19,6 +19,7 @@ from nbtasks.board.location import MEMORY
 from nbtasks.board.store.database import FORMAT_VERSION, TABLES
 from nbtasks.board.store.queries import Store
 from nbtasks.core.errors import StoreError
+from nbtasks.core.forks import close_soon
 
 T = TypeVar("T")
 
@@ -41,7 +42,7 @@ class SqliteStore(Store):
 
     def __del__(self) -> None:
         if hasattr(self, "_db"):
-            self.close()
+            close_soon(self._db)
 
     def _current_inode(self) -> int | None:
         try:
@@ -52,14 +53,6 @@ class SqliteStore(Store):
     def was_removed(self) -> bool:
         """Whether the file was deleted or replaced under us, as `git clean` does."""
         return self._current_inode() != self._inode
-
-    def version(self) -> int:
-        if self._version == FORMAT_VERSION:
-            return self._version
-        return self._in_transaction("BEGIN", self._stored_version)
-
-    def _set_version(self, version: int) -> None:
-        self._sql(f"PRAGMA user_version = {version}")
 
     def _sql(self, statement: str, values: Sequence[object] = ()) -> list[Any]:
         if not self._db.in_transaction:
@@ -73,12 +66,8 @@ class SqliteStore(Store):
         joined = self._sql(f"SELECT group_concat(record, char(10)) FROM ({rows})", values)[0][0]
         return joined.split("\n") if joined else []
 
-    def read(self, body: Callable[[], T]) -> T:
-        def checked() -> T:
-            self._check_readable(self._stored_version())
-            return body()
-
-        return self._in_transaction("BEGIN", checked)
+    def _snapshot(self, body: Callable[[], T]) -> T:
+        return self._in_transaction("BEGIN", body)
 
     def transact(self, body: Callable[[], T]) -> T:
         def checked() -> T:
@@ -117,7 +106,7 @@ class SqliteStore(Store):
             from nbtasks.board.store.migrations import migrate
 
             migrate(self, found)
-        self._set_version(FORMAT_VERSION)
+        self._sql(f"PRAGMA user_version = {FORMAT_VERSION}")
 
     def _in_transaction(self, begin: str, body: Callable[[], T]) -> T:
         try:
@@ -155,10 +144,6 @@ class SqliteStore(Store):
         except sqlite3.Error as error:
             raise self._explain(error) from None
         return copy
-
-    def change_marker(self) -> object:
-        """A value that differs once a copy is out of date. It works on every format."""
-        return self._in_transaction("BEGIN", lambda: (self.value("head"), self.leases()))
 
     def now(self) -> datetime:
         return datetime.now(UTC)

@@ -1,11 +1,10 @@
 """What supervising agents stores: requests to a person, sessions' states, and accepted checks."""
 
 import json
-from collections.abc import Sequence
 from datetime import datetime
 from typing import Any, Literal, NamedTuple
 
-from nbtasks.board.store.database import Database, placeholders, to_json
+from nbtasks.board.store.database import Database, to_json
 from nbtasks.board.store.queries import Store
 from nbtasks.core.task import YES, Request
 
@@ -13,22 +12,19 @@ from nbtasks.core.task import YES, Request
 DELEGATED_CALL = "delegated call"
 # The stored value that `pause_all` sets.
 ALL_PAUSED = "all_paused"
-_REQUEST_COLUMNS = ", ".join(Request._fields)
 _OPEN_EDIT = "task_id = ? AND kind = 'edit' AND state = 'open'"
 
 
-def _select_requests(store: Database, clauses: str, values: Sequence[object] = ()) -> list[Request]:
-    rows = store._sql(f"SELECT {_REQUEST_COLUMNS} FROM nbtasks_requests {clauses}", values)
-    return [
-        request._replace(options=_options(row[4]), asked_at=datetime.fromisoformat(row[6]))
-        for row in rows
-        for request in [Request(*row)]
-    ]
+def _requests(store: Database, where: str, *values: object) -> list[Request]:
+    return list(map(_decoded, store._select(Request, f"nbtasks_requests WHERE {where}", *values)))
 
 
-def _options(stored: str) -> tuple[str, ...]:
-    decoded = json.loads(stored)
-    return tuple(decoded["options"] if isinstance(decoded, dict) else decoded)
+def _decoded(row: Any) -> Request:
+    options = json.loads(row.options)
+    options = options["options"] if isinstance(options, dict) else options
+    return Request(*row)._replace(
+        options=tuple(options), asked_at=datetime.fromisoformat(row.asked_at)
+    )
 
 
 def is_in_terminal(request: Request) -> bool:
@@ -37,28 +33,26 @@ def is_in_terminal(request: Request) -> bool:
 
 
 def get_request(store: Database, request_id: int) -> Request | None:
-    return next(iter(_select_requests(store, "WHERE id = ?", (request_id,))), None)
+    return next(iter(_requests(store, "id = ?", request_id)), None)
 
 
 def open_requests(store: Database, task_id: str | None = None) -> list[Request]:
     """Those of one task, or else of the whole board, oldest first."""
     if task_id is None:
-        return _select_requests(store, "WHERE state = 'open' ORDER BY id")
-    return _select_requests(store, "WHERE state = 'open' AND task_id = ? ORDER BY id", (task_id,))
+        return _requests(store, "state = 'open' ORDER BY id")
+    return _requests(store, "state = 'open' AND task_id = ? ORDER BY id", task_id)
 
 
 def same_request(store: Database, task_id: str | None, kind: str, digest: str) -> Request | None:
     """An earlier request for the same thing that is open, or whose answer is still unused."""
     of_task, values = ("IS NULL", ()) if task_id is None else ("= ?", (task_id,))
-    clauses = (
-        f"WHERE task_id {of_task} AND digest = ? AND kind = ? AND state IN ('open', 'answered')"
-    )
-    return next(iter(_select_requests(store, clauses, (*values, digest, kind))), None)
+    where = f"task_id {of_task} AND digest = ? AND kind = ? AND state IN ('open', 'answered')"
+    return next(iter(_requests(store, where, *values, digest, kind)), None)
 
 
 def count_refused(store: Database, session_id: str, first_id: int) -> int:
     """How many calls of a session a person has refused, from one request on."""
-    asked = _select_requests(store, "WHERE id >= ? AND session_id = ?", (first_id, session_id))
+    asked = _requests(store, "id >= ? AND session_id = ?", first_id, session_id)
     calls = (request for request in asked if request.kind in ("permission", "approval"))
     return sum(request.answer not in (None, YES) for request in calls)
 
@@ -69,11 +63,11 @@ def next_request_id(store: Database) -> int:
 
 def add_request(store: Database, request: Request, edit: dict[str, Any] | None = None) -> None:
     options = {"options": request.options, "edit": edit} if edit else request.options
-    encoded = {"options": to_json(options), "asked_at": request.asked_at.isoformat()}
-    row = list((request._asdict() | encoded).values())
-    store._sql(
-        f"INSERT INTO nbtasks_requests ({_REQUEST_COLUMNS}) VALUES ({placeholders(row)})", row
-    )
+    as_text: dict[str, Any] = {
+        "options": to_json(options),
+        "asked_at": request.asked_at.isoformat(),
+    }
+    store._insert("nbtasks_requests", request._replace(**as_text))
 
 
 def close_request(store: Database, request: Request, at: datetime) -> None:
@@ -97,9 +91,7 @@ def withdraw_edit(store: Database, task_id: str, at: datetime) -> None:
 
 def task_of_edit(store: Database, digest: str) -> str | None:
     """The task of the latest `edit` request with this digest, open or not."""
-    found = _select_requests(
-        store, "WHERE kind = 'edit' AND digest = ? ORDER BY id DESC LIMIT 1", (digest,)
-    )
+    found = _requests(store, "kind = 'edit' AND digest = ? ORDER BY id DESC LIMIT 1", digest)
     return found[0].task_id if found else None
 
 
@@ -146,30 +138,19 @@ class StoredSession(NamedTuple):
     active_at: float
 
 
-_SESSION_COLUMNS = ", ".join(StoredSession._fields)
-
-
 def get_session(store: Database, session_id: str) -> StoredSession | None:
-    rows = store._sql(
-        f"SELECT {_SESSION_COLUMNS} FROM nbtasks_sessions WHERE id = ?", (session_id,)
-    )
-    return StoredSession(*rows[0]) if rows else None
+    rows = store._select(StoredSession, "nbtasks_sessions WHERE id = ?", session_id)
+    return rows[0] if rows else None
 
 
 def put_session(store: Database, row: StoredSession) -> None:
-    changes = ", ".join(f"{name} = excluded.{name}" for name in row._fields[1:])
-    store._sql(
-        f"INSERT INTO nbtasks_sessions ({_SESSION_COLUMNS}) VALUES ({placeholders(row)}) "
-        f"ON CONFLICT (id) DO UPDATE SET {changes}",
-        row,
-    )
+    store._insert("nbtasks_sessions", row, keys=1)
 
 
 def live_sessions(store: Database, limit: int = 50) -> list[StoredSession]:
     """Those that have not ended, the latest first."""
-    clauses = "WHERE state <> 'ended' ORDER BY active_at DESC LIMIT ?"
-    rows = store._sql(f"SELECT {_SESSION_COLUMNS} FROM nbtasks_sessions {clauses}", (limit,))
-    return [StoredSession(*row) for row in rows]
+    source = "nbtasks_sessions WHERE state <> 'ended' ORDER BY active_at DESC LIMIT ?"
+    return store._select(StoredSession, source, limit)
 
 
 def accept_check(store: Database, task_id: str, folder: str, command: str) -> None:

@@ -12,9 +12,9 @@ from functools import lru_cache
 from itertools import chain
 
 from nbtasks.board.record import Record, record_from_json, record_to_json
-from nbtasks.board.store.database import Database, placeholders, to_json
+from nbtasks.board.store.database import Database, in_batches, placeholders, to_json
 from nbtasks.board.taskfile.escape import inherited_name, text_digest
-from nbtasks.core.task import FINISHED, UNFINISHED, Task
+from nbtasks.core.task import FINISHED, UNFINISHED, Status, Task
 
 NOTES_PER_PAGE = 50
 
@@ -118,9 +118,22 @@ class TaskQueries(Database):
         rows = self._sql(f"SELECT record FROM nbtasks_tasks {clauses}", values)
         return [text for (text,) in rows]
 
-    def get(self, task_id: str) -> Record | None:
-        found = self._records("WHERE id = ?", (task_id,))
+    def _first(self, clauses: str, *values: object) -> Record | None:
+        found = self._records(f"{clauses} LIMIT 1", values)
         return found[0] if found else None
+
+    def _in_order(self, where: str, *values: object, batch: int = 12) -> Iterator[Record]:
+        """Fetched in batches that grow, so that it is cheap to stop early."""
+        clauses, offset = f"WHERE {where} ORDER BY position LIMIT ? OFFSET ?", 0
+        while True:
+            found = self._records(clauses, (*values, batch, offset))
+            yield from found
+            if len(found) < batch:
+                return
+            offset, batch = offset + batch, 2 * batch
+
+    def get(self, task_id: str) -> Record | None:
+        return self._first("WHERE id = ?", task_id)
 
     def in_plan(self, plan: str, *, deleted: bool = False) -> list[Record]:
         """The plan's tasks in order."""
@@ -151,16 +164,16 @@ class TaskQueries(Database):
 
     def first_ready(self, plan: str, owner: str | None = None) -> Record | None:
         """With `owner`, the first that is that owner's or nobody's. Never an item of a map."""
-        size = 1 if owner is None else 20
-        where = f"plan = ? AND map = '' AND position > ? AND {_READY}"
-        clauses = f"WHERE {where} ORDER BY position LIMIT ?"
-        found = self._records(clauses, (plan, -1e300, size))
-        while found:
-            for record in found:
-                if owner is None or record.task.owner in (None, owner):
-                    return record
-            found = self._records(clauses, (plan, found[-1].position, 500))
-        return None
+        ready = self._in_order(f"plan = ? AND map = '' AND {_READY}", plan, batch=1)
+        return next((r for r in ready if owner is None or r.task.owner in (None, owner)), None)
+
+    def own_tasks(self, status: Status, *, takeable: bool) -> Iterator[Record]:
+        """Those of the plans that are not mirrored, in order, without the items of maps."""
+        where = "status = ? AND takeable = ? AND mirrored IS NULL AND map = ''"
+        return self._in_order(where, status.value, int(takeable))
+
+    def unfinished_in(self, plan: str) -> Iterator[Record]:
+        return self._in_order("plan = ? AND status IN ('pending', 'in_progress', 'paused')", plan)
 
     def items_of(self, plan: str, function: str) -> list[Record]:
         """Those of the maps of this function, deleted ones too."""
@@ -225,10 +238,7 @@ class TaskQueries(Database):
 
     def first_after(self, plan: str, position: float) -> Record | None:
         """The task just below this position, even a deleted one."""
-        found = self._records(
-            "WHERE plan = ? AND position > ? ORDER BY position LIMIT 1", (plan, position)
-        )
-        return found[0] if found else None
+        return self._first("WHERE plan = ? AND position > ? ORDER BY position", plan, position)
 
     def held_by(self, holder: str) -> list[Record]:
         return self._records("WHERE holder = ?", (holder,))
@@ -250,10 +260,7 @@ class TaskQueries(Database):
 
     def last_before(self, plan: str, position: float) -> Record | None:
         """The task just above this position, even a deleted one."""
-        found = self._records(
-            "WHERE plan = ? AND position < ? ORDER BY position DESC LIMIT 1", (plan, position)
-        )
-        return found[0] if found else None
+        return self._first("WHERE plan = ? AND position < ? ORDER BY position DESC", plan, position)
 
     def has_dependents(self, task_id: str) -> bool:
         """Whether any task names this one as a blocker."""
@@ -418,8 +425,7 @@ class TaskQueries(Database):
 
     def _count_open(self, ids: Sequence[str]) -> int:
         count = 0
-        for start in range(0, len(ids), 500):
-            some = ids[start : start + 500]
+        for some in in_batches(ids):
             query = f"SELECT status FROM nbtasks_tasks WHERE id IN ({placeholders(some)})"
             count += sum(row[0] not in ("completed", "deleted") for row in self._sql(query, some))
         return count

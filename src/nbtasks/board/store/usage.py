@@ -10,13 +10,12 @@ import json
 from collections.abc import Collection, Mapping
 from typing import Any, Literal, NamedTuple
 
-from nbtasks.board.store.database import Database, placeholders
+from nbtasks.board.store.database import Database, in_batches, placeholders
 from nbtasks.board.store.tasks import TaskQueries
 from nbtasks.core.result_data import data_from_json
 
 # The task id of work outside any task.
 NO_TASK = ""
-_IDS_PER_QUERY = 500
 
 
 class RequestRow(NamedTuple):
@@ -68,7 +67,6 @@ class Totals(NamedTuple):
 
 
 FIGURES = Totals._fields[: Totals._fields.index("activity")]
-_COLUMNS = ", ".join(Totals._fields)
 
 
 class UsageRow(NamedTuple):
@@ -134,6 +132,11 @@ class VersionRow(NamedTuple):
     # How long its runs have taken together.
     seconds: float = 0.0
 
+    @property
+    def function_name(self) -> str:
+        """Without a partial's arguments."""
+        return self.function.partition("(")[0]
+
 
 class ResultRow(NamedTuple):
     """How an item last finished under one version. `item` is the digest of its value."""
@@ -181,13 +184,11 @@ _TABLES = {
 
 
 def all_rows(store: Database, kind: type[Row]) -> list[Row]:
-    query = f"SELECT {', '.join(kind._fields)} FROM {_TABLES[kind]} ORDER BY 1, 2, 3"
-    return [kind(*row) for row in store._sql(query)]
+    return store._select(kind, f"{_TABLES[kind]} ORDER BY 1, 2, 3")
 
 
 def add_row(store: Database, row: Row) -> None:
-    table, columns = _TABLES[type(row)], ", ".join(row._fields)
-    store._sql(f"INSERT INTO {table} ({columns}) VALUES ({placeholders(row)})", row)
+    store._insert(_TABLES[type(row)], row)
 
 
 def account_of_task(task_id: str) -> str:
@@ -195,18 +196,16 @@ def account_of_task(task_id: str) -> str:
 
 
 def account(store: Database, name: str) -> Account:
-    rows = store._sql(
-        f"SELECT {', '.join(Account._fields)} FROM nbtasks_accounts WHERE name = ?", (name,)
-    )
-    return Account(*rows[0]) if rows else Account(name)
+    rows = store._select(Account, "nbtasks_accounts WHERE name = ?", name)
+    return rows[0] if rows else Account(name)
 
 
 def put_account(store: Database, row: Account) -> None:
-    store._sql(
-        "INSERT INTO nbtasks_accounts VALUES (?, ?, ?, ?) ON CONFLICT (name) DO UPDATE SET "
-        "spent = excluded.spent, costliest = excluded.costliest, dollars = excluded.dollars",
-        row,
-    )
+    store._insert("nbtasks_accounts", row, keys=1)
+
+
+def add_charge(store: Database, charge: Account) -> None:
+    put_account(store, account(store, charge.name).plus(charge))
 
 
 def charge_task(store: TaskQueries, task_id: str, dollars: float) -> None:
@@ -249,23 +248,16 @@ def put_reservations(store: Database, holder: str, dollars: Mapping[str, float])
 def add_totals(store: Database, task_id: str, session_id: str, more: Totals) -> None:
     """Add to what a session has done on a task. Its cost must also be charged to accounts."""
     before = totals_of_session(store, session_id, task_id).get(task_id, Totals())
-    row = UsageRow(task_id, session_id, *before.plus(more))
-    changes = ", ".join(f"{name} = excluded.{name}" for name in Totals._fields)
-    store._sql(
-        f"INSERT INTO nbtasks_usage ({', '.join(row._fields)}) VALUES ({placeholders(row)}) "
-        f"ON CONFLICT (task_id, session_id) DO UPDATE SET {changes}",
-        row,
-    )
+    store._insert("nbtasks_usage", UsageRow(task_id, session_id, *before.plus(more)), keys=2)
 
 
 def totals(store: Database, task_ids: Collection[str] | None = None) -> dict[str, Totals]:
     """Each task's own totals over all sessions. A task that was never metered is left out."""
     if task_ids is None:
-        return _by_task(store, "", [])
-    ids, found = list(task_ids), {}
-    for start in range(0, len(ids), _IDS_PER_QUERY):
-        some = ids[start : start + _IDS_PER_QUERY]
-        found.update(_by_task(store, f"WHERE task_id IN ({placeholders(some)})", some))
+        return _by_task(store, "")
+    found = {}
+    for some in in_batches(list(task_ids)):
+        found.update(_by_task(store, f"WHERE task_id IN ({placeholders(some)})", *some))
     return found
 
 
@@ -274,29 +266,23 @@ def totals_of_session(
 ) -> dict[str, Totals]:
     """By task id, with `NO_TASK` for the rest."""
     if task_id is None:
-        return _by_task(store, "WHERE session_id = ?", [session_id])
-    return _by_task(store, "WHERE session_id = ? AND task_id = ?", [session_id, task_id])
+        return _by_task(store, "WHERE session_id = ?", session_id)
+    return _by_task(store, "WHERE session_id = ? AND task_id = ?", session_id, task_id)
 
 
-def _by_task(store: Database, where: str, values: list[str]) -> dict[str, Totals]:
+def _by_task(store: Database, where: str, *values: str) -> dict[str, Totals]:
     found: dict[str, Totals] = {}
-    for task_id, *row in store._sql(
-        f"SELECT task_id, {_COLUMNS} FROM nbtasks_usage {where}", values
-    ):
-        found[task_id] = found[task_id].plus(Totals(*row)) if task_id in found else Totals(*row)
+    for row in store._select(UsageRow, f"nbtasks_usage {where}", *values):
+        earlier, more = found.get(row.task_id), Totals(*row[2:])
+        found[row.task_id] = earlier.plus(more) if earlier else more
     return found
 
 
 def put_log(store: Database, log: LogRow) -> None:
-    store._sql(
-        f"INSERT INTO nbtasks_logs ({', '.join(log._fields)}) VALUES ({placeholders(log)}) "
-        "ON CONFLICT (session_id, site, path) DO UPDATE SET metered_bytes = excluded.metered_bytes",
-        log,
-    )
+    store._insert("nbtasks_logs", log, keys=3)
 
 
 def logs(store: Database, session_id: str | None = None) -> list[LogRow]:
-    query = f"SELECT {', '.join(LogRow._fields)} FROM nbtasks_logs"
     if session_id is None:
-        return [LogRow(*row) for row in store._sql(f"{query} ORDER BY 1, 2, 3")]
-    return [LogRow(*row) for row in store._sql(f"{query} WHERE session_id = ?", (session_id,))]
+        return store._select(LogRow, "nbtasks_logs ORDER BY 1, 2, 3")
+    return store._select(LogRow, "nbtasks_logs WHERE session_id = ?", session_id)

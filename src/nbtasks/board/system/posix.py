@@ -12,7 +12,8 @@ assert sys.platform != "win32"
 import fcntl  # noqa: E402
 
 _NETWORK_FILE_SYSTEMS = ("nfs", "cifs", "smb", "lustre", "gpfs", "ceph", "beegfs", "fuse.sshfs")
-_AT_FDCWD, _RENAME_NOREPLACE, _RENAME_EXCHANGE = -100, 1, 2
+# From <linux/fs.h>, and from <sys/stdio.h> on macOS, which calls the last two SWAP and EXCL.
+_AT_FDCWD, _RENAME_EXCHANGE, _RENAME_NOREPLACE = -100, 2, 4 if sys.platform == "darwin" else 1
 
 # Defaults for a command whose output goes to a log.
 LOGGING_VARIABLES = {"PYTHONUNBUFFERED": "1"}
@@ -131,30 +132,33 @@ def is_on_network(path: str) -> bool:
 
 
 @cache
-def _renameat2() -> Callable[..., int] | None:
+def _rename_with_flags() -> Callable[[bytes, bytes, int], int] | None:
     try:
         import ctypes
 
-        return getattr(ctypes.CDLL(None), "renameat2", None)
-    except (ImportError, OSError):
+        libc = ctypes.CDLL(None)
+        if sys.platform == "darwin":
+            return libc.renamex_np
+        rename = libc.renameat2
+    except (ImportError, OSError, AttributeError):
         return None
+    return lambda old, new, flags: rename(_AT_FDCWD, old, _AT_FDCWD, new, flags)
 
 
 def swap_in(new: str, target: str) -> None:
     """Replace `target` atomically. Where the system can, what it displaced is left at `new`."""
-    if rename := _renameat2():
-        paths = (_AT_FDCWD, os.fsencode(new), _AT_FDCWD, os.fsencode(target))
+    if rename := _rename_with_flags():
         for flag in (_RENAME_EXCHANGE, _RENAME_NOREPLACE, _RENAME_EXCHANGE):
-            if rename(*paths, flag) == 0:
+            if rename(os.fsencode(new), os.fsencode(target), flag) == 0:
                 return
     os.replace(new, target)
 
 
 def is_being_written(path: str) -> bool:
-    """Whether some process has the file open for writing. False where that cannot be told."""
-    if sys.platform != "linux":
-        return False
+    """Whether some process has the file open for writing, as far as that can be told."""
     try:
+        if sys.platform != "linux":
+            return os.path.getsize(path) == 0  # A save in place begins by emptying the file.
         with open(path, "rb", buffering=0) as file:
             # A broken lease sends SIGIO, which kills. SIGURG (23) is ignored by default.
             fcntl.fcntl(file, fcntl.F_SETSIG, 23)
@@ -164,13 +168,6 @@ def is_being_written(path: str) -> bool:
     except OSError:
         pass
     return False
-
-
-def around_fork(before: Callable[[], None], after: Callable[[bool], None]) -> None:
-    """`after` is told whether it runs in the child."""
-    os.register_at_fork(
-        before=before, after_in_parent=lambda: after(False), after_in_child=lambda: after(True)
-    )
 
 
 def leave_parent() -> None:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 import sys
 import time
-from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
 from typing import Any
@@ -98,10 +97,6 @@ def _kernel32() -> Any:
     kernel = ctypes.WinDLL("kernel32", use_last_error=True)
     kernel.CreateFileW.restype = ctypes.c_ssize_t
     return kernel
-
-
-def around_fork(before: Callable[[], None], after: Callable[[bool], None]) -> None:
-    """Windows does not fork."""
 
 
 def leave_parent() -> None:

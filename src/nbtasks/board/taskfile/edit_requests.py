@@ -20,21 +20,28 @@ Edit = dict[str, Any]
 _FIELDS = ("subject", "description", "owner", "plan", "blocked_by", "parent")
 
 
-def ask(tx: Transaction, task_id: str | None, edit: Edit, title: str = "") -> None:
+def ask(tx: Transaction, task_id: str, edit: Edit, title: str) -> None:
     """Make this the task's open edit. `title` is that of an entry that may be the task's."""
     # Compared as JSON, in which a tuple is a list.
-    if json.loads(json.dumps(edit)) == (
-        supervision.open_edit(tx.store, task_id) if task_id else {}
-    ):
-        return
-    if task_id:  # The new request gets a new id, so that a late `yes` applies nothing unseen.
+    if json.loads(json.dumps(edit)) != supervision.open_edit(tx.store, task_id):
+        # The new request gets a new id, so that a late `yes` applies nothing unseen.
         supervision.withdraw_edit(tx.store, task_id, tx.now)
-    if edit:
-        options = (YES, "no") if edit.keys() - {"problem"} else ()
-        text = "\n".join(_sentence(name, edit[name]) for name in edit if name != "if_pasted")
-        number, digest = supervision.next_request_id(tx.store), title and text_digest(title)
-        request = Request(number, "edit", task_id, text, options, tx.author.actor, tx.now)
-        supervision.add_request(tx.store, request._replace(digest=digest), edit)
+        if edit:
+            _add(tx, task_id, edit, title and text_digest(title))
+
+
+def tell(tx: Transaction, problem: str) -> None:
+    """Explain something that is about no one task, unless the inbox already does."""
+    if all(request.text != problem for request in supervision.open_requests(tx.store)):
+        _add(tx, None, {"problem": problem}, "")
+
+
+def _add(tx: Transaction, task_id: str | None, edit: Edit, digest: str) -> None:
+    options = (YES, "no") if edit.keys() - {"problem"} else ()
+    text = "\n".join(_sentence(name, edit[name]) for name in edit if name != "if_pasted")
+    number = supervision.next_request_id(tx.store)
+    request = Request(number, "edit", task_id, text, options, tx.author.actor, tx.now)
+    supervision.add_request(tx.store, request._replace(digest=digest), edit)
 
 
 def _sentence(name: str, value: Any) -> str:

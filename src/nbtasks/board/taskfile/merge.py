@@ -11,6 +11,7 @@ from itertools import pairwise
 from nbtasks.board.lookup import quoted
 from nbtasks.board.record import Record
 from nbtasks.board.store import supervision
+from nbtasks.board.store.queries import OutsideVersion
 from nbtasks.board.taskfile import edit_requests
 from nbtasks.board.taskfile.document import Document, Entry
 from nbtasks.board.taskfile.escape import CUT, FORMAT_VERSION, checksum
@@ -20,16 +21,20 @@ from nbtasks.board.taskfile.merge_match import (
     Ancestry,
     Matcher,
     cut_short,
+    original_in_git,
     trace,
 )
 from nbtasks.board.taskfile.parse import decode, is_our_layout, parse
 from nbtasks.board.taskfile.state import OTHER_LAYOUT, FileState, Paragraph, TypedText, Unreadable
 from nbtasks.board.transaction import Transaction
 from nbtasks.core.errors import InvalidInput, Refused
-from nbtasks.core.task import UNFINISHED, Status
+from nbtasks.core.task import FINISHED, UNFINISHED, Status
 from nbtasks.core.text import one_line
 
 _MAX_FILE_LINES = 200_000
+# Of a file as a board wrote it, so that `git stash` or another branch does not flood the inbox.
+_MOST_QUESTIONS = 3
+_WENT_BACK = "The task file is an earlier version again, perhaps through git or an undo."
 _CONFLICT_MARKER = r"^(<{7}|>{7})( |$)"
 
 
@@ -51,36 +56,40 @@ class Merge:
                 self.present[above].is_spliced |= self.present[above].repeats_status
 
     def run(self, *, is_adoption: bool) -> None:
-        is_unedited = self.ancestry.is_unedited and not self._is_last_undo()
-        if self.ancestry.is_repeat and is_unedited:
-            # Its author may have taken back what we asked about.
-            for task_id in self.matcher.last.keys() | self.present.keys():
-                if self.ancestry.saves and self._has_changed(task_id):
-                    edit_requests.ask(self.tx, task_id, {})
+        ancestry = self.ancestry
+        may_be_undo = ancestry.base and ancestry.saves and not is_adoption
+        if ancestry.is_repeat and ancestry.is_unedited and not may_be_undo:
             return
         self._merge_entries(is_adoption)
-        if self.ancestry.is_whole:
-            self._ask_about_removals()
+        if ancestry.ours:
+            self._ask_about_reopenings()
+        self._ask_about_removals()
+        if ancestry.is_whole:
             self._reorder()
-        for task_id, edit in () if is_unedited else self.edits.items():
+        if ancestry.is_unedited:
+            self._limit_questions()
+        for task_id, edit in self.edits.items():
             own = self.present.get(task_id)
             title = own.subject if own and own in self.matcher.unsure else ""
-            edit_requests.ask(self.tx, task_id, edit, title)
+            why = {"problem": _WENT_BACK} if edit and ancestry.is_repeat else {}
+            edit_requests.ask(self.tx, task_id, why | edit, title)
 
-    def _is_last_undo(self) -> bool:
-        """Whether an editor that was changing things back has arrived at the text that it opened.
-
-        Without such steps, that text may just as well come from `git stash`.
-        """
-        matcher = self.matcher
-        return self.ancestry.is_repeat and any(
-            then != last == now
-            for save in matcher.saves * (not self.ancestry.was_undone)
-            for i in save.keys() & matcher.last.keys() & matcher.base.keys()
-            for then, last, now in zip(
-                save[i].content, matcher.last[i].content, matcher.base[i].content, strict=True
+    def _limit_questions(self) -> None:
+        for edit in self.edits.values():
+            edit.pop("problem", None)  # Nobody typed it, so there is nothing to mend.
+        asked = [task_id for task_id, edit in self.edits.items() if edit]
+        if len(asked) > _MOST_QUESTIONS:
+            self.edits = {task_id: edit for task_id, edit in self.edits.items() if not edit}
+            why = (
+                _WENT_BACK if self.ancestry.is_repeat else "The task file was replaced, as by git."
             )
-        )
+            edit_requests.tell(
+                self.tx,
+                f"{why} It takes back changes to tasks {one_line(', '.join(asked), 300)}. "
+                "The board keeps those changes.",
+            )
+        if not self.ancestry.saves:  # It takes nothing back, so earlier questions stay open.
+            self.edits = {task_id: edit for task_id, edit in self.edits.items() if edit}
 
     def _merge_entries(self, is_adoption: bool) -> None:
         entries = self.document.entries
@@ -112,19 +121,19 @@ class Merge:
         return self.edits[task_id]
 
     def _not_applied(self, entry: Entry, error: Exception) -> None:
-        problem = {"problem": f"The edit to {one_line(entry.title, 60)!r} was not applied. {error}"}
+        problem = f"The edit to {one_line(entry.title, 60)!r} was not applied. {error}"
         task_id = next((i for i, own in self.present.items() if own is entry), None)
         if task_id := task_id or self.matched.get(entry):
-            self._edit(task_id).update(problem)
+            self._edit(task_id)["problem"] = problem
         elif entry.title not in self._saved_titles:
-            edit_requests.ask(self.tx, None, problem)
+            edit_requests.tell(self.tx, problem)
 
     def _merge_entry(self, entry: Entry, is_adoption: bool) -> list[EntryMerge]:
         """Returns the merge, if the entry's blockers and parent are still to be read."""
         store = self.tx.store
         if record := store.get(self.matched.get(entry) or self._just_added(entry) or ""):
             is_own = self.present[record.task.id] is entry
-            if is_own and not (self._has_changed(record.task.id) or self.ancestry.was_undone):
+            if is_own and not self._has_changed(record.task.id):
                 return []
             merge = self._against_earlier(entry, record, is_own)
             merge.run(is_own=is_own)
@@ -166,13 +175,35 @@ class Merge:
         merge.is_whole, merge.is_sure = self.ancestry.is_whole, entry not in matcher.unsure
         return merge
 
+    def _expected_entries(self) -> dict[str, Entry]:
+        """By task, those that its author had, and so has removed if they are missing."""
+        ours, mark, saves = self.ancestry.ours, self.document.mark, self.ancestry.saves
+        if not (ours and mark) or self.document.hidden:
+            return self.matcher.last if self.ancestry.is_whole else {}
+        # Another board passes a number when it gets that task from us, or makes its own.
+        passed = range(saves[0].mark.next_id if saves and saves[0].mark else 0, mark.next_id)
+        theirs = {entry.id for entry in self.document.entries}
+        return self.matcher.last | {
+            entry.id: entry
+            for entry in ours.entries
+            if entry.id and entry.id not in theirs
+            if entry.number is None or entry.number in passed
+        }
+
     def _ask_about_removals(self) -> None:
-        for task_id, entry in self.matcher.last.items():
+        for task_id, entry in self._expected_entries().items():
             record = None if task_id in self.present else self.tx.store.get(task_id)
             if record and record.task.status in UNFINISHED and entry.is_unfinished:
                 self.edits[task_id] = {"status": Status.DELETED, "if_pasted": self._edit(task_id)}
             elif record:
                 self.edits[task_id] = {}
+
+    def _ask_about_reopenings(self) -> None:
+        """A teammate's entry may be as in their last file, and yet have been finished between."""
+        for task_id, entry in self.present.items():
+            record = self.tx.store.get(task_id)
+            if record and record.task.status in FINISHED and entry.status in UNFINISHED:
+                self._edit(task_id)["status"] = entry.status
 
     def _reorder(self) -> None:
         """Pending entries that their author put in another order are handed out in that order."""
@@ -260,8 +291,8 @@ def merge_version(
     mark = str(document.mark or "")
     known = []
     if not mark:
-        outside = tx.store.recent_outside_versions(site, except_mark=UNMERGED, limit=3)
-        known = [version.text for version in outside] + tx.store.renderings(site)
+        known = tx.store.recent_outside_texts(site, except_mark=UNMERGED, limit=3)
+        known += tx.store.renderings(site)
     if any(whole != text and whole.startswith(text) for whole in known):
         return state  # Half a save, with nothing new in it.
     if re.search(_CONFLICT_MARKER, text, re.M):
@@ -270,12 +301,17 @@ def merge_version(
         return refuse(f"has format version {document.format_version}; upgrade nbtasks", text)
     if not is_our_layout(document, was_ours=bool(state.written)):
         return refuse(OTHER_LAYOUT, text, is_foreign=True)
+    is_first, was_blank = not state.written and not state.outside, tx.head.seq == 0
+    if is_first and was_blank and (original := original_in_git(path, document, text)):
+        # A fresh clone was edited before its board was made, which so never saw the old text.
+        state = merge_version(tx, site, path, state, original, warn, is_displaced=is_displaced)
+        is_first = False
     partial = cut_short(text, known)
-    document, ancestry = partial or (document, trace(tx.store, tx.head.board, document, text))
-    is_first = not state.written and not state.outside
-    was_blank = tx.head.seq == 0
+    document, ancestry = partial or (document, trace(tx, document, text, state.last))
     if document.mark:
         tx.head.next_id = max(tx.head.next_id, min(document.mark.next_id, 10**9))
+    if ancestry.is_repeat:
+        _withdraw_if_moved_on(tx, site, mark)
     merge = Merge(tx, document, ancestry)
     merge.run(is_adoption=is_first)
     if is_first or not merge.matcher.is_ours:
@@ -287,7 +323,7 @@ def merge_version(
                 f"The board started from {path}, which had no room for {document.hidden:,} of its "
                 "unfinished tasks. To get them back, restore a backup or the .nbtasks folder."
             )
-            edit_requests.ask(tx, None, {"problem": lack})
+            edit_requests.tell(tx, lack)
             warn(lack)
     if not mark and not state.written:
         state = state._replace(adopt=checksum(raw))
@@ -302,5 +338,13 @@ def merge_version(
     )
 
 
+def _withdraw_if_moved_on(tx: Transaction, site: str, mark: str) -> None:
+    """What one earlier version asked goes when another takes its place, as on another branch."""
+    if mark not in "".join(tx.store.recent_outside_texts(site, except_mark=UNMERGED, limit=1)):
+        for request in supervision.open_requests(tx.store):
+            if request.kind == "edit" and request.text.startswith(_WENT_BACK):
+                tx.close_request(request, None)
+
+
 def _keep(tx: Transaction, site: str, mark: str, text: str) -> int:
-    return tx.store.add_outside_version(site, tx.now.isoformat(), mark, text)
+    return tx.store.add_outside_version(OutsideVersion(site, tx.now.isoformat(), mark, text))

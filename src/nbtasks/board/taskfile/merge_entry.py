@@ -114,8 +114,7 @@ class EntryMerge:
             return
         if self.record.task.status == Status.DELETED:
             if self.is_whole and not self.entry.id and not self.olds:  # It was typed anew.
-                invariants.check_can_return(self.tx, self.record)
-                self.record = self.tx.undelete(self.record)
+                self.record = invariants.undelete(self.tx, self.record)
             elif is_own:
                 self.edit["status"] = self.entry.status or Status.PENDING
         for name in ("subject", "description", "owner", "plan") if is_own else ():

@@ -1,5 +1,7 @@
 """Which rendering a saved file was edited from, and which task each of its entries is."""
 
+import os
+from contextlib import suppress
 from difflib import SequenceMatcher
 from functools import cached_property
 from typing import NamedTuple
@@ -11,7 +13,8 @@ from nbtasks.board.store.queries import Store
 from nbtasks.board.store.supervision import task_of_edit
 from nbtasks.board.taskfile.document import Document, Entry
 from nbtasks.board.taskfile.escape import CUT, first_name, shows, subject_digest, text_digest
-from nbtasks.board.taskfile.parse import parse, take_status_after, take_tick
+from nbtasks.board.taskfile.parse import decode, parse, take_status_after, take_tick
+from nbtasks.board.transaction import Transaction
 from nbtasks.core.task import UNFINISHED
 
 # In place of a mark, for a stored version that later ones must not be compared with.
@@ -30,12 +33,12 @@ class Ancestry(NamedTuple):
     saves: tuple[Document, ...] = ()
     # Whether this is a whole save of `base`. Only then was a missing entry or field removed.
     is_whole: bool = False
-    # Whether it is as a board wrote it, and so may ask nothing.
+    # Whether it is as a board wrote it, as after a checkout, a pull or an editor's last undo.
     is_unedited: bool = False
     # Whether we have had this very text before, so that it applies nothing.
     is_repeat: bool = False
-    # Whether the file has gone back to `base` since the latest of `saves`.
-    was_undone: bool = False
+    # Our latest rendering, if this is the first version to reach us with another board's new mark.
+    ours: Document | None = None
 
 
 def _is_unedited(document: Document, text: str) -> bool:
@@ -43,29 +46,49 @@ def _is_unedited(document: Document, text: str) -> bool:
     return bool(document.mark and not rest.strip() and text_digest(body) == document.mark.digest)
 
 
-def trace(store: Store, board: str, document: Document, text: str) -> Ancestry:
-    mark, unedited = document.mark, _is_unedited(document, text)
-    is_ours = mark is not None and mark.board == board
+def trace(tx: Transaction, document: Document, text: str, our_mark: str | None) -> Ancestry:
+    store, mark, unedited = tx.store, document.mark, _is_unedited(document, text)
+    is_ours = mark is not None and mark.board == tx.head.board
     rendering = store.rendering(str(mark)) if mark else None
     # Of another board, we know only the versions that reached us.
     start = str(mark or "") if is_ours or not mark else mark.of_board
     seen = [(parse(saved), saved) for saved in store.outside_texts(start, _COMPARED_SAVES)]
     saves = [save for save, _ in seen]
     base = None if rendering is None else parse(rendering)
-    is_old = was_undone = False
+    is_old = False
     if mark:
         written = [save for save, saved in seen if _is_unedited(save, saved)]
         if base := base or next((w for w in written if w.mark == mark), None):
             saves = [save for save in saves if save.mark == mark]
-            was_undone = bool(saves) and saves[0] in written
-            saves = [save for save in saves if save not in written]
         saves = [save for save in saves if not (save.mark and save.mark.seq > mark.seq)]
         # A rendering from after the backup that this board was restored from is news.
         known = [store.head().seq] if is_ours else [w.mark.seq for w in written if w.mark]
         is_old = unedited and any(mark.seq <= seq for seq in known)
     is_repeat = is_old or store.has_outside_version(str(mark or ""), text)
     saves += [document] * (is_repeat and not unedited)  # It may be older than those compared.
-    return Ancestry(base, tuple(saves), base is not None, unedited, is_repeat, was_undone)
+    is_pulled = mark and not is_ours and not is_repeat and all(s.mark != mark for s in saves)
+    ours = parse(store.rendering(our_mark) or "") if is_pulled else None
+    return Ancestry(base, tuple(saves), base is not None, unedited, is_repeat, ours)
+
+
+def original_in_git(path: str, document: Document, text: str) -> bytes | None:
+    """The rendering that an edited file started from, if that was ever committed."""
+    if not document.mark or _is_unedited(document, text):
+        return None
+    import subprocess
+
+    folder, name = os.path.split(path)
+
+    def git(*words: str) -> bytes:
+        # A partial clone would otherwise fetch the versions that it lacks.
+        command = ["git", "-c", "protocol.allow=never", "-c", "log.showSignature=false", *words]
+        return subprocess.check_output(command, cwd=folder, stderr=subprocess.DEVNULL, timeout=5)
+
+    with suppress(OSError, UnicodeDecodeError, subprocess.SubprocessError):
+        commit = git("log", "-1", "--format=%H", "--no-textconv", f"-S{document.mark}", "--", name)
+        raw = commit and git("cat-file", "blob", f"{commit.decode().strip()}:./{name}")
+        return raw if _is_unedited(document, decode(raw)) else None
+    return None
 
 
 def cut_short(text: str, known: list[str]) -> tuple[Document, Ancestry] | None:
@@ -121,7 +144,7 @@ class Matcher:
         # The entries of the base, of each earlier save and of the latest of all these, by task.
         self.base = self._by_task(ancestry.base)
         self.saves = [self._by_task(save) for save in ancestry.saves]
-        self.last = self.saves[0] if self.saves and not ancestry.was_undone else self.base
+        self.last = self.saves[0] if self.saves else self.base
         # Entries that may be their task's, or new. Their edits are only asked about.
         self.unsure: set[Entry] = set()
         for task_id, entry in (self.last | self.base).items():

@@ -214,12 +214,12 @@ def render(store: Store, head: Head, language: str, loose: Sequence[Paragraph]) 
         totals[Status(status)] -= count
     finished = store.finished_since(since, _RECENT_COUNT)
     sessions = queries.latest_mirrors(store, since, _SHOWN_SESSIONS)
-    latest = list(islice(queries.unfinished_in(store, sessions[0]), _MAX_LINES)) if sessions else []
+    latest = list(islice(store.unfinished_in(sessions[0]), _MAX_LINES)) if sessions else []
 
     def wanted(status: Status, *, takeable: bool) -> Iterable[Record]:
         """The latest session's tasks and the board's own, by turns, so that both find room."""
         theirs = (r for r in latest if (r.task.status, r.is_takeable) == (status, takeable))
-        own = queries.own_tasks(store, status, takeable=takeable) if totals[status] else ()
+        own = store.own_tasks(status, takeable=takeable) if totals[status] else ()
         return filter(None, chain.from_iterable(zip_longest(theirs, own)))
 
     counts = {
@@ -243,9 +243,7 @@ def render(store: Store, head: Head, language: str, loose: Sequence[Paragraph]) 
     halted += room.admit(wanted(Status.PAUSED, takeable=False), TIGHT, LINE)
     room.enrich(halted, NORMAL)
     pending = room.admit(wanted(Status.PENDING, takeable=True), LINE)
-    leftovers = room.admit(
-        chain.from_iterable(queries.unfinished_in(store, plan) for plan in sessions[1:]), LINE
-    )
+    leftovers = room.admit(chain.from_iterable(map(store.unfinished_in, sessions[1:])), LINE)
     recent = room.admit(finished, LINE)
     for place in ("top", "active", "end"):
         lines = [line for at, text in loose if at == place for line in (*text.split("\n"), "")]

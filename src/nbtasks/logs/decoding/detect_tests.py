@@ -125,7 +125,7 @@ def read_test_result(call: CallRow, output: str) -> None:
         call.test = "failed"
     elif _VERDICT.search(summaries):
         call.test = "passed"
-    if call.test == kind:
+    else:
         call.test = _without_summary(kind, ending, bool(call.is_error))
     if call.test == "failed":
         call.failed_tests = sorted({"".join(names) for names in _FAILED_TEST.findall(ending)})

@@ -1,4 +1,4 @@
-"""The base classes of a log format: `BinaryFormat`, `JsonFormat` and `StepFormat`."""
+"""The base classes of a log format: binary files, databases, JSON, and JSON of plain facts."""
 
 import re
 from abc import ABC, abstractmethod
@@ -11,9 +11,9 @@ from msgspec import Struct
 
 from nbtasks.core.tool_values import Fields
 from nbtasks.logs import rows
-from nbtasks.logs.decoding import recorder
+from nbtasks.logs.decoding import opening, recorder
 from nbtasks.logs.decoding.recorder import PartDraft, Recorder
-from nbtasks.logs.rows import CallRow, Decoded, NoteKind, Outcome, Part, ReplyRow, ToolKind
+from nbtasks.logs.rows import CallRow, Decoded, NoteKind, Outcome, Part, Problem, ReplyRow, ToolKind
 
 TextKind = Literal["user", "assistant", "input", "output", "diff", "commit", "pull_request"]
 Tokens = tuple[int, int, int, int]  # Uncached input, output, cache reads and cache writes.
@@ -83,6 +83,11 @@ class Format(ABC):
         return ()
 
     @staticmethod
+    def rest_of_session(path: str) -> Iterable[str]:
+        """The files and folders to read too, if they exist, when this file is named by itself."""
+        return ()
+
+    @staticmethod
     def peek(file_name: str, head: bytes, tail: bytes) -> Peek | None:
         """The sessions of a file, if it is in this format and its two ends tell them."""
         return None
@@ -91,13 +96,13 @@ class Format(ABC):
 class BinaryFormat(Format):
     """A file that is not text, and that the format opens by itself."""
 
-    @staticmethod
+    @classmethod
     @abstractmethod
-    def recognise(path: str, head: bytes) -> bool: ...
+    def recognise(cls, path: str, head: bytes) -> bool: ...
 
-    @staticmethod
+    @classmethod
     @abstractmethod
-    def decode(path: str) -> Decoded: ...
+    def decode(cls, path: str) -> Decoded: ...
 
     @staticmethod
     def companions(path: str) -> list[str]:
@@ -108,6 +113,43 @@ class BinaryFormat(Format):
     def texts(path: str) -> Iterable[Text]:
         """All the text in the file, each piece with the id of its row."""
         return ()
+
+
+class DatabaseFormat(BinaryFormat):
+    """A SQLite database that has all the tables of one of its `schemas`."""
+
+    schemas: ClassVar[tuple[tuple[str, ...], ...]]
+
+    @classmethod
+    def recognise(cls, path: str, head: bytes) -> bool:
+        """Raises `OSError` for a database too damaged to tell, since it may well be a log."""
+        if not head.startswith(opening.SQLITE_MAGIC):
+            return False
+        with opening.open_database(path) as database:
+            return any(map(database.tables().issuperset, cls.schemas))
+
+    @classmethod
+    @abstractmethod
+    def read(cls, path: str, recorder: Recorder) -> None: ...
+
+    @classmethod
+    def decode(cls, path: str) -> Decoded:
+        recorder, problems = Recorder(path), []
+        try:
+            cls.read(path, recorder)
+        except OSError as error:
+            reason = f"The database cannot be read to its end: {error}."
+            problems.append(Problem(None, reason, "unreadable"))
+            for draft in recorder.drafts.values():
+                draft.part.is_partial = True
+        return recorder.finish(problems, is_log=True)
+
+    @classmethod
+    def part(cls, recorder: Recorder, session: str) -> Part:
+        if (cls.name, session) not in recorder.drafts:
+            part = Part(session, cls.source, recorder.path, format=cls.name, agent=cls.agent)
+            recorder.drafts[cls.name, session] = PartDraft(recorder, part, None, cls.tools)
+        return recorder.drafts[cls.name, session].part
 
 
 class JsonFormat(Format, Generic[State]):
@@ -320,14 +362,6 @@ class FactFormat(JsonFormat[FactStateT]):
         reply.input, reply.output, reply.cache_read, reply.cache_write = fact.tokens
         reply.is_partial = fact.is_partial
         draft.part.add_to_bill(reply.model, [reply], cost)
-
-
-def exit_code(value: Any) -> int | None:
-    try:
-        code = int(value)
-    except (TypeError, ValueError, OverflowError):
-        return None
-    return code if abs(code) < 2**32 else None
 
 
 def _end_call(draft: PartDraft[Any], call: CallRow, result: Returned, at: float) -> None:

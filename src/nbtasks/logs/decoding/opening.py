@@ -8,16 +8,16 @@ import re
 import sqlite3
 import zlib
 from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import IO, Any
 
+from nbtasks.core.forks import close_soon, no_fork
 from nbtasks.logs import limits
-from nbtasks.logs.rows import Problem
 
 BUFFER_BYTES = 1 << 18
 DATABASE_SUFFIXES = (".db", ".sqlite")
-_SQLITE_MAGIC = b"SQLite format 3\0"
+SQLITE_MAGIC = b"SQLite format 3\0"
 _GZIP_MAGIC, _ZSTD_MAGIC = b"\x1f\x8b", b"\x28\xb5\x2f\xfd"
 _UTF8 = ("utf-8", "utf-8-sig")
 
@@ -137,33 +137,54 @@ def _decompressed(stream: io.BufferedReader, failures: list[str]) -> io.Buffered
     return _piped(pull, failures)
 
 
+class AgentDatabase:
+    """The queries of one `open_database`. A fork can happen only between two rows."""
+
+    def __init__(self, connection: sqlite3.Connection) -> None:
+        self._connection = connection
+        connection.text_factory = lambda text: text.decode("utf-8", "replace")
+        connection.row_factory = sqlite3.Row  # Columns differ between an agent's versions.
+
+    def rows(self, query: str, *values: object) -> Iterator[sqlite3.Row]:
+        with no_fork:
+            cursor = self._connection.execute(query, values)
+        while True:
+            with no_fork:
+                row = cursor.fetchone()
+            if row is None:
+                return
+            yield row
+
+    def tables(self) -> set[str]:
+        return {
+            name for (name,) in self.rows("SELECT name FROM sqlite_master WHERE type = 'table'")
+        }
+
+
+def journals_of(path: str) -> list[str]:
+    """The files beside a database that can hold its newest commits, or undo an unfinished one."""
+    return [f"{os.path.realpath(path)}-{kind}" for kind in ("wal", "journal")]
+
+
 @contextmanager
-def open_database(path: str) -> Iterator[sqlite3.Connection]:
-    """A read-only view, steady even while the agent writes. Raises `sqlite3.Error`."""
+def open_database(path: str) -> Iterator[AgentDatabase]:
+    """A read-only view, steady even while the agent writes. Damage raises `OSError`."""
     real = Path(path).resolve()
     # Even to read, SQLite would leave a -wal and a -shm file beside a database that is at rest.
-    mode = "mode=ro" if os.path.exists(f"{real}-wal") else "immutable=1"
-    with closing(sqlite3.connect(f"{real.as_uri()}?{mode}", uri=True)) as database:
-        database.text_factory = lambda text: text.decode("utf-8", "replace")
-        database.execute("BEGIN")
-        yield database
-
-
-def tables_in(database: sqlite3.Connection) -> set[str]:
-    names = database.execute("SELECT name FROM sqlite_master WHERE type = 'table'")
-    return {name for (name,) in names}
-
-
-def has_tables(path: str, head: bytes, *tables: str) -> bool:
-    """Raises `OSError` for a database too damaged to tell, since it may well be a log."""
-    if not head.startswith(_SQLITE_MAGIC):
-        return False
+    mode = "mode=ro" if any(map(os.path.exists, journals_of(path))) else "immutable=1"
     try:
-        with open_database(path) as database:
-            return tables_in(database) >= set(tables)
+        with ExitStack() as closing:
+            with no_fork:
+                uri = f"{real.as_uri()}?{mode}"
+                connection = sqlite3.connect(uri, uri=True, check_same_thread=False)
+                closing.callback(close_soon, connection)
+                connection.execute("BEGIN")
+                page_bytes = connection.execute("PRAGMA page_size").fetchone()[0]
+            # SQLite would fill up a page that was cut, and read wrong values from it.
+            if real.stat().st_size % page_bytes:
+                raise sqlite3.DatabaseError("it is cut short")
+            yield AgentDatabase(connection)
     except sqlite3.Error as error:
+        if getattr(error, "sqlite_errorname", "") == "SQLITE_READONLY_ROLLBACK":
+            raise OSError("a write to it was cut off. Start its agent, which repairs it") from error
         raise OSError(str(error)) from error
-
-
-def database_problem(error: Exception) -> Problem:
-    return Problem(None, f"The database cannot be read to its end: {error}.", "unreadable")

@@ -295,9 +295,6 @@ class Recorder:
         self.clock = at = time if time is not None and time > at else at
         return at
 
-    def has_unnamed_session(self) -> bool:
-        return any(not session for _, session in self.drafts)
-
     def finish(
         self, problems: list[Problem], *, is_log: bool, position: Position | None = None
     ) -> Decoded:

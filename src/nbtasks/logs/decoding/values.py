@@ -60,6 +60,14 @@ def count(value: Any) -> int:
     return number if 0 <= number <= limits.TOKENS_PER_REPLY else 0
 
 
+def exit_code(value: Any) -> int | None:
+    try:
+        code = int(value)
+    except (TypeError, ValueError, OverflowError):
+        return None
+    return code if abs(code) < 2**32 else None
+
+
 def dollars(value: Any) -> float:
     try:
         number = float(value)

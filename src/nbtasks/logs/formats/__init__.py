@@ -5,9 +5,11 @@ A format declares:
 - `name`, `agent`: The format, and the agent that writes it
 - `default_folders`, `hidden_folders`, `ignored`: Where the agent keeps these logs, and what a
   search must enter or pass over
+- `rest_of_session`, optional: What to read along with a file that is named by itself
 - `tools`: The kind of each tool, such as `shell`, `edit` or `agent`. The kind decides what is kept
   of a call.
-- `recognise`: How well a record fits, or whether a binary file is of this format
+- `recognise`: How well a record fits, or whether a binary file is of this format. A database
+  names its tables in `schemas` instead.
 - `read` and `state_type`, or `decode`: The decoder, and what it remembers about a session so that a
   growing file can be read on
 - `texts`: The text in one record, or in a whole binary file.
@@ -47,7 +49,7 @@ from functools import cache
 
 from nbtasks.logs.decoding.format import Format
 from nbtasks.logs.formats.claude.messages import CLAUDE_TOOLS
-from nbtasks.logs.formats.codex.rollout import CODEX_TOOLS
+from nbtasks.logs.formats.codex import CODEX_TOOLS
 from nbtasks.logs.formats.copilot_cli import CopilotEvents
 from nbtasks.logs.formats.gemini_cli import GeminiChat
 from nbtasks.logs.formats.openclaw import OpenClawTranscript

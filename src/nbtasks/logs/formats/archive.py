@@ -34,13 +34,30 @@ class Archive(BinaryFormat):
         check_version(folder)
         return {*names} - {ROWS}
 
-    @staticmethod
-    def recognise(path: str, head: bytes) -> bool:
+    @classmethod
+    def recognise(cls, path: str, head: bytes) -> bool:
         return head.startswith(b"PAR1")
 
-    @staticmethod
-    def decode(path: str) -> Decoded:
-        return read_rows(path)
+    @classmethod
+    def decode(cls, path: str) -> Decoded:
+        import pyarrow as pa
+        import pyarrow.parquet as pq
+
+        try:
+            with pq.ParquetFile(path, page_checksum_verification=True) as file:
+                version = int((file.schema_arrow.metadata or {}).get(_KEY, 0))
+                if not 0 < version <= VERSION:
+                    hint = "This Parquet file is not an agent log. Give the archive's whole folder."
+                    return _unused(path, _too_new(version) if version else hint)
+                packed = file.read(["rows"])["rows"].to_pylist()
+            parts = [part for rows in packed for part in unpack(rows)]
+        except (pa.ArrowException, OSError, ValueError, KeyError, msgspec.MsgspecError) as error:
+            return _unused(path, f"The Parquet file cannot be read: {' '.join(str(error).split())}")
+        for part in parts:
+            for call in () if part.format else part.calls:  # Release 1.0 stored no kinds.
+                call.kind = CLAUDE_TOOLS.get(call.tool)
+        sessions = [part.session for part in parts]
+        return Decoded(storable(path), pack(parts), sessions, [], is_log=True, has_work=True)
 
 
 def check_version(folder: str) -> None:
@@ -80,27 +97,6 @@ def write_rows(path: str, sessions: list[Part]) -> None:
         pq.write_table(table, file, compression="zstd", write_page_checksum=True)
         file.flush()
         os.fsync(file.fileno())
-
-
-def read_rows(path: str) -> Decoded:
-    import pyarrow as pa
-    import pyarrow.parquet as pq
-
-    try:
-        with pq.ParquetFile(path, page_checksum_verification=True) as file:
-            version = int((file.schema_arrow.metadata or {}).get(_KEY, 0))
-            if not 0 < version <= VERSION:
-                hint = "This Parquet file is not an agent log. Give the archive's whole folder."
-                return _unused(path, _too_new(version) if version else hint)
-            packed = file.read(["rows"])["rows"].to_pylist()
-        parts = [part for rows in packed for part in unpack(rows)]
-    except (pa.ArrowException, OSError, ValueError, KeyError, msgspec.MsgspecError) as error:
-        return _unused(path, f"The Parquet file cannot be read: {' '.join(str(error).split())}")
-    for part in parts:
-        for call in () if part.format else part.calls:  # Release 1.0 stored no kinds.
-            call.kind = CLAUDE_TOOLS.get(call.tool)
-    sessions = [part.session for part in parts]
-    return Decoded(storable(path), pack(parts), sessions, [], is_log=True, has_work=True)
 
 
 def _unused(path: str, reason: str) -> Decoded:

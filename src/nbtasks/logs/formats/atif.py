@@ -8,6 +8,7 @@ import json
 import re
 from collections.abc import Iterator
 from itertools import pairwise
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from nbtasks.core.errors import InvalidInput
@@ -15,11 +16,10 @@ from nbtasks.core.tool_values import Fields, as_id, as_list, as_object, first_te
 from nbtasks.logs.decoding import format
 from nbtasks.logs.decoding.format import Fact, FactFormat, FactState, Match
 from nbtasks.logs.decoding.recorder import PartDraft
-from nbtasks.logs.decoding.values import count, dollars, seconds
-from nbtasks.logs.formats import ANY_TOOLS
+from nbtasks.logs.decoding.values import count, dollars, exit_code, seconds
+from nbtasks.logs.formats import ANY_TOOLS, codex_calls
 from nbtasks.logs.formats.claude import messages
-from nbtasks.logs.formats.codex import calls
-from nbtasks.logs.formats.codex.rollout import own_requests
+from nbtasks.logs.formats.codex import own_requests
 from nbtasks.logs.rows import Outcome, ReplyRow
 
 # The format has no field for cache writes, errors or exit codes. These are what Harbor's
@@ -52,6 +52,15 @@ class Trajectory(FactFormat[FactState]):
     state_type, repeats_calls = FactState, True
     record_keys = (("schema_version", "steps"),)
     tools = ANY_TOOLS
+
+    @staticmethod
+    def rest_of_session(path: str) -> list[str]:
+        """Its continuations and summaries, and in a trial's `agent/` folder the agent's own log."""
+        file = Path(path)
+        if file.name != "trajectory.json":
+            return []
+        own_log = [file.with_name("sessions")] if file.parent.name == "agent" else []
+        return list(map(str, sorted(file.parent.glob("trajectory.*.json")) + own_log))
 
     @staticmethod
     def recognise(record: Fields) -> Match:
@@ -271,7 +280,7 @@ def _returned(
     else:
         code = _exit_code(text, extra)
         if client == "codex" and code is None:
-            outcome = calls.stated_outcome(text) or outcome
+            outcome = codex_calls.stated_outcome(text) or outcome
     return format.Returned(name, None, outcome, text, code, subagent=subagent)
 
 
@@ -296,11 +305,11 @@ def _ended(
 def _exit_code(text: str, extra: Fields) -> int | None:
     holders = (extra, as_object(extra.get("tool_metadata")), fields := as_object(text))
     for holder in (*holders, as_object(fields.get("metadata"))):
-        code = format.exit_code(holder.get("exit_code", holder.get("returncode")))
+        code = exit_code(holder.get("exit_code", holder.get("returncode")))
         if code is not None:
             return code
     found = _EXIT_CODE.search(text)
-    return format.exit_code(found[1]) if found else None
+    return exit_code(found[1]) if found else None
 
 
 def _add_totals(draft: PartDraft[FactState], trajectory: Fields, replies: list[ReplyRow]) -> None:

@@ -2,7 +2,6 @@
 
 import os
 import re
-import sqlite3
 from bisect import bisect_right
 from collections.abc import Collection, Iterator
 from operator import ge
@@ -11,23 +10,12 @@ from typing import ClassVar
 from msgspec import field
 from msgspec.structs import replace
 
-from nbtasks.core.text import storable
 from nbtasks.core.tool_values import Fields, as_id, as_object, first_text
 from nbtasks.logs.decoding import format, opening
-from nbtasks.logs.decoding.format import BinaryFormat, Fact, FactFormat, FactState, Match
+from nbtasks.logs.decoding.format import DatabaseFormat, Fact, FactFormat, FactState, Match
 from nbtasks.logs.decoding.recorder import PartDraft, Recorder
-from nbtasks.logs.decoding.values import count, kept, seconds
-from nbtasks.logs.rows import (
-    SESSION_LOG,
-    TASK_FILES,
-    Decoded,
-    MarkRow,
-    Outcome,
-    Part,
-    ReplyRow,
-    ToolKind,
-    pack,
-)
+from nbtasks.logs.decoding.values import count, exit_code, kept, seconds
+from nbtasks.logs.rows import TASK_FILES, MarkRow, Outcome, Part, ReplyRow, ToolKind
 
 _EVENT = re.compile(
     r"abort|(?:assistant|hook|permission|session|skill|subagent|system|tool|user)\.\w+"
@@ -82,6 +70,11 @@ class CopilotEvents(FactFormat[_CopilotState]):
         if name == ".copilot":
             return {*names} - {"session-state", "session-store.db"}
         return {*names} - {"events.jsonl", "session.db"} if above.endswith("session-state") else ()
+
+    @staticmethod
+    def rest_of_session(path: str) -> list[str]:
+        folder, name = os.path.split(path)
+        return [os.path.join(folder, "session.db")] if name == "events.jsonl" else []
 
     @staticmethod
     def recognise(record: Fields) -> Match:
@@ -162,7 +155,7 @@ def _result(call: str, time: float | None, data: Fields) -> format.Returned:
     result, error = as_object(data.get("result")), as_object(data.get("error"))
     text = first_text(result, "content") or first_text(error, "message") or ""
     failure = _OUTCOMES.get(first_text(error, "code"), "failed")
-    code = format.exit_code(as_object(data.get("shellExecution")).get("exitCode"))
+    code = exit_code(as_object(data.get("shellExecution")).get("exitCode"))
     if code is None and (found := _EXIT_CODE.search(text[-100:])):
         code = int(found[1])
     shown = first_text(result, "detailedContent") or ""
@@ -224,24 +217,16 @@ def _sum(replies: list[ReplyRow], model: str) -> list[int]:
     return [sum(getattr(reply, kind) for reply in own) for kind in _KINDS]
 
 
-class CopilotTodos(BinaryFormat):
+class CopilotTodos(DatabaseFormat):
     """The list in a session's `session.db`: its last state, with no history."""
 
     name, agent, source = "copilot-todos", "copilot-cli", TASK_FILES
+    schemas = (("todos", "todo_deps"),)
 
-    @staticmethod
-    def recognise(path: str, head: bytes) -> bool:
-        return opening.has_tables(path, head, "todos", "todo_deps")
-
-    @staticmethod
-    def decode(path: str) -> Decoded:
-        name = storable(path)
-        try:
-            with opening.open_database(path) as store:
-                _check_size(path, store)
-                todos, edges = store.execute(_TODOS).fetchall(), store.execute(_BLOCKERS).fetchall()
-        except sqlite3.Error as error:
-            return Decoded(name, pack([]), [], [opening.database_problem(error)], is_log=True)
+    @classmethod
+    def read(cls, path: str, recorder: Recorder) -> None:
+        with opening.open_database(path) as store:
+            todos, edges = list(store.rows(_TODOS)), list(store.rows(_BLOCKERS))
         blockers: dict[object, list[object]] = {}
         for blocked, blocker in edges:
             blockers.setdefault(blocked, []).append(blocker)
@@ -250,56 +235,34 @@ class CopilotTodos(BinaryFormat):
             | {"status": _STATUSES.get(status, "pending"), "blockedBy": blockers.get(key, [])}
             for key, title, description, status in todos
         ]
-        session = os.path.basename(os.path.dirname(os.path.abspath(name)))
-        part = Part(session, TASK_FILES, name, marks=[MarkRow("", "files", 0.0, None, kept(tasks))])
-        part.format, part.agent = CopilotTodos.name, CopilotTodos.agent
-        parts = [part] if tasks else []
-        return Decoded(name, pack(parts), [], [], is_log=True, has_work=bool(tasks))
+        if tasks:
+            session = os.path.basename(os.path.dirname(recorder.path))
+            cls.part(recorder, session).marks.append(MarkRow("", "files", 0.0, None, kept(tasks)))
 
 
-def _check_size(path: str, store: sqlite3.Connection) -> None:
-    """SQLite would fill up a page that was cut, and read wrong values from it."""
-    if os.path.getsize(path) % store.execute("PRAGMA page_size").fetchone()[0]:
-        raise sqlite3.DatabaseError("the file is cut short")
-
-
-class CopilotUsage(BinaryFormat):
+class CopilotUsage(DatabaseFormat):
     """`session-store.db`, in which newer versions keep the tokens of each request."""
 
     name, agent = "copilot-usage", "copilot-cli"
+    schemas = ((_REQUESTS,), ("sessions", "turns", "checkpoints"))
 
     @staticmethod
     def default_folders() -> list[str]:
         return [_in_home("session-store.db")]
 
-    @staticmethod
-    def recognise(path: str, head: bytes) -> bool:
-        schemas = ((_REQUESTS,), ("sessions", "turns", "checkpoints"))
-        return any(opening.has_tables(path, head, *tables) for tables in schemas)
-
-    @staticmethod
-    def decode(path: str) -> Decoded:
-        recorder, parts = Recorder(path), dict[str, Part]()
-        try:
-            with opening.open_database(path) as store:
-                _check_size(path, store)
-                if _REQUESTS not in opening.tables_in(store):
-                    return recorder.finish([], is_log=True)
-                folders = dict(store.execute("SELECT id, cwd FROM sessions"))
-                store.row_factory = sqlite3.Row  # Its columns differ between versions.
-                for row in map(dict, store.execute(f"SELECT * FROM {_REQUESTS} ORDER BY id")):
-                    if not (name := as_id(row.get("session_id"))):
-                        recorder.report(f"The request {row['id']} names no session.")
-                        continue
-                    if name not in parts:
-                        part = parts[name] = Part(name, SESSION_LOG, recorder.path)
-                        part.format, part.agent = CopilotUsage.name, CopilotUsage.agent
-                        part.cwd = as_id(folders.get(name))
-                    parts[name].replies.append(_stored_reply(row, recorder))
-        except sqlite3.Error as error:
-            recorder.problems.append(opening.database_problem(error))
-        packed, problems = pack(list(parts.values())), recorder.problems
-        return Decoded(recorder.path, packed, list(parts), problems, True, has_work=bool(parts))
+    @classmethod
+    def read(cls, path: str, recorder: Recorder) -> None:
+        with opening.open_database(path) as store:
+            if _REQUESTS not in store.tables():
+                return
+            folders = {row["id"]: row["cwd"] for row in store.rows("SELECT id, cwd FROM sessions")}
+            for row in map(dict, store.rows(f"SELECT * FROM {_REQUESTS} ORDER BY id")):
+                if session := as_id(row.get("session_id")):
+                    part = cls.part(recorder, session)
+                    part.cwd = as_id(folders.get(session))
+                    part.replies.append(_stored_reply(row, recorder))
+                else:
+                    recorder.report(f"The request {row['id']} names no session.")
 
 
 def _stored_reply(row: Fields, recorder: Recorder) -> ReplyRow:

@@ -14,9 +14,9 @@ from nbtasks.core.tool_values import Fields, as_id, as_list, as_object, first_te
 from nbtasks.logs.decoding import recorder
 from nbtasks.logs.decoding.format import JsonFormat, Match, Text
 from nbtasks.logs.decoding.recorder import PartDraft
-from nbtasks.logs.decoding.values import scrubbed, seconds
+from nbtasks.logs.decoding.values import exit_code, scrubbed, seconds
 from nbtasks.logs.formats.claude import messages
-from nbtasks.logs.formats.codex.rollout import CODEX_TOOLS
+from nbtasks.logs.formats.codex import CODEX_TOOLS
 from nbtasks.logs.rows import ABBADO, HOOKS, UNNUMBERED, CallRow
 
 HOOK_LOG_VERSION = 1
@@ -176,10 +176,9 @@ def _finish_call(
 
 
 def _exit_code(call: CallRow, result: Fields) -> int | None:
-    for code in (result.get("exit_code"), result.get("exitCode")):
-        if type(code) is int and abs(code) < 1 << 32:
-            call.outcome = "failed" if code and call.outcome == "ok" else call.outcome
-            return code
+    if (code := exit_code(result.get("exit_code", result.get("exitCode")))) is not None:
+        call.outcome = "failed" if code and call.outcome == "ok" else call.outcome
+        return code
     # Claude Code gives its streams with no code when the command succeeded.
     is_clean = "stdout" in result and "returnCodeInterpretation" not in result
     return 0 if is_clean and call.outcome == "ok" and call.job is None else call.exit_code

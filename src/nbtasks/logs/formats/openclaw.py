@@ -2,17 +2,16 @@
 
 import os
 import re
-import sqlite3
 from collections.abc import Collection, Iterator
 from typing import ClassVar
 
 from nbtasks.core.tool_values import Fields, as_id, as_list, as_object, first_text, result_text
 from nbtasks.logs import limits
 from nbtasks.logs.decoding import format, opening
-from nbtasks.logs.decoding.format import BinaryFormat, Fact, FactFormat, FactState, Match, Text
+from nbtasks.logs.decoding.format import DatabaseFormat, Fact, FactFormat, FactState, Match, Text
 from nbtasks.logs.decoding.recorder import Recorder
-from nbtasks.logs.decoding.values import count, dollars, loaded, seconds
-from nbtasks.logs.rows import Decoded, Outcome, Problem, ToolKind
+from nbtasks.logs.decoding.values import count, dollars, exit_code, loaded, seconds
+from nbtasks.logs.rows import Outcome, ToolKind
 
 # The gateway's own requests to the agent. Only newer versions mark them with a provenance.
 _NOTICES = (
@@ -149,28 +148,22 @@ class OpenClawTranscript(FactFormat[FactState]):
         self.add_facts(draft, self.facts(record))
 
 
-class OpenClawDatabase(BinaryFormat):
-    name, agent = "openclaw-database", "openclaw"
+class OpenClawDatabase(DatabaseFormat):
+    name, agent, schemas = "openclaw-database", "openclaw", (("transcript_events",),)
 
-    @staticmethod
-    def recognise(path: str, head: bytes) -> bool:
-        return opening.has_tables(path, head, "transcript_events")
-
-    @staticmethod
-    def decode(path: str) -> Decoded:
-        recorder, problems = Recorder(path), list[Problem]()
+    @classmethod
+    def read(cls, path: str, recorder: Recorder) -> None:
         transcript = OpenClawTranscript(recorder)
-        for session, recorder.line, entry in _entries(path, problems):
+        for session, entry in _entries(path, recorder):
             if session != transcript.session:
                 transcript.session, recorder.clock = session, 0.0
             transcript.read(entry)
-        return recorder.finish(problems, is_log=True)
 
     @staticmethod
     def texts(path: str) -> Iterator[Text]:
-        for _, row, entry in _entries(path, []):
+        for _, entry in _entries(path, recorder := Recorder(path)):
             for text in OpenClawTranscript.texts(entry):
-                text.line = row
+                text.line = recorder.line
                 yield text
 
 
@@ -229,26 +222,22 @@ def _result(call: str, time: float | None, message: Fields, text: str) -> format
         outcome = "refused"
     elif outcome == "failed" and error.startswith(("Skipped due to queued", "[openclaw] missing")):
         outcome = "cancelled"
-    code = format.exit_code(details.get("exitCode"))
+    code = exit_code(details.get("exitCode"))
     if code is None and outcome == "failed" and (found := _EXIT_CODE.search(text[-100:])):
         code = int(found[1])
     return format.Returned(call, time, outcome, text, code, first_text(details, "patch"))
 
 
-def _entries(path: str, problems: list[Problem]) -> Iterator[tuple[str, int, Fields]]:
-    """The session, row number and value of each entry."""
-    try:
-        with opening.open_database(path) as store:
-            store.row_factory = sqlite3.Row
-            query = "SELECT rowid AS number, * FROM transcript_events ORDER BY session_id, seq"
-            for row in map(dict, store.execute(query)):
-                entry = loaded(_payload(row))
-                if not isinstance(entry, dict):
-                    problems.append(Problem(row["number"], "The row is not a JSON object."))
-                elif OpenClawTranscript.recognise(entry):
-                    yield str(row["session_id"]), row["number"], entry
-    except sqlite3.Error as error:
-        problems.append(opening.database_problem(error))
+def _entries(path: str, recorder: Recorder) -> Iterator[tuple[str, Fields]]:
+    """The session and value of each entry. The recorder's line is the number of its row."""
+    with opening.open_database(path) as store:
+        query = "SELECT rowid AS number, * FROM transcript_events ORDER BY session_id, seq"
+        for row in map(dict, store.rows(query)):
+            entry, recorder.line = loaded(_payload(row)), row["number"]
+            if not isinstance(entry, dict):
+                recorder.report("The row is not a JSON object.")
+            elif OpenClawTranscript.recognise(entry):
+                yield str(row["session_id"]), entry
 
 
 def _payload(row: Fields) -> bytes:

@@ -1,17 +1,16 @@
 """OpenCode's sessions: an export, the database, and the JSON files that it kept before 1.2."""
 
 import os
-import sqlite3
 from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import ClassVar
 
 from nbtasks.core.tool_values import Fields, as_id, as_list, as_object, first_text
 from nbtasks.logs.decoding import format, opening
-from nbtasks.logs.decoding.format import BinaryFormat, Fact, FactFormat, FactState, Match, Text
+from nbtasks.logs.decoding.format import DatabaseFormat, Fact, FactFormat, FactState, Match, Text
 from nbtasks.logs.decoding.recorder import Recorder
-from nbtasks.logs.decoding.values import count, dollars, loaded, seconds
-from nbtasks.logs.rows import Decoded, Outcome, Problem, ToolKind
+from nbtasks.logs.decoding.values import count, dollars, exit_code, loaded, seconds
+from nbtasks.logs.rows import Outcome, ToolKind
 
 _REFUSED = (
     "The user rejected permission",
@@ -23,15 +22,14 @@ _CANCELLED = ("Tool execution aborted", "Tool execution was interrupted")
 _NO_LOGS = frozenset(
     ("auth.json", "mcp-auth.json", "bin", "log", "repos", "snapshot", "tool-output", "worktree")
 )
-_SESSIONS = "SELECT id, parent_id, directory, title, version, time_created FROM {}"
-_MESSAGES = "SELECT id, CAST(data AS BLOB) FROM message WHERE session_id = ? ORDER BY id"
-_PARTS = "SELECT id, message_id, CAST(data AS BLOB) FROM part WHERE session_id = ? ORDER BY id"
-_MESSAGES_2 = """
-SELECT id, type, CAST(data AS BLOB) FROM session_message WHERE session_id = ? ORDER BY seq
-"""
-_PARTS_2 = """
-SELECT message_id, CAST(data AS BLOB) FROM session_part WHERE session_id = ? ORDER BY ordinal
-"""
+_SESSIONS = "SELECT id, parent_id AS parentID, directory, title, version, time_created FROM {}"
+_DATA = "SELECT CAST(data AS BLOB) AS data"
+_MESSAGES = f"{_DATA}, id FROM message WHERE session_id = ? ORDER BY id"
+_PARTS = f"{_DATA}, id, message_id AS owner FROM part WHERE session_id = ? ORDER BY id"
+_MESSAGES_2 = f"{_DATA}, id, type FROM session_message WHERE session_id = ? ORDER BY seq"
+_PARTS_2 = f"{_DATA}, message_id AS owner FROM session_part WHERE session_id = ? ORDER BY ordinal"
+# On 2026-04-06, version 1.3.16 took reasoning out of the count of output.
+_REASONING_APART_SINCE = 1_775_433_600
 # By the type of a tool's error in version 2.
 _OUTCOMES: dict[str | None, Outcome] = {
     "permission.rejected": "refused",
@@ -95,11 +93,12 @@ class OpenCodeExport(FactFormat[FactState]):
             part.is_partial = True
 
 
-class OpenCodeStore(BinaryFormat):
+class OpenCodeStore(DatabaseFormat):
     """The database, or one session's file in `storage/session/<project>/`."""
 
     name, agent = "opencode-store", "opencode"
     hidden_folders = (".local",)
+    schemas = (("session", "message", "part"), ("session_message",))
 
     @staticmethod
     def default_folders() -> list[str]:
@@ -120,10 +119,9 @@ class OpenCodeStore(BinaryFormat):
         is_home = "opencode.db" in names or (name == "opencode" and "storage" in names)
         return _NO_LOGS if is_home else ()
 
-    @staticmethod
-    def recognise(path: str, head: bytes) -> bool:
-        schemas = (("session", "message", "part"), ("session_message",))
-        return _is_session_file(path) or any(opening.has_tables(path, head, *s) for s in schemas)
+    @classmethod
+    def recognise(cls, path: str, head: bytes) -> bool:
+        return _is_session_file(path) or super().recognise(path, head)
 
     @staticmethod
     def companions(path: str) -> list[str]:
@@ -135,18 +133,16 @@ class OpenCodeStore(BinaryFormat):
         parts = (own.parents[2] / "part" / messages[-1].stem).glob("*.json") if messages else ()
         return [*map(str, messages), *map(str, parts)]
 
-    @staticmethod
-    def decode(path: str) -> Decoded:
-        recorder, problems = Recorder(path), list[Problem]()
+    @classmethod
+    def read(cls, path: str, recorder: Recorder) -> None:
         export = OpenCodeExport(recorder)
-        for session in _stored_sessions(path, problems):
+        for session in _stored_sessions(path, recorder):
             recorder.clock = 0.0
             export.read(session)
-        return recorder.finish(problems, is_log=True)
 
     @staticmethod
     def texts(path: str) -> Iterator[Text]:
-        for session in _stored_sessions(path, []):
+        for session in _stored_sessions(path, Recorder(path)):
             yield from OpenCodeExport.texts(session)
 
 
@@ -188,7 +184,7 @@ def _assistant_facts(
     for place, request in enumerate(requests):
         reply = f"{name}-{place + 1}" if place else name
         usage = _finish(request) or ({} if place else info)
-        tokens = _tokens(as_object(usage.get("tokens")), model or "")
+        tokens = _tokens(as_object(usage.get("tokens")), model, is_old=True)
         is_cut = not any(tokens) and any(part.get("type") == "step-start" for part in request)
         if any(tokens) or is_cut:
             starts = (_time(as_object(p.get("state")) or p, "start") for p in request)
@@ -213,14 +209,13 @@ def _finish(parts: list[Fields]) -> Fields:
     return next((part for part in parts if part.get("type") == "step-finish"), {})
 
 
-def _tokens(usage: Fields, model: str | None) -> format.Tokens:
-    """Version 2 always counts reasoning apart, and so gives no `model`."""
+def _tokens(usage: Fields, model: str | None, *, is_old: bool) -> format.Tokens:
+    """Only a total shows if the output lacks reasoning. An old output did so only for Gemini."""
     cache = as_object(usage.get("cache"))
     fresh, output = count(usage.get("input")), count(usage.get("output"))
     read, written = count(cache.get("read")), count(cache.get("write"))
-    # Older versions keep the provider's count of output, which only for Gemini lacks reasoning.
-    total = count(usage.get("total"))
-    if total > fresh + output + read + written if total else model is None or "gemini" in model:
+    total, is_apart = count(usage.get("total")), not is_old or "gemini" in (model or "")
+    if total > fresh + output + read + written if total else is_apart:
         output += count(usage.get("reasoning"))
     return fresh, output, read, written
 
@@ -241,7 +236,7 @@ def _call_facts(part: Fields, time: float | None) -> Iterator[Fact]:
         _time(state, "end"),
         _told_by_text(outcome, tool, text),
         text,
-        format.exit_code(details.get("exit")),
+        exit_code(details.get("exit")),
         first_text(details, "diff") if tool == "edit" else None,
         as_id(details.get("sessionId")),
     )
@@ -264,7 +259,9 @@ def _version_2_facts(name: str, time: float | None, message: Fields) -> Iterator
     elif kind == "compaction" and message.get("status") == "completed":
         yield format.Happened(name, time, "compaction", first_text(message, "reason"))
     model = first_text(as_object(message.get("model")), "id")
-    tokens = _tokens(as_object(message.get("tokens")), None)
+    # A copy of version 1's message has its counts as they were, but no total and no version.
+    is_old = time is not None and time < _REASONING_APART_SINCE
+    tokens = _tokens(as_object(message.get("tokens")), model, is_old=is_old)
     if any(tokens) or content:
         cost = dollars(message.get("cost"))
         yield format.Replied(name, time, ended, model, tokens, cost, not any(tokens))
@@ -296,7 +293,7 @@ def _version_2_call(name: str, part: Fields, time: float | None) -> Iterator[Fac
         _time(part, "completed"),
         _told_by_text("ok" if state["status"] == "completed" else failure, tool, text),
         text,
-        format.exit_code(details.get("exit")),
+        exit_code(details.get("exit")),
         next((first_text(edit, "patch") for edit in edits), None),
         as_id(details.get("sessionID") or details.get("sessionId")),
     )
@@ -309,62 +306,60 @@ def _is_session_file(path: str) -> bool:
     return name == "session" and os.path.isdir(os.path.join(storage, "message"))
 
 
-def _stored_sessions(path: str, problems: list[Problem]) -> Iterator[Fields]:
+def _stored_sessions(path: str, recorder: Recorder) -> Iterator[Fields]:
     """Each session in the shape of its export."""
-
-    def parsed(data: bytes | None, name: object) -> Fields:
-        value = loaded(data or b"")
-        if not isinstance(value, dict):
-            problems.append(Problem(None, f"The record {name} is not a JSON object."))
-        return as_object(value)
-
-    def in_folder(folder: Path) -> list[tuple[Path, Fields]]:
-        return [(f, parsed(f.read_bytes(), f.name)) for f in sorted(folder.glob("*.json"))]
-
-    def session(info: Fields, messages: list[Fields]) -> Fields:
+    read = _session_in_files if _is_session_file(path) else _sessions_in_database
+    for info, messages in read(path, recorder):
         messages.sort(key=lambda message: _time(_info(message), "created") or 0.0)
-        return {"info": info, "messages": messages}
+        yield {"info": info, "messages": messages}
 
-    def version_1(store: sqlite3.Connection, name: str) -> dict[str, Fields]:
+
+def _parsed(data: bytes | None, name: object, recorder: Recorder) -> Fields:
+    value = loaded(data or b"")
+    if not isinstance(value, dict):
+        recorder.report(f"The record {name} is not a JSON object.")
+    return as_object(value)
+
+
+def _session_in_files(path: str, recorder: Recorder) -> Iterator[tuple[Fields, list[Fields]]]:
+    def in_folder(kind: str, owner: str) -> dict[str, Fields]:
+        files = sorted((own.parents[2] / kind / owner).glob("*.json"))
+        return {file.stem: _parsed(file.read_bytes(), file.name, recorder) for file in files}
+
+    own = Path(path)
+    messages = [
+        {"info": info, "parts": list(in_folder("part", name).values())}
+        for name, info in in_folder("message", own.stem).items()
+    ]
+    yield {"id": own.stem} | _parsed(own.read_bytes(), own.name, recorder), messages
+
+
+def _sessions_in_database(path: str, recorder: Recorder) -> Iterator[tuple[Fields, list[Fields]]]:
+    def objects(query: str, session: str) -> Iterator[Fields]:
+        """The JSON in each row, with its other columns."""
+        for row in map(dict, store.rows(query, session)):
+            yield _parsed(row.pop("data"), row.get("id") or row.get("owner"), recorder) | row
+
+    def by_owner(query: str, session: str) -> dict[str, list[Fields]]:
         parts: dict[str, list[Fields]] = {}
-        for part, message, data in store.execute(_PARTS, [name]):
-            parts.setdefault(message, []).append(parsed(data, part) | {"id": part})
-        return {
-            key: {"info": parsed(data, key) | {"id": key}, "parts": parts.get(key, [])}
-            for key, data in store.execute(_MESSAGES, [name])
-        }
+        for part in objects(query, session):
+            parts.setdefault(part["owner"], []).append(part)
+        return parts
 
-    def version_2(store: sqlite3.Connection, name: str) -> dict[str, Fields]:
-        rows = store.execute(_MESSAGES_2, [name])
-        found = {key: parsed(data, key) | {"id": key, "type": kind} for key, kind, data in rows}
-        parts: dict[str, list[Fields]] = {}
-        for key, data in store.execute(_PARTS_2, [name]) if "session_part" in tables else ():
-            parts.setdefault(key, []).append(parsed(data, key))
-        return {
-            key: m | {"content": parts.get(key) or m.get("content")} for key, m in found.items()
-        }
-
-    try:
-        if _is_session_file(path):
-            own = Path(path)
-            messages = [
-                {"info": info, "parts": [p for _, p in in_folder(own.parents[2] / "part" / f.stem)]}
-                for f, info in in_folder(own.parents[2] / "message" / own.stem)
-            ]
-            yield session({"id": own.stem} | parsed(own.read_bytes(), own.name), messages)
-            return
-        with opening.open_database(path) as store:
-            tables, infos = opening.tables_in(store), dict[str, Fields]()
-            has_1, has_2 = "part" in tables, "session_v2" in tables or "part" not in tables
-            for table in ["session"] * has_1 + ["session_v2"] * has_2:
-                for name, *header, created in store.execute(_SESSIONS.format(table)):
-                    keys = ("parentID", "directory", "title", "version")
-                    infos[name] = dict(zip(keys, header, strict=True))
-                    infos[name] |= {"id": name, "time": {"created": created}}
-            for name, info in infos.items():
-                # Version 2 copies the messages of version 1 under their ids, but not all they say.
-                found = version_2(store, name) if has_2 else {}
-                found |= version_1(store, name) if has_1 else {}
-                yield session(info, list(found.values()))
-    except sqlite3.Error as error:
-        problems.append(opening.database_problem(error))
+    with opening.open_database(path) as store:
+        tables, infos = store.tables(), dict[str, Fields]()
+        has_1, has_2 = "part" in tables, "session_v2" in tables or "part" not in tables
+        for table in ["session"] * has_1 + ["session_v2"] * has_2:
+            for row in map(dict, store.rows(_SESSIONS.format(table))):
+                infos[row["id"]] = row | {"time": {"created": row["time_created"]}}
+        for name, info in infos.items():
+            found: dict[str, Fields] = {}
+            if has_2:
+                parts = by_owner(_PARTS_2, name) if "session_part" in tables else {}
+                for one in objects(_MESSAGES_2, name):
+                    found[one["id"]] = one | {"content": parts.get(one["id"]) or one.get("content")}
+            if has_1:  # Version 2 copies these messages under their ids, but not all they say.
+                parts = by_owner(_PARTS, name)
+                for one in objects(_MESSAGES, name):
+                    found[one["id"]] = {"info": one, "parts": parts.get(one["id"], [])}
+            yield info, list(found.values())

@@ -52,6 +52,10 @@ _OUTCOMES: dict[str | None, Outcome] = {"ok": "ok", "refused": "refused", "cance
 class _AgentLogState(Struct):
     # The place and the time of each request that still lacks its reply, by its `since`.
     requests: dict[str, tuple[float, float | None]] = field(default_factory=dict)
+    # The task being worked on, how many replies came before it, and whether one since had no usage.
+    task: str | None = None
+    replies_before: int = 0
+    lacks_usage: bool = False
 
 
 class SupervisedAgent(JsonFormat[_AgentLogState]):
@@ -92,6 +96,9 @@ class SupervisedAgent(JsonFormat[_AgentLogState]):
             _read_message(draft, record, at, time)
         elif kind == "reply":
             _read_reply(draft, record, at, time)
+            # A reply with no usage has no row, so the task's nearest one makes its cost a floor.
+            if draft.state.lacks_usage and len(part.replies) > draft.state.replies_before:
+                part.replies[-1].is_partial, draft.state.lacks_usage = True, False
         elif kind == "call" and given_id:
             tool = first_text(record, "tool") or "unknown"
             call = draft.add_call(CallRow(given_id, None, tool, None, at, at, time))
@@ -123,6 +130,9 @@ class SupervisedAgent(JsonFormat[_AgentLogState]):
             data = {"id": given_id, "fields": kept(fields), "held": record.get("held") is True}
             data |= {"item": True} if record.get("item") is True else {}
             _add_mark(part, kind, at, time, data)
+            if data["held"] or given_id == draft.state.task:
+                draft.state.task = given_id if data["held"] else None
+                draft.state.replies_before, draft.state.lacks_usage = len(part.replies), False
 
 
 def _add_mark(part: Part, kind: str, at: float, time: float | None, data: object) -> None:
@@ -151,7 +161,7 @@ def _read_reply(
         draft.add_note("words", None, began_at, time)
     terms = as_object(record.get("terms"))
     if not usage and "billed" not in terms:
-        part.is_partial = True
+        part.is_partial = draft.state.lacks_usage = True
         return
     # Not the server's id, which some servers repeat and others leave out.
     reply_id = f"{part.session}-reply-{len(part.replies) + 1}"

@@ -37,7 +37,7 @@ class Selection(NamedTuple):
         return [self.history[name] for name in self.starts]
 
     def as_of(self, time: float) -> Selection:
-        parts = (_cut(session, time) for session in self.history._unsorted)
+        parts = (_cut(session, time) for session in self.history._by_id.values())
         cut = History(s for s in parts if s.prompts or s.replies or s.calls or s.marks)
         return Selection(cut, {name: start for name, start in self.starts.items() if name in cut})
 
@@ -46,18 +46,17 @@ class History:
     """The merged sessions of a group, whose tasks are replayed when first asked for."""
 
     def __init__(self, sessions: Iterable[Part]) -> None:
-        self._unsorted = list(sessions)
-        self._by_id = {session.session: session for session in self._unsorted}
+        self._by_id = {session.session: session for session in sessions}
         self._scopes: dict[str, list[Part]] = {}
         self._replays: dict[str, Replay] = {}
         self._time_ranges: dict[str, TimeRange] = {}
-        for session in self._unsorted:
-            self._scopes.setdefault(scope(session), []).append(session)
+        for session in self._by_id.values():
+            self._scopes.setdefault(_scope(session), []).append(session)
 
     @classmethod
     def joined(cls, histories: list[History]) -> History:
         """Several groups side by side, with what has been worked out about them."""
-        joined = cls(session for history in histories for session in history._unsorted)
+        joined = cls(session for history in histories for session in history._by_id.values())
         for history in histories:
             joined._time_ranges |= history._time_ranges
             joined._replays |= history._replays
@@ -72,7 +71,7 @@ class History:
     @property
     def sessions(self) -> list[Part]:
         """Oldest first. Those with no times come last, in the order read."""
-        return sorted(self._unsorted, key=lambda s: self.time_range(s)[0] or float("inf"))
+        return sorted(self._by_id.values(), key=lambda s: self.time_range(s)[0] or float("inf"))
 
     def select(self, options: Options, only: str | None = None) -> Selection:
         """The sessions that pass the filters, or the one that is named."""
@@ -95,7 +94,7 @@ class History:
         return self._time_ranges[session.session]
 
     def replay(self, session: Part) -> Replay:
-        name = scope(session)
+        name = _scope(session)
         if name not in self._replays:
             with gc_paused():
                 self._replays.setdefault(name, Replay(self._scopes[name]))
@@ -107,7 +106,7 @@ class History:
         return [lg for lg in ledgers if lg.kind == "tasks" or lg.owner == session.session]
 
 
-def scope(session: Part) -> str:
+def _scope(session: Part) -> str:
     return session.list_name or session.session
 
 

@@ -318,7 +318,8 @@ class _Decoder:
             line -= 1  # The newline that is still to come ends this line.
         is_resumable = is_whole and clock == recorder.clock and not self._n_unlisted
         is_resumable &= self._is_log and not self._has_given_up
-        if not (file and is_resumable) or recorder.has_unnamed_session():
+        is_named = all(session for _, session in recorder.drafts)
+        if not (file and is_resumable and is_named):
             return None
         tail = _tail_checksum(file, offset)
         states = [pack(draft.state) for draft in recorder.drafts.values()]

@@ -4,19 +4,21 @@ import glob
 import itertools
 import os
 import stat
+import time
 import warnings
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 from nbtasks.core.errors import InvalidInput, NbtasksWarning
 from nbtasks.core.text import one_line
-from nbtasks.logs.decoding.opening import DATABASE_SUFFIXES, is_named_like_a_log
+from nbtasks.logs.decoding.opening import DATABASE_SUFFIXES, is_named_like_a_log, journals_of
 from nbtasks.logs.formats import all_formats
 from nbtasks.logs.reading.decode import binary_formats, decode_events, decode_open_file
 from nbtasks.logs.rows import Decoded, ProblemKind
 
 # Size, times of change and inode: while these stay, so does the content.
 Stamp = tuple[int, int, int, int]
+_FLUSH_SECONDS = 2
 
 
 class Sources(NamedTuple):
@@ -93,12 +95,13 @@ def resolve(source: Any, agent: str | None = None) -> Sources:
 def find_files(sources: Sources) -> dict[str, Stamp]:
     """Every file that may be a log, in a steady order."""
     found: dict[str, Stamp] = {}
-    for pattern in sources.paths:
-        for path in _matches(pattern):
-            if os.path.isdir(path):
-                _walk(path, found, set())
-            elif stamp := _stamp(path):
-                found[path] = stamp
+    named = [path for pattern in sources.paths for path in _matches(pattern)]
+    rest = [other for path in named for f in all_formats() for other in f.rest_of_session(path)]
+    for path in dict.fromkeys([*named, *filter(os.path.exists, rest)]):
+        if os.path.isdir(path):
+            _walk(path, found, set())
+        elif stamp := _stamp(path):
+            found[path] = stamp
     return found
 
 
@@ -160,10 +163,14 @@ def _stamp(path: str) -> Stamp | None:
     if not (status := _file_status(path)):
         return None
     companions = [other for format in binary_formats() for other in format.companions(path)]
-    # A database in use takes new rows into its write-ahead log, and stays as it is.
-    if path.endswith(DATABASE_SUFFIXES):
-        companions.append(f"{os.path.realpath(path)}-wal")
     changed, size = status.st_ctime_ns, 0
+    # A database in use takes new rows into its write-ahead log, and stays as it is.
+    for journal in journals_of(path) if path.endswith(DATABASE_SUFFIXES) else ():
+        companions.append(journal)
+        # A commit shows only once its bytes are flushed, so until then no stamp may match.
+        last = _file_status(journal)
+        if last and last.st_size and abs(time.time() - last.st_mtime) < _FLUSH_SECONDS:
+            changed = time.time_ns()
     for other in map(_file_status, companions):
         if other and other.st_size:
             changed, size = max(changed, other.st_mtime_ns), size + other.st_size

@@ -199,13 +199,14 @@ def read_files(
 ) -> Iterator[BatchResult]:
     """Every file, in any order. With `tables_for`, a large read goes on to tables."""
     began, done, bar = time.monotonic(), 0, None
+    is_watched = "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
     try:
         with closing(_results(files, executor, tables_for)) as results:
             for result in results:
                 done += sum(files[path][0] for path in result.files)
                 if bar is not None:
                     bar.update(done - bar.n)
-                elif time.monotonic() - began > PROGRESS_AFTER_SECONDS:
+                elif is_watched and time.monotonic() - began > PROGRESS_AFTER_SECONDS:
                     bar = _progress_bar(done, sum(stamp[0] for stamp in files.values()))
                 yield result
     finally:
@@ -333,6 +334,4 @@ def _likely_session(path: str) -> str:
 def _progress_bar(done: int, total: int) -> Any:
     from tqdm.auto import tqdm
 
-    is_watched = "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
-    shown: dict[str, Any] = {"desc": "Reading logs", "unit": "B", "unit_scale": True}
-    return tqdm(total=total, initial=done, leave=False, disable=not is_watched, **shown)
+    return tqdm(None, "Reading logs", total, initial=done, leave=False, unit="B", unit_scale=True)

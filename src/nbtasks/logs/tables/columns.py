@@ -6,14 +6,12 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from nbtasks.core.secrets import excerpt
 from nbtasks.core.task import FINISHED, Status
 from nbtasks.core.text import one_line
 from nbtasks.core.timeline import Step, active_time
 from nbtasks.frames.schema import TOKENS
-from nbtasks.logs.history.findings import Evidence, TaskFinding
-from nbtasks.logs.history.replay import LoggedTask, Replay, TaskHistory
-from nbtasks.logs.history.session_groups import History, scope
+from nbtasks.logs.history.replay import LoggedTask, Replay
+from nbtasks.logs.history.session_groups import History
 from nbtasks.logs.options import project_of
 from nbtasks.logs.rows import NoteRow, Part
 from nbtasks.logs.tables.batch import (
@@ -29,7 +27,6 @@ from nbtasks.logs.tables.batch import (
     texts,
     times,
 )
-from nbtasks.logs.tables.working_time import WorkClock
 from nbtasks.meter.prices import RATES
 
 _TITLE_CHARACTERS = 80
@@ -70,7 +67,7 @@ def session_columns(batch: RowBatch) -> Columns:
         "n_prompts": [len(session.prompts) for session in sessions],
         **{name: field(sessions, name) for name in _SESSION_FIELDS},
         "parent_session_id": [session.launcher or session.parent for session in sessions],
-        "working_time": times(batch.shared(WorkClock).of_sessions()),
+        "working_time": times(batch.clock.of_sessions()),
         **totals,
     }
 
@@ -81,7 +78,7 @@ def _title(session: Part) -> str | None:
 
 
 def _as_title(text: str | None) -> str | None:
-    return text and one_line(excerpt(text, 4 * _TITLE_CHARACTERS), _TITLE_CHARACTERS)
+    return text and one_line(text, _TITLE_CHARACTERS)
 
 
 def prompt_columns(batch: RowBatch) -> Columns:
@@ -95,7 +92,7 @@ def prompt_columns(batch: RowBatch) -> Columns:
         "started_at": times(started),
         "ended_at": times(ended),
         "active_time": times(ended - started),
-        "working_time": times(batch.shared(WorkClock).of_prompts()),
+        "working_time": times(batch.clock.of_prompts()),
         "files": batch.files(batch.of_calls.prompt, len(started)),
         **batch.totals(batch.of_calls.prompt, batch.of_replies.prompt, has_usage),
     }
@@ -112,7 +109,7 @@ def task_columns(batch: RowBatch) -> Columns:
         **{name: field(values, name) for name in (*_TASK_FIELDS, *_TIMES)},
         "listed": field(tasks, "is_listed"),
         "active_time": times(np.array([_active(history, task) for task in tasks], np.float64)),
-        "working_time": times(batch.shared(WorkClock).of_tasks),
+        "working_time": times(batch.clock.of_tasks),
         "files": batch.files(calls, len(tasks)),
         "findings": _finding_names(batch),
         **batch.totals(calls, replies, batch.task_has_usage, by_task=True),
@@ -213,12 +210,12 @@ def usage_columns(batch: RowBatch) -> Columns:
         "branch": field(batch.replies, "branch"),
         "is_partial": batch.partial_replies,
         "price_source": batch.price_sources,
-        "is_floor": _floors(batch),
+        "is_floor": _with_unlogged_spend(batch),
         "cost_without_cache_reads": without_reads.sum(axis=1),
     }
 
 
-def _floors(batch: RowBatch) -> NDArray[np.bool_]:
+def _with_unlogged_spend(batch: RowBatch) -> NDArray[np.bool_]:
     """Unlogged spend is marked on the nearest reply, so that a sum with it is a lower bound."""
     floors = batch.floors.copy()
     first = np.searchsorted(batch.of_replies.session, np.arange(len(batch.sessions)))
@@ -233,7 +230,7 @@ def _floors(batch: RowBatch) -> NDArray[np.bool_]:
 
 
 def finding_columns(batch: RowBatch) -> Columns:
-    by_task = batch.shared(_find)
+    by_task = batch.findings
     places = np.repeat(np.arange(len(by_task)), list(map(len, by_task)))
     tasks, findings = [batch.tasks[place] for place in places], flatten(by_task)
     return {
@@ -251,21 +248,7 @@ def finding_columns(batch: RowBatch) -> Columns:
 
 
 def _finding_names(batch: RowBatch) -> list[list[str]]:
-    return [field(findings, "name") for findings in batch.shared(_find)]
-
-
-def _find(batch: RowBatch) -> list[list[TaskFinding]]:
-    """The findings of each task."""
-    scopes: dict[str, list[Part]] = {}
-    for session in batch.sessions:
-        scopes.setdefault(scope(session), []).append(session)
-    evidence: dict[TaskHistory, Evidence] = {}
-    for sessions in scopes.values():
-        replay = batch.history.replay(sessions[0])
-        if replay.changes:
-            found = Evidence(sessions, batch.attributions, replay.changes)
-            evidence.update(dict.fromkeys(replay.ledgers, found))
-    return [list(evidence[task.ledger].findings(task)) for task in batch.tasks]
+    return [field(findings, "name") for findings in batch.findings]
 
 
 def work_columns(batch: RowBatch) -> Columns:
@@ -290,9 +273,8 @@ def work_columns(batch: RowBatch) -> Columns:
     prompts = np.full(count, n_prompts)
     under = np.concatenate([batch.of_calls.prompt, batch.of_replies.prompt])
     np.minimum.at(prompts, owners[under >= 0], under[under >= 0])
-    clock = batch.shared(WorkClock)
-    working = clock.of_owners(calls, replies, count)
-    working[:n_tasks] = clock.of_tasks
+    working = batch.clock.of_owners(calls, replies, count)
+    working[:n_tasks] = batch.clock.of_tasks
     has_usage = np.concatenate([batch.task_has_usage, batch.has_usage[sessions[n_tasks:]]])
     totals = batch.totals(calls, replies, has_usage, by_task=True)
     tasks = np.where(np.arange(count) < n_tasks, np.arange(count), -1)

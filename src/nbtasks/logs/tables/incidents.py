@@ -1,7 +1,4 @@
-"""The columns of `incidents`: where work was stopped or money wasted.
-
-No reply's cost is in two incidents. The reason given with a refusal stays in the log.
-"""
+"""Finds what went wrong in a session, such as a refusal or a retry loop, and what it cost."""
 
 from bisect import bisect_right
 from collections import Counter
@@ -32,6 +29,7 @@ class _Incident(NamedTuple):
 
 
 def incident_columns(batch: RowBatch) -> Columns:
+    """No reply's cost is in two incidents. The reason given with a refusal stays in the log."""
     costs = dict(zip(map(id, batch.replies), batch.cost.tolist(), strict=True))
     rows: list[tuple[int, _Incident, float]] = []
     for place, session in enumerate(batch.sessions):

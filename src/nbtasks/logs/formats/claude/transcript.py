@@ -77,6 +77,11 @@ class ClaudeTranscript(JsonFormat[_TranscriptState]):
         return extras + own if len(own) > 1 else extras
 
     @staticmethod
+    def rest_of_session(path: str) -> list[str]:
+        stem, suffix = os.path.splitext(path)
+        return [os.path.join(stem, "subagents")] if suffix == ".jsonl" else []
+
+    @staticmethod
     def peek(file_name: str, head: bytes, tail: bytes) -> Peek | None:
         sessions = {found.decode() for found in _SESSION.findall(head) + _SESSION.findall(tail)}
         if not sessions:

@@ -14,7 +14,7 @@ from msgspec import Struct
 from nbtasks.core.tool_values import Fields, as_id, as_list, as_object, first_text, result_text
 from nbtasks.logs.decoding.detect_tests import OUTPUT_CHARACTERS
 from nbtasks.logs.decoding.recorder import PartDraft, result_matters
-from nbtasks.logs.decoding.values import kept, scrubbed
+from nbtasks.logs.decoding.values import exit_code, kept, scrubbed
 from nbtasks.logs.rows import TICK, CallRow, Outcome
 
 # An unclosed string or comment takes the rest, so that no text is scanned twice.
@@ -261,7 +261,7 @@ def read_output(draft: _Draft, name: str, output: object, at: float, time: float
         if call.kind == "agent":
             call.link = call.link or as_id(details.get("agent_id"))
             outcome = outcome or (None if details else "failed")  # Only an error is plain text.
-        _end(draft, name, _CallResult(text, _code(code), process, outcome), at, time)
+        _end(draft, name, _CallResult(text, exit_code(code), process, outcome), at, time)
 
 
 class _CallResult(Struct):
@@ -269,10 +269,6 @@ class _CallResult(Struct):
     code: int | None = None
     process: str | None = None  # If it is still running.
     outcome: Outcome | None = None  # If the exit code does not decide.
-
-
-def _code(value: object) -> int | None:
-    return value if type(value) is int and abs(value) < 2**32 else None
 
 
 def stated_outcome(text: str) -> Outcome | None:
@@ -333,7 +329,7 @@ def _printed_results(draft: _Draft, script: Script) -> dict[str, _CallResult]:
         return {
             name: _CallResult(
                 first_text(shown, "output") or "",
-                _code(shown.get("exit_code")),
+                exit_code(shown.get("exit_code")),
                 as_id(shown.get("session_id")),
             )
             for name, shown in zip(names, objects, strict=True)
@@ -381,7 +377,7 @@ def read_ending(draft: _Draft, tool: str, event: Fields, at: float, time: float 
     outcome = "refused" if status == "declined" else outcome
     draft.state.outputs.pop(name, None)
     text = first_text(event, "aggregated_output", "stdout") or ""
-    _end(draft, name, _CallResult(text, _code(event.get("exit_code")), None, outcome), at, time)
+    _end(draft, name, _CallResult(text, exit_code(event.get("exit_code")), None, outcome), at, time)
 
 
 def _place_in_script(

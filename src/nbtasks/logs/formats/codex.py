@@ -17,7 +17,7 @@ from nbtasks.logs.decoding import recorder
 from nbtasks.logs.decoding.format import JsonFormat, Match, Text, prefixed
 from nbtasks.logs.decoding.recorder import PartDraft
 from nbtasks.logs.decoding.values import count, scrubbed, seconds
-from nbtasks.logs.formats.codex import calls
+from nbtasks.logs.formats import codex_calls
 from nbtasks.logs.rows import CallRow, ReplyRow, ToolKind
 
 # An agent's thread id or path, and its status: a word, or an object whose one key is the word.
@@ -74,7 +74,7 @@ _SPAWNS = ("collab_agent_spawn_end", "sub_agent_activity", "SubAgentActivity")
 _UUID_LENGTH = 36
 
 
-class _RolloutState(calls.CallState):
+class _RolloutState(codex_calls.CallState):
     model: str | None = None
     branch: str | None = None
     tier: str | None = None
@@ -118,7 +118,7 @@ class Codex(JsonFormat[_RolloutState]):
         item = record["payload"] if _is_wrapped(record) else record
         item = as_object(item.get("item")) if item.get("type") == "item_completed" else item
         kind, time = first_text(item, "type"), seconds(record.get("timestamp"))
-        if kind in calls.ENDINGS:
+        if kind in codex_calls.ENDINGS:
             yield from _ending_texts(item, time)
         elif kind != "message":
             yield from _call_texts(item, time)
@@ -217,14 +217,14 @@ def _read_event(draft: _Draft, event: Fields, at: float, time: float | None) -> 
     kind, state = first_text(event, "type") or "", draft.state
     if kind == "token_count":
         _read_count(draft, as_object(event.get("info")), at, time)
-    elif kind in calls.ENDINGS:
-        calls.read_ending(draft, calls.ENDINGS[kind], event, at, time)
+    elif kind in codex_calls.ENDINGS:
+        codex_calls.read_ending(draft, codex_calls.ENDINGS[kind], event, at, time)
     elif kind in ("task_started", "task_complete", "turn_aborted"):
         state.is_working, state.reply_at = False, None
         if kind == "task_started":
             _read_settings(draft, event)
         elif kind == "turn_aborted":
-            calls.cancel_open(draft)
+            codex_calls.cancel_open(draft)
             if event.get("reason", "interrupted") == "interrupted":
                 draft.add_note("interrupt", _stable_id(draft, kind, state.named), at, time)
     elif kind in ("error", "stream_error"):
@@ -257,7 +257,7 @@ def _read_item(draft: _Draft, item: Fields, at: float, time: float | None) -> No
         _read_message(draft, item, at, time)
     elif kind.endswith("_output"):
         state.reply_at = None
-        calls.read_output(draft, call_id or "", item.get("output"), at, time)
+        codex_calls.read_output(draft, call_id or "", item.get("output"), at, time)
         if answered := draft.calls.get(call_id or ""):
             _end_agents(draft, _endings_in_result(answered, item.get("output")), at, time)
     elif kind == "agent_message":
@@ -276,7 +276,7 @@ def _read_item(draft: _Draft, item: Fields, at: float, time: float | None) -> No
             name = call_id or _stable_id(draft, state.named, state.total)
             call = CallRow(name, None, tool, None, state.reply_at, at, time)
             given = as_object(item.get("arguments")) or as_object(item.get("action"))
-            calls.begin(draft, call, given or {"input": item.get("input")})
+            codex_calls.begin(draft, call, given or {"input": item.get("input")})
             if "call_id" not in item:  # The provider ran it, and no result follows.
                 draft.end_call(call, at, time, "failed" if item.get("status") == "failed" else "ok")
 
@@ -393,7 +393,7 @@ def _call_texts(item: Fields, time: float | None) -> Iterator[Text]:
     elif kind.endswith("_call"):
         given, script = as_object(item.get("arguments") or item.get("action")), item.get("input")
         is_script = item.get("name") == "exec" and isinstance(script, str)
-        inner = calls.calls_in(str(script)) if is_script else []
+        inner = codex_calls.calls_in(str(script)) if is_script else []
         for number, (_, argument, is_certain) in enumerate(inner, 1):
             shown = argument if is_certain else script
             fields = shown if isinstance(shown, dict) else {"input": shown}
