@@ -1,5 +1,6 @@
 """What is particular to OpenCode, Gemini CLI, Copilot CLI and OpenClaw."""
 
+import gzip
 import json
 import os
 import shutil
@@ -109,6 +110,43 @@ def test_a_write_that_was_cut_off_is_not_read_as_true(tmp_path):
             shutil.copy(file, crashed)
     with pytest.raises(NbtasksError, match="cut off"):
         read_logs(crashed, strict=True)
+
+
+def add_opencode_session(path, name, words):
+    said = make.opencode_message(2, {"id": name, "type": "text", "text": words}, id=name)
+    with closing(sqlite3.connect(path)) as database:
+        make.add_to_opencode_database(database, make.opencode_session(said, name=name))
+
+
+def add_openclaw_session(path, name, words):
+    header, reply = make.openclaw(make.openclaw_reply({"type": "text", "text": words}))
+    # With a blank entry before it, the reply is not compressed.
+    make.write_openclaw_database(path, [header | {"id": name}, {}, reply | {"id": name}])
+
+
+@pytest.mark.parametrize("add_session", [add_opencode_session, add_openclaw_session])
+def test_a_damaged_page_loses_only_the_sessions_on_it(tmp_path, add_session):
+    path = tmp_path / "agent.db"
+    for name in "abcd":
+        add_session(path, name, f"Words of {name} ".ljust(3000, "."))
+    content = bytearray(path.read_bytes())
+    page = content.index(b"Words of b") // 4096 * 4096
+    content[page : page + 4096] = bytes(4096)
+    path.write_bytes(content)
+    with pytest.warns(NbtasksWarning, match="a page of it is damaged"):
+        logs = read_logs(path)
+    assert {"a", "d"} <= set(logs.usage.session_id)
+    assert logs.sessions.is_partial.all()
+    with pytest.warns(NbtasksWarning, match="text is missing"):
+        assert {"a", "d"} <= set(logs.messages.text.str[9])
+
+
+def test_a_compressed_database_is_named_as_the_cause(tmp_path):
+    path = tmp_path / "opencode.db"
+    add_opencode_session(path, "a", "Done.")
+    path.write_bytes(gzip.compress(path.read_bytes()))
+    with pytest.raises(NbtasksError, match=r"compressed database\. Decompress it"):
+        read_logs(tmp_path)
 
 
 def test_a_reply_with_output_but_no_input_is_a_floor(tmp_path):
@@ -455,6 +493,31 @@ def test_openclaws_look_at_a_failed_command_is_no_failed_call():
         *make.openclaw_call("b", "process", {}, toolName="process", details={"status": "failed"}),
     )
     assert outcomes(read_logs(records)) == ["ok", "failed"]
+
+
+@pytest.mark.parametrize("state", ["cold", "restored", "backup"])
+@pytest.mark.parametrize("cut", [3, 99])
+def test_openclaws_cold_storage_counts_once(tmp_path, monkeypatch, state, cut):
+    monkeypatch.setenv("OPENCLAW_STATE_DIR", str(tmp_path))
+    path, cold = (tmp_path / "agents/main" / name for name in ("agent", "sessions/cold"))
+    for folder in (path, cold):
+        folder.mkdir(parents=True)
+    path, records = path / "openclaw-agent.sqlite", make.openclaw_orchard()
+    make.write_openclaw_database(path, records if state == "restored" else [])
+    chunks = [make.openclaw_cold_archive("claw", c) for c in (records[:cut], records[cut:]) if c]
+    table = "session_transcript_cold_" + ("archive_chunks" if chunks[1:] else "archives")
+    with closing(sqlite3.connect(path)) as database, database:
+        database.execute(f"CREATE TABLE {table} (session_id, archive_blob)")
+        for place, chunk in enumerate(chunks):
+            if state == "backup":
+                database.execute(f"INSERT INTO {table} VALUES ('claw', ?)", [chunk])
+            else:
+                (cold / f"{9 - place}.jsonl.zst").write_bytes(chunk)  # Named by digest.
+    for logs in (read_logs(agent="openclaw", strict=True), read_logs(path, strict=True)):
+        assert (listing(logs), tokens(logs)) == (ORCHARD, [300, 60, 150])
+        assert (list(logs.sessions.project), outcomes(logs)) == (["farm"], ["ok", "ok"])
+        assert list(logs.messages.text) == ["Tidy the orchard", "Done."]
+        assert list(logs.search("make apples")["where"]) == ["input"]
 
 
 def test_openclaws_entries_with_no_ids_are_read(tmp_path):

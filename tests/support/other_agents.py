@@ -54,6 +54,7 @@ def add_to_opencode_database(database, session):
         CREATE TABLE IF NOT EXISTS session (id, parent_id, directory, title, version, time_created);
         CREATE TABLE IF NOT EXISTS message (id, session_id, data);
         CREATE TABLE IF NOT EXISTS part (id, message_id, session_id, data);
+        CREATE INDEX IF NOT EXISTS by_session ON part (session_id);
     """)
     info = session["info"]
     header = [info.get(name) for name in ("id", "parentID", "directory", "title", "version")]
@@ -156,7 +157,8 @@ def openclaw_reply(*content, **fields):
 def openclaw_call(name, tool, given, output="ok", **result):
     call = openclaw_reply({"type": "toolCall", "id": name, "name": tool, "arguments": given})
     content = [{"type": "text", "text": output}]
-    return call, {"role": "toolResult", "toolCallId": name, "content": content} | result
+    answer = {"role": "toolResult", "toolCallId": name, "toolName": tool, "content": content}
+    return call, answer | result
 
 
 def openclaw_orchard():
@@ -169,11 +171,23 @@ def openclaw_orchard():
     )
 
 
+def openclaw_cold_archive(session, records):
+    rows = [{"seq": n, "event_json": json.dumps(one)} for n, one in enumerate(records)]
+    lines = [
+        {"kind": "header", "version": 1, "sessionId": session, "generation": "g1"},
+        *({"kind": "event", "row": row} for row in rows),
+        {"kind": "fts", "row": {"text": "Done.", "role": "assistant"}},
+    ]
+    text = "".join(f"{json.dumps(line)}\n" for line in lines)
+    return pa.compress(text.encode(), "zstd", asbytes=True)
+
+
 def write_openclaw_database(path, records):
     """Every other entry is compressed."""
     with closing(sqlite3.connect(path)) as database, database:
         columns = "session_id, seq, event_json, event_zstd, event_utf8_bytes"
-        database.execute(f"CREATE TABLE transcript_events ({columns})")
+        key = "PRIMARY KEY (session_id, seq)"
+        database.execute(f"CREATE TABLE IF NOT EXISTS transcript_events ({columns}, {key})")
         for place, text in enumerate(map(json.dumps, records)):
             packed = pa.compress(text.encode(), "zstd", asbytes=True)
             payload = [None, packed, len(text)] if place % 2 else [text, None, None]

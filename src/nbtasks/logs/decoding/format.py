@@ -138,7 +138,7 @@ class DatabaseFormat(BinaryFormat):
         try:
             cls.read(path, recorder)
         except OSError as error:
-            reason = f"The database cannot be read to its end: {error}."
+            reason = f"The database cannot be read whole: {error}."
             problems.append(Problem(None, reason, "unreadable"))
             for draft in recorder.drafts.values():
                 draft.part.is_partial = True

@@ -141,19 +141,25 @@ class AgentDatabase:
     """The queries of one `open_database`. A fork can happen only between two rows."""
 
     def __init__(self, connection: sqlite3.Connection) -> None:
-        self._connection = connection
+        self._connection, self.is_damaged = connection, False
         connection.text_factory = lambda text: text.decode("utf-8", "replace")
         connection.row_factory = sqlite3.Row  # Columns differ between an agent's versions.
 
     def rows(self, query: str, *values: object) -> Iterator[sqlite3.Row]:
-        with no_fork:
-            cursor = self._connection.execute(query, values)
-        while True:
+        """A damaged page ends only this query, so that other sessions can still be read."""
+        try:
             with no_fork:
-                row = cursor.fetchone()
-            if row is None:
-                return
-            yield row
+                cursor = self._connection.execute(query, values)
+            while True:
+                with no_fork:
+                    row = cursor.fetchone()
+                if row is None:
+                    return
+                yield row
+        except sqlite3.DatabaseError as error:
+            if not getattr(error, "sqlite_errorname", "").startswith("SQLITE_CORRUPT"):
+                raise
+            self.is_damaged = True
 
     def tables(self) -> set[str]:
         return {
@@ -168,7 +174,7 @@ def journals_of(path: str) -> list[str]:
 
 @contextmanager
 def open_database(path: str) -> Iterator[AgentDatabase]:
-    """A read-only view, steady even while the agent writes. Damage raises `OSError`."""
+    """A read-only view, steady even while the agent writes. Damage raises `OSError` by the end."""
     real = Path(path).resolve()
     # Even to read, SQLite would leave a -wal and a -shm file beside a database that is at rest.
     mode = "mode=ro" if any(map(os.path.exists, journals_of(path))) else "immutable=1"
@@ -183,7 +189,9 @@ def open_database(path: str) -> Iterator[AgentDatabase]:
             # SQLite would fill up a page that was cut, and read wrong values from it.
             if real.stat().st_size % page_bytes:
                 raise sqlite3.DatabaseError("it is cut short")
-            yield AgentDatabase(connection)
+            yield (database := AgentDatabase(connection))
+            if database.is_damaged:
+                raise OSError("a page of it is damaged. SQLite's `.recover` may save more of it")
     except sqlite3.Error as error:
         if getattr(error, "sqlite_errorname", "") == "SQLITE_READONLY_ROLLBACK":
             raise OSError("a write to it was cut off. Start its agent, which repairs it") from error

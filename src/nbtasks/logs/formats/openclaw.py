@@ -1,5 +1,6 @@
-"""OpenClaw's sessions: the entries of a transcript, in a file or in an agent's database."""
+"""OpenClaw's sessions: the entries of a transcript, in a file, a database or cold storage."""
 
+import io
 import os
 import re
 from collections.abc import Collection, Iterator
@@ -75,13 +76,15 @@ _OUTCOMES: dict[str | None, Outcome] = {
     "forbidden": "refused",
     "approval-unavailable": "refused",
 }
+_COLD_ROWS = ("event", "identity", "active", "index", "fts")
+_COLD_TABLES = ("session_transcript_cold_archives", "session_transcript_cold_archive_chunks")
 _EXIT_CODE = re.compile(r"Command exited with code (-?\d{1,9})")
 
 
 class OpenClawTranscript(FactFormat[FactState]):
     name, agent = "openclaw", "openclaw"
     state_type = FactState
-    record_keys = (("type", "id", "parentId"),)
+    record_keys = (("type", "id", "parentId"), ("kind", "row"))
     hidden_folders = (".openclaw",)
     tools: ClassVar[dict[str, ToolKind]] = {
         **dict.fromkeys(("exec", "bash"), "shell"),
@@ -111,6 +114,8 @@ class OpenClawTranscript(FactFormat[FactState]):
     @staticmethod
     def recognise(record: Fields) -> Match:
         kind = record.get("type")
+        if kind is None:
+            return Match.SURE if _is_cold(record) else Match.NO
         if kind == "session":
             return Match.SURE if "id" in record and "cwd" in record else Match.NO
         if "parentId" in record:
@@ -121,6 +126,7 @@ class OpenClawTranscript(FactFormat[FactState]):
 
     @staticmethod
     def facts(record: Fields) -> Iterator[Fact]:
+        record = _entry(record)
         time = seconds(record.get("timestamp"))
         name = as_id(record.get("id")) or str(time)
         message = as_object(record.get("message"))
@@ -135,12 +141,15 @@ class OpenClawTranscript(FactFormat[FactState]):
             yield _result(call, time, message, text)
 
     def read(self, record: Fields) -> None:
-        is_header, time = record["type"] == "session", seconds(record.get("timestamp"))
-        draft = self.own_draft(as_id(record["id"]) if is_header else None)
+        is_event, record = record.get("kind") == "event", _entry(record)
+        if is_event and not record:
+            self.recorder.report("The row is not a JSON object.")
+        is_header, time = record.get("type") == "session", seconds(record.get("timestamp"))
+        draft = self.own_draft(as_id(record.get("id")) if is_header else None)
         part, message = draft.part, as_object(record.get("message"))
         if is_header:
-            part.cwd, part.opened = first_text(record, "cwd"), time
-        elif record["type"] == "session_info":
+            part.cwd, part.opened = first_text(record, "cwd") or part.cwd, time or part.opened
+        elif record.get("type") == "session_info":
             part.title = first_text(record, "name")
         call, tool = as_id(message.get("toolCallId")), first_text(message, "toolName")
         if call and tool and call not in draft.calls:  # A call to an unknown tool is not kept.
@@ -150,6 +159,12 @@ class OpenClawTranscript(FactFormat[FactState]):
 
 class OpenClawDatabase(DatabaseFormat):
     name, agent, schemas = "openclaw-database", "openclaw", (("transcript_events",),)
+
+    @staticmethod
+    def rest_of_session(path: str) -> list[str]:
+        folder, name = os.path.split(path)
+        cold = os.path.join(os.path.dirname(folder), "sessions", "cold")
+        return [cold] if name == "openclaw-agent.sqlite" else []
 
     @classmethod
     def read(cls, path: str, recorder: Recorder) -> None:
@@ -165,6 +180,21 @@ class OpenClawDatabase(DatabaseFormat):
             for text in OpenClawTranscript.texts(entry):
                 text.line = recorder.line
                 yield text
+
+
+def _is_cold(record: Fields) -> bool:
+    if record.get("kind") == "header":
+        return "sessionId" in record and "generation" in record
+    return record.keys() == {"kind", "row"} and record["kind"] in _COLD_ROWS
+
+
+def _entry(record: Fields) -> Fields:
+    """Cold storage has a header of its own, then each entry as text, then rows of its indexes."""
+    if not _is_cold(record):
+        return record
+    if "row" not in record:
+        return {"type": "session", "id": record["sessionId"]}
+    return as_object(loaded(_payload(as_object(record["row"]))))
 
 
 def _typed_prompts(message: Fields) -> list[str]:
@@ -229,25 +259,39 @@ def _result(call: str, time: float | None, message: Fields, text: str) -> format
 
 
 def _entries(path: str, recorder: Recorder) -> Iterator[tuple[str, Fields]]:
-    """The session and value of each entry. The recorder's line is the number of its row."""
+    """The session and value of each entry. The recorder's line is its place among them."""
     with opening.open_database(path) as store:
-        query = "SELECT rowid AS number, * FROM transcript_events ORDER BY session_id, seq"
-        for row in map(dict, store.rows(query)):
-            entry, recorder.line = loaded(_payload(row)), row["number"]
+        for place, (session, text) in enumerate(_stored(store, recorder), 1):
+            entry, recorder.line = loaded(text), place
             if not isinstance(entry, dict):
-                recorder.report("The row is not a JSON object.")
+                recorder.report(f"A row of session {session} is not a JSON object.")
             elif OpenClawTranscript.recognise(entry):
-                yield str(row["session_id"]), entry
+                yield str(session), entry
+
+
+def _stored(store: opening.AgentDatabase, recorder: Recorder) -> Iterator[tuple[object, bytes]]:
+    query = "SELECT * FROM transcript_events WHERE session_id = ? ORDER BY seq"
+    for (session,) in store.rows("SELECT DISTINCT session_id FROM transcript_events ORDER BY 1"):
+        yield from ((session, _payload(dict(row))) for row in store.rows(query, session))
+    # A backup holds the files of cold storage.
+    for table in sorted(store.tables().intersection(_COLD_TABLES)):
+        query = f"SELECT session_id, archive_blob FROM {table} WHERE typeof(archive_blob) = 'blob'"
+        for session, blob in store.rows(query):
+            failures: list[str] = []
+            lines = opening.as_utf8(opening.from_open_file(io.BytesIO(blob), failures), failures)
+            yield from ((session, line) for line in lines)
+            if failures:
+                recorder.report(f"The archive of session {session} is damaged. {failures[0]}")
 
 
 def _payload(row: Fields) -> bytes:
     """A large entry is compressed."""
-    if (text := first_text(row, "event_json")) is not None:
-        return text.encode()
+    if not row.get("event_zstd"):
+        return (first_text(row, "event_json") or "").encode()
     import pyarrow as pa
 
     try:
         size = min(count(row.get("event_utf8_bytes")), limits.RECORD_BYTES)
-        return bytes(pa.decompress(row.get("event_zstd") or b"", size, "zstd"))
+        return bytes(pa.decompress(row["event_zstd"], size, "zstd"))
     except (OSError, TypeError, ValueError):
         return b""

@@ -155,6 +155,8 @@ def decode_file(path: str, earlier: Decoded | None = None) -> Decoded:
             if not opening.is_named_like_a_log(path) and not opening.may_hold_json(head):
                 return Recorder(path).finish([_NOT_A_LOG], is_log=False)
             text = opening.as_utf8(file, decoder.failures)
+            if text is not file and text.peek().startswith(opening.SQLITE_MAGIC):
+                raise OSError("it is a compressed database. Decompress it first")
             decoder.read(opening.blocks(text))
             return decoder.finish(file if text is file else None)
     except OSError as error:
