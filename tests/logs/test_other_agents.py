@@ -6,6 +6,7 @@ import os
 import shutil
 import sqlite3
 from contextlib import closing
+from pathlib import Path
 
 import pytest
 
@@ -137,15 +138,22 @@ def test_a_damaged_page_loses_only_the_sessions_on_it(tmp_path, add_session):
         logs = read_logs(path)
     assert {"a", "d"} <= set(logs.usage.session_id)
     assert logs.sessions.is_partial.all()
-    with pytest.warns(NbtasksWarning, match="text is missing"):
+    with pytest.warns(NbtasksWarning, match="text may be missing"):
         assert {"a", "d"} <= set(logs.messages.text.str[9])
 
 
-def test_a_compressed_database_is_named_as_the_cause(tmp_path):
+@pytest.mark.parametrize(
+    ("damage", "cause"),
+    [
+        (gzip.compress, r"compressed database\. Decompress it first\.$"),
+        (lambda content: bytes(4096) + content[4096:], "first page is wiped"),
+    ],
+)
+def test_a_database_that_cannot_be_opened_is_not_passed_over(tmp_path, damage, cause):
     path = tmp_path / "opencode.db"
     add_opencode_session(path, "a", "Done.")
-    path.write_bytes(gzip.compress(path.read_bytes()))
-    with pytest.raises(NbtasksError, match=r"compressed database\. Decompress it"):
+    path.write_bytes(damage(path.read_bytes()))
+    with pytest.raises(NbtasksError, match=cause):
         read_logs(tmp_path)
 
 
@@ -495,29 +503,40 @@ def test_openclaws_look_at_a_failed_command_is_no_failed_call():
     assert outcomes(read_logs(records)) == ["ok", "failed"]
 
 
-@pytest.mark.parametrize("state", ["cold", "restored", "backup"])
-@pytest.mark.parametrize("cut", [3, 99])
-def test_openclaws_cold_storage_counts_once(tmp_path, monkeypatch, state, cut):
-    monkeypatch.setenv("OPENCLAW_STATE_DIR", str(tmp_path))
-    path, cold = (tmp_path / "agents/main" / name for name in ("agent", "sessions/cold"))
-    for folder in (path, cold):
-        folder.mkdir(parents=True)
-    path, records = path / "openclaw-agent.sqlite", make.openclaw_orchard()
-    make.write_openclaw_database(path, records if state == "restored" else [])
-    chunks = [make.openclaw_cold_archive("claw", c) for c in (records[:cut], records[cut:]) if c]
-    table = "session_transcript_cold_" + ("archive_chunks" if chunks[1:] else "archives")
-    with closing(sqlite3.connect(path)) as database, database:
-        database.execute(f"CREATE TABLE {table} (session_id, archive_blob)")
-        for place, chunk in enumerate(chunks):
-            if state == "backup":
-                database.execute(f"INSERT INTO {table} VALUES ('claw', ?)", [chunk])
-            else:
-                (cold / f"{9 - place}.jsonl.zst").write_bytes(chunk)  # Named by digest.
-    for logs in (read_logs(agent="openclaw", strict=True), read_logs(path, strict=True)):
+@pytest.mark.parametrize("state", ["cold", "chunks", "backup", "deleted", "reset"])
+def test_openclaws_archived_sessions_count_once(tmp_path, state):
+    path, records = tmp_path / "main/agent/openclaw-agent.sqlite", make.openclaw_orchard()
+    path.parent.mkdir(parents=True)
+    make.write_openclaw_database(path, records if state == "reset" else [])
+    make.archive_in_openclaw(path, records, state)
+    for source in (tmp_path, path.parent, path):
+        logs = read_logs(source, strict=True)
         assert (listing(logs), tokens(logs)) == (ORCHARD, [300, 60, 150])
         assert (list(logs.sessions.project), outcomes(logs)) == (["farm"], ["ok", "ok"])
         assert list(logs.messages.text) == ["Tidy the orchard", "Done."]
         assert list(logs.search("make apples")["where"]) == ["input"]
+
+
+@pytest.mark.parametrize("damage", [Path.unlink, lambda file: file.write_text("{}")])
+def test_a_lost_file_of_cold_storage_is_a_problem_until_it_is_back(tmp_path, damage):
+    path = tmp_path / "openclaw-agent.sqlite"
+    make.write_openclaw_database(path, [])
+    *_, last = make.archive_in_openclaw(path, make.openclaw_orchard(), "chunks")
+    content = last.read_bytes()
+    damage(last)
+    with pytest.warns(NbtasksWarning, match="Session claw is not whole.*missing or damaged"):
+        logs = read_logs(path)
+    assert (tokens(logs), list(logs.sessions.is_partial)) == ([100, 20, 50], [True])
+    last.write_bytes(content)
+    assert tokens(read_logs(path, strict=True)) == [300, 60, 150]
+
+
+@pytest.mark.parametrize("place", ["sqlite:main:{}:/agent/store.sqlite", "/sessions/{}.jsonl"])
+def test_openclaws_fork_names_its_parent(place):
+    parent = "0a1b2c3d-0000-4000-8000-123456789abc"
+    header, reply = make.openclaw(make.openclaw_reply())
+    logs = read_logs([header | {"parentSession": place.format(parent)}, reply])
+    assert list(logs.sessions.parent_session_id) == [parent]
 
 
 def test_openclaws_entries_with_no_ids_are_read(tmp_path):

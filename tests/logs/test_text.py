@@ -80,7 +80,7 @@ def test_a_database_that_is_cut_short_is_a_problem_and_gives_no_text(tmp_path):
     other_agents.write_openclaw_database(path, other_agents.openclaw_orchard())
     logs = read_logs(path)
     path.write_bytes(path.read_bytes()[:-9])
-    with pytest.warns(NbtasksWarning, match="cannot be read any more"):
+    with pytest.warns(NbtasksWarning, match="cannot be read whole"):
         assert list(logs.messages.role) == ["user"]
     with pytest.raises(NbtasksError, match="cut short"):
         read_logs(path)

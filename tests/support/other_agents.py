@@ -1,5 +1,6 @@
 """Invented records of OpenCode, Gemini CLI, Copilot CLI and OpenClaw."""
 
+import hashlib
 import json
 import sqlite3
 from contextlib import closing
@@ -171,15 +172,33 @@ def openclaw_orchard():
     )
 
 
-def openclaw_cold_archive(session, records):
-    rows = [{"seq": n, "event_json": json.dumps(one)} for n, one in enumerate(records)]
-    lines = [
-        {"kind": "header", "version": 1, "sessionId": session, "generation": "g1"},
-        *({"kind": "event", "row": row} for row in rows),
-        {"kind": "fts", "row": {"text": "Done.", "role": "assistant"}},
-    ]
-    text = "".join(f"{json.dumps(line)}\n" for line in lines)
-    return pa.compress(text.encode(), "zstd", asbytes=True)
+def archive_in_openclaw(path, records, state):
+    """List the session in the database at `path` as archived. Returns the files that hold it."""
+    is_cold = state in ("cold", "chunks", "backup")
+    table = "session_transcript_" + ("cold_archives" if is_cold else "archives")
+    folder = path.parent.with_name("sessions") if path.parent.name == "agent" else path.parent
+    (folder / "cold").mkdir(parents=True)
+    files = []
+    with closing(sqlite3.connect(path)) as database, database:
+        columns = "(session_id, archive_name, archive_sha256, archive_blob)"
+        database.execute(f"CREATE TABLE {table} {columns}")
+        if state == "chunks":
+            database.execute(f"INSERT INTO {table} VALUES ('claw', 'no file', '', NULL)")
+            table = "session_transcript_cold_archive_chunks"
+            database.execute(f"CREATE TABLE {table} {columns}")
+        for lines in (records[:3], records[3:]) if state == "chunks" else [records]:
+            if is_cold:
+                events = [{"kind": "event", "row": {"event_json": json.dumps(r)}} for r in lines]
+                lines = [{"kind": "header"}, *events, {"kind": "fts", "row": {"text": "Done."}}]
+            text = "".join(f"{json.dumps(line)}\n" for line in lines)
+            content = pa.compress(text.encode(), "zstd", asbytes=True)
+            digest = hashlib.sha256(content).hexdigest()
+            if state in ("cold", "chunks"):
+                files.append(folder / "cold" / f"{digest}.jsonl.zst")
+                files[-1].write_bytes(content)
+            row = [f"{digest}.jsonl.zst", digest, None if files else content]
+            database.execute(f"INSERT INTO {table} VALUES ('claw', ?, ?, ?)", row)
+    return files
 
 
 def write_openclaw_database(path, records):

@@ -123,6 +123,8 @@ class DatabaseFormat(BinaryFormat):
     @classmethod
     def recognise(cls, path: str, head: bytes) -> bool:
         """Raises `OSError` for a database too damaged to tell, since it may well be a log."""
+        if path.endswith(opening.DATABASE_SUFFIXES) and head.startswith(bytes(16)):
+            raise OSError("its first page is wiped. Restore it from a backup")
         if not head.startswith(opening.SQLITE_MAGIC):
             return False
         with opening.open_database(path) as database:

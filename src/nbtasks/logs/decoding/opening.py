@@ -188,10 +188,12 @@ def open_database(path: str) -> Iterator[AgentDatabase]:
                 page_bytes = connection.execute("PRAGMA page_size").fetchone()[0]
             # SQLite would fill up a page that was cut, and read wrong values from it.
             if real.stat().st_size % page_bytes:
-                raise sqlite3.DatabaseError("it is cut short")
+                raise sqlite3.DatabaseError("it is cut short. Copy it again")
             yield (database := AgentDatabase(connection))
             if database.is_damaged:
-                raise OSError("a page of it is damaged. SQLite's `.recover` may save more of it")
+                raise OSError(
+                    "a page of it is damaged or missing. SQLite's `.recover` may save more"
+                )
     except sqlite3.Error as error:
         if getattr(error, "sqlite_errorname", "") == "SQLITE_READONLY_ROLLBACK":
             raise OSError("a write to it was cut off. Start its agent, which repairs it") from error

@@ -1,9 +1,13 @@
-"""OpenClaw's sessions: the entries of a transcript, in a file, a database or cold storage."""
+"""OpenClaw's sessions: the entries of a transcript, in a file or in an agent's database."""
 
+import hashlib
 import io
 import os
 import re
 from collections.abc import Collection, Iterator
+from contextlib import suppress
+from itertools import chain
+from pathlib import Path
 from typing import ClassVar
 
 from nbtasks.core.tool_values import Fields, as_id, as_list, as_object, first_text, result_text
@@ -76,15 +80,19 @@ _OUTCOMES: dict[str | None, Outcome] = {
     "forbidden": "refused",
     "approval-unavailable": "refused",
 }
-_COLD_ROWS = ("event", "identity", "active", "index", "fts")
-_COLD_TABLES = ("session_transcript_cold_archives", "session_transcript_cold_archive_chunks")
+_DATABASE = "openclaw-agent.sqlite"
+# The transcripts of old sessions, the pieces of long ones, and those that were reset or deleted.
+_COLD, _CHUNKS = "session_transcript_cold_archives", "session_transcript_cold_archive_chunks"
+_DELETED = "session_transcript_archives"
+# In the place of a parent's transcript, in a database or a file.
+_PARENT = re.compile(r"([0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12})(?::|\.jsonl$)")
 _EXIT_CODE = re.compile(r"Command exited with code (-?\d{1,9})")
 
 
 class OpenClawTranscript(FactFormat[FactState]):
     name, agent = "openclaw", "openclaw"
     state_type = FactState
-    record_keys = (("type", "id", "parentId"), ("kind", "row"))
+    record_keys = (("type", "id", "parentId"),)
     hidden_folders = (".openclaw",)
     tools: ClassVar[dict[str, ToolKind]] = {
         **dict.fromkeys(("exec", "bash"), "shell"),
@@ -106,16 +114,18 @@ class OpenClawTranscript(FactFormat[FactState]):
         if name == ".openclaw":
             return {*names} - {"agents"}
         if name == "agent" and os.path.dirname(above).endswith("agents"):  # It also holds keys.
-            return {*names} - {"openclaw-agent.sqlite"}
-        if name == "sessions" and os.path.dirname(above).endswith("agents"):
-            return [n for n in names if n.startswith("sessions.json") or ".trajectory" in n]
+            return {*names} - {_DATABASE}
+        if name == "sessions" and (
+            os.path.dirname(above).endswith("agents")
+            or os.path.exists(f"{above}/agent/{_DATABASE}")
+        ):
+            others = [n for n in names if n.startswith("sessions.json") or ".trajectory" in n]
+            return [*others, "cold"]  # The database says which of those files still count.
         return ()
 
     @staticmethod
     def recognise(record: Fields) -> Match:
         kind = record.get("type")
-        if kind is None:
-            return Match.SURE if _is_cold(record) else Match.NO
         if kind == "session":
             return Match.SURE if "id" in record and "cwd" in record else Match.NO
         if "parentId" in record:
@@ -126,7 +136,6 @@ class OpenClawTranscript(FactFormat[FactState]):
 
     @staticmethod
     def facts(record: Fields) -> Iterator[Fact]:
-        record = _entry(record)
         time = seconds(record.get("timestamp"))
         name = as_id(record.get("id")) or str(time)
         message = as_object(record.get("message"))
@@ -141,15 +150,14 @@ class OpenClawTranscript(FactFormat[FactState]):
             yield _result(call, time, message, text)
 
     def read(self, record: Fields) -> None:
-        is_event, record = record.get("kind") == "event", _entry(record)
-        if is_event and not record:
-            self.recorder.report("The row is not a JSON object.")
-        is_header, time = record.get("type") == "session", seconds(record.get("timestamp"))
-        draft = self.own_draft(as_id(record.get("id")) if is_header else None)
+        is_header, time = record["type"] == "session", seconds(record.get("timestamp"))
+        draft = self.own_draft(as_id(record["id"]) if is_header else None)
         part, message = draft.part, as_object(record.get("message"))
         if is_header:
-            part.cwd, part.opened = first_text(record, "cwd") or part.cwd, time or part.opened
-        elif record.get("type") == "session_info":
+            part.cwd, part.opened = first_text(record, "cwd"), time
+            parent = _PARENT.search(first_text(record, "parentSession") or "")
+            part.parent = parent[1] if parent else None
+        elif record["type"] == "session_info":
             part.title = first_text(record, "name")
         call, tool = as_id(message.get("toolCallId")), first_text(message, "toolName")
         if call and tool and call not in draft.calls:  # A call to an unknown tool is not kept.
@@ -161,10 +169,8 @@ class OpenClawDatabase(DatabaseFormat):
     name, agent, schemas = "openclaw-database", "openclaw", (("transcript_events",),)
 
     @staticmethod
-    def rest_of_session(path: str) -> list[str]:
-        folder, name = os.path.split(path)
-        cold = os.path.join(os.path.dirname(folder), "sessions", "cold")
-        return [cold] if name == "openclaw-agent.sqlite" else []
+    def companions(path: str) -> list[str]:
+        return list(map(str, _cold_folder(path).glob("*"))) if path.endswith(_DATABASE) else []
 
     @classmethod
     def read(cls, path: str, recorder: Recorder) -> None:
@@ -172,7 +178,10 @@ class OpenClawDatabase(DatabaseFormat):
         for session, entry in _entries(path, recorder):
             if session != transcript.session:
                 transcript.session, recorder.clock = session, 0.0
-            transcript.read(entry)
+            if entry:
+                transcript.read(entry)
+            else:
+                transcript.own_draft().part.is_partial = True
 
     @staticmethod
     def texts(path: str) -> Iterator[Text]:
@@ -180,21 +189,6 @@ class OpenClawDatabase(DatabaseFormat):
             for text in OpenClawTranscript.texts(entry):
                 text.line = recorder.line
                 yield text
-
-
-def _is_cold(record: Fields) -> bool:
-    if record.get("kind") == "header":
-        return "sessionId" in record and "generation" in record
-    return record.keys() == {"kind", "row"} and record["kind"] in _COLD_ROWS
-
-
-def _entry(record: Fields) -> Fields:
-    """Cold storage has a header of its own, then each entry as text, then rows of its indexes."""
-    if not _is_cold(record):
-        return record
-    if "row" not in record:
-        return {"type": "session", "id": record["sessionId"]}
-    return as_object(loaded(_payload(as_object(record["row"]))))
 
 
 def _typed_prompts(message: Fields) -> list[str]:
@@ -259,39 +253,79 @@ def _result(call: str, time: float | None, message: Fields, text: str) -> format
 
 
 def _entries(path: str, recorder: Recorder) -> Iterator[tuple[str, Fields]]:
-    """The session and value of each entry. The recorder's line is its place among them."""
+    """Each entry with its session, or `{}` for a loss. The recorder's line is its place."""
+    seen = set()
     with opening.open_database(path) as store:
-        for place, (session, text) in enumerate(_stored(store, recorder), 1):
-            entry, recorder.line = loaded(text), place
+        for place, (session, entry) in enumerate(chain(_live(store), _archived(store, path)), 1):
+            recorder.line = place
             if not isinstance(entry, dict):
-                recorder.report(f"A row of session {session} is not a JSON object.")
+                why = entry if isinstance(entry, OSError) else "a row is not a JSON object"
+                recorder.report(f"Session {session} is not whole, as {why}.")
+                yield session, {}
             elif OpenClawTranscript.recognise(entry):
-                yield str(session), entry
+                key = session, as_id(entry.get("id")) or place, seconds(entry.get("timestamp"))
+                if key not in seen:  # An archive can repeat what the session still has.
+                    seen.add(key)
+                    yield session, entry
 
 
-def _stored(store: opening.AgentDatabase, recorder: Recorder) -> Iterator[tuple[object, bytes]]:
+def _live(store: opening.AgentDatabase) -> Iterator[tuple[str, object]]:
     query = "SELECT * FROM transcript_events WHERE session_id = ? ORDER BY seq"
     for (session,) in store.rows("SELECT DISTINCT session_id FROM transcript_events ORDER BY 1"):
-        yield from ((session, _payload(dict(row))) for row in store.rows(query, session))
-    # A backup holds the files of cold storage.
-    for table in sorted(store.tables().intersection(_COLD_TABLES)):
-        query = f"SELECT session_id, archive_blob FROM {table} WHERE typeof(archive_blob) = 'blob'"
-        for session, blob in store.rows(query):
-            failures: list[str] = []
-            lines = opening.as_utf8(opening.from_open_file(io.BytesIO(blob), failures), failures)
-            yield from ((session, line) for line in lines)
-            if failures:
-                recorder.report(f"The archive of session {session} is damaged. {failures[0]}")
+        for row in map(dict, store.rows(query, session)):
+            yield str(session), loaded(_payload(row))
+
+
+def _archived(store: opening.AgentDatabase, path: str) -> Iterator[tuple[str, object]]:
+    """The entries of each archive, or the error that keeps them from being read."""
+    chunked, tables = set(), store.tables()
+    for table in filter(tables.__contains__, (_CHUNKS, _COLD, _DELETED)):
+        for row in map(dict, store.rows(f"SELECT * FROM {table}")):
+            session = str(row.get("session_id"))
+            if table == _CHUNKS:
+                chunked.add(session)
+            elif table == _COLD and session in chunked:
+                continue
+            try:
+                for record in map(loaded, _archive_lines(row, path)):
+                    if table == _DELETED:
+                        yield session, record
+                    elif as_object(record).get("kind") == "event":  # The others are its indexes.
+                        yield session, loaded(_payload(as_object(record.get("row"))))
+            except OSError as error:
+                yield session, error
+
+
+def _archive_lines(row: Fields, path: str) -> Iterator[bytes]:
+    """It is in its row or else in a file. A backup has every one in its row."""
+    file = _cold_folder(path) / os.path.basename(first_text(row, "archive_name") or "")
+    content, failures = row.get("archive_blob"), list[str]()
+    if not isinstance(content, bytes):
+        content = b""
+        with suppress(OSError, ValueError):
+            content = file.read_bytes()
+    if hashlib.sha256(content).hexdigest() != row.get("archive_sha256"):
+        where = "in the database" if row.get("archive_blob") else file
+        raise OSError(f"its archive {where} is missing or damaged")
+    lines = opening.as_utf8(opening.from_open_file(io.BytesIO(content), failures), failures)
+    yield from filter(bytes.strip, lines)
+    if failures:
+        raise OSError("its archive cannot be unpacked")
+
+
+def _cold_folder(path: str) -> Path:
+    folder = Path(path).resolve().parent
+    return (folder.with_name("sessions") if folder.name == "agent" else folder) / "cold"
 
 
 def _payload(row: Fields) -> bytes:
     """A large entry is compressed."""
-    if not row.get("event_zstd"):
-        return (first_text(row, "event_json") or "").encode()
+    if (text := first_text(row, "event_json")) is not None:
+        return text.encode()
     import pyarrow as pa
 
     try:
         size = min(count(row.get("event_utf8_bytes")), limits.RECORD_BYTES)
-        return bytes(pa.decompress(row["event_zstd"], size, "zstd"))
+        return bytes(pa.decompress(row.get("event_zstd") or b"", size, "zstd"))
     except (OSError, TypeError, ValueError):
         return b""

@@ -215,6 +215,8 @@ def check_found(sources: Sources, has_logs: bool, problems: list[ProblemRow]) ->
     """Raise or warn if a source has no log, since empty frames would look like a result."""
     if has_logs or not (sources.paths or sources.consumed):
         return
+    if problems and problems[0].kind == "unreadable":
+        raise InvalidInput(_describe_problem(problems[0]))
     if any(problem.kind != "cut_short" for problem in problems):
         names = ", ".join(known.name for known in all_formats())
         raise InvalidInput(

@@ -48,7 +48,7 @@ Loss = Literal["gone", "changed", "unreadable", "consumed"]
 _LOSSES: dict[Loss, str] = {
     "gone": "is gone, and its text with it. `nbtasks export --text` keeps text in an archive",
     "changed": "has changed since it was read, so its text may differ or be missing. Read it again",
-    "unreadable": "cannot be read any more, so its text is missing",
+    "unreadable": "cannot be read whole, so text may be missing",
     "consumed": "could be read only once, so its text is missing. Give read_logs a path",
 }
 # These are in the record of a call's result.
