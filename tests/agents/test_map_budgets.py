@@ -12,6 +12,7 @@ import httpx
 import pytest
 
 from nbtasks import Board, PlanTools, Stopped, read_logs
+from nbtasks.cli.main import main
 from nbtasks.core.errors import InvalidInput
 from tests.support.needs import need_module
 from tests.support.processes import wait_for
@@ -121,6 +122,36 @@ def test_an_items_time_leaves_out_the_waits_of_the_task_around_the_map(project, 
         helping.result()
     [item] = Board(project, plan="items")
     assert (item.finished_at - item.started_at - frame.active_time.iloc[0]).total_seconds() > 0.9
+
+
+def test_pause_all_is_no_work_of_the_task_around_the_map(project, capsys):
+    board = Board(project)
+
+    def solve(item):
+        board.pause_all()
+        return ask(item)
+
+    def person():
+        wait_for(lambda: "All agents are paused" in capsys.readouterr().err)
+        time.sleep(1)
+        board.resume_all()
+
+    with ThreadPoolExecutor(1) as pool:
+        helping = pool.submit(person)
+        with board.track("Outer"):
+            board.map(solve, [1], version="1")
+        helping.result()
+    outer = board["Outer"]
+    assert (outer.finished_at - outer.started_at - board.tasks.active_time[0]).total_seconds() > 0.9
+
+
+def test_a_task_around_a_map_shows_what_its_budget_has_counted(project, capsys):
+    board = Board(project)
+    with board.track("Outer", budget=9):
+        board.map(ask, range(2))
+    for words in (["list"], ["show", "Outer"]):
+        main(words)
+        assert "budget counts $2.00" in capsys.readouterr().out
 
 
 def test_an_item_that_needs_another_request_returns_to_pending(project):

@@ -37,7 +37,7 @@ def test_other_answers(kind, text, kept):
     [
         *((text, 5) for text in (5, "5", "$5", "5$", "5 dollars", "5 Dollars.", "USD 5", "US$5")),
         ("$1,200.50", 1200.5),
-        *((text, 1) for text in ("no", "No: 5", "not 5 dollars", "Stop.", "No, too costly")),
+        *((text, 1) for text in ("no", "No: 5", "no thanks", "Stop.", "No, too costly")),
     ],
 )
 def test_a_budget_is_a_number_or_a_no(text, budget):
@@ -51,6 +51,7 @@ def test_a_budget_is_a_number_or_a_no(text, budget):
     [
         *("ok", "-5 dollars", "1,5", "O.5", "5k", "5 cents", "2 please", "now 2", "Yes, go"),
         *("keep going", "double it", "dollars"),
+        *("no limit", "no more than 5", "No worries, make it 5", "not 5 dollars"),
     ],
 )
 def test_an_unclear_budget_stays_open(text):

@@ -1,4 +1,6 @@
+import json
 import shutil
+from datetime import datetime
 
 import pytest
 
@@ -65,6 +67,21 @@ def test_a_paused_task_whose_worker_waits_comes_back_paused(saved):
     restore(Board(), path)
     restored = Board()[task.id]
     assert (restored.status, restored.interrupted, Board().claim()) == ("paused", False, None)
+
+
+@pytest.mark.parametrize("has_time", [True, False])
+def test_the_age_of_a_backup_is_no_work(saved, has_time):
+    source, path = saved
+    task = source.claim()
+    backup(source, path)
+    first, rest = path.read_bytes().split(b"\n", 1)
+    header = json.loads(first)
+    ended = datetime.fromisoformat(header["saved_at"]) if has_time else task.updated_at
+    if not has_time:
+        del header["saved_at"]
+    path.write_bytes(f"{json.dumps(header)}\n".encode() + rest)
+    restore(Board(), path)
+    assert Board().tasks.set_index("task_id").active_time[task.id] == ended - task.started_at
 
 
 def test_nothing_is_overwritten(saved, project):

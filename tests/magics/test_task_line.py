@@ -133,6 +133,8 @@ def test_an_error_is_one_line(kernel, board, cell, message):
 def test_a_mistyped_budget_runs_nothing(kernel, board):
     typos = ["--budgte 2", "-budget 2", "budget=2", "—budget $2", "--bud=.5", "--budget"]
     typos += ["--budget 2 dollars", "-- budget 2", "-b 0.02", "-b2", "--bu=2", "--budget:2"]
+    typos += ["--budget $ 2", "--budget USD 2", "--budget one dollar", "--budget {B * 2}", "-b $B"]
+    typos += ["--budget $B # cheap", "--budgte two", "budget = 2", "(budget=2)"]
     for typo in (
         *typos,
         "——budget 2",
@@ -149,6 +151,8 @@ def test_a_mistyped_budget_runs_nothing(kernel, board):
         "Try --depth 2",
         "Fit b=2 cost=3",
         "Switch -b x",
+        "Draw --widget 2",
+        "Sales -- budget review",
         '"Add --budgte 2"',
     ]
     for subject in subjects:

@@ -109,6 +109,15 @@ def test_a_spent_budget_is_raised_with_a_click(priced, lab, show, board):
     assert board["Load"].budget == 0.4
 
 
+def test_a_task_shows_what_its_budget_counted_in_the_tasks_that_it_ran(priced, lab, show, board):
+    panel = show(
+        "board = Board(); display(board)\n"
+        "with board.track('Outer', budget=1), board.track('Inner'):\n"
+        "    PlanTools(board).record_reply('scripted', input_tokens=25_000, output_tokens=0)"
+    )
+    expect(panel.row("Outer")).to_contain_text("$0.25 of $1.00")
+
+
 def test_a_check_review_budget_and_parent_are_set_and_each_verdict_shows(show, board, project):
     add_all(board, "Fit", "Model")
     panel = show()

@@ -45,7 +45,9 @@ export function totalUsage(parts: (Usage | undefined)[]): Usage | undefined {
 }
 
 export function Spend(props: { usage?: Usage; budget?: number; counted?: number }) {
-  const { usage, budget, counted } = props;
+  const { budget, counted } = props;
+  // The items of a map have the usage, and the task around them only the budget.
+  const usage = props.usage ?? (counted ? { calls: 0, tokens: 0, cost: counted } : undefined);
   const limited = budget !== undefined;
   if (!usage) return limited ? <span class="nbt-spend">{budgetText(budget)} budget</span> : null;
   const shown = usage.cost === undefined ? usage : { ...usage, cost: counted ?? usage.cost };

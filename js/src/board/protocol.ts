@@ -89,7 +89,7 @@ export interface Row {
   check?: "set" | "passed" | "failed";
   review?: boolean;
   budget?: number;
-  /** What its budget has counted, which is not its cost once that has started afresh. */
+  /** What its budget has counted, since it last started afresh, in tasks that it ran too. */
   counted?: number;
   budgetRefused?: boolean;
   /** Its delegated run left changes in a worktree. */

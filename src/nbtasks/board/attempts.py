@@ -240,8 +240,12 @@ def _last_seen(tx: Transaction, record: Record, lease_end: float) -> datetime:
     """When a dead holder's work ended, as far as is known. Its death may be noticed days later."""
     is_client = (record.token or "").startswith(MIRROR_TOKEN)
     renewed = lease_end - (MIRROR_LEASE_SECONDS if is_client else lease_seconds())
-    seen = datetime.fromtimestamp(max(renewed, 0), UTC)
-    return min(max(seen, record.task.updated_at or seen), tx.now)
+    return work_ended(tx, record, datetime.fromtimestamp(max(renewed, 0), UTC))
+
+
+def work_ended(tx: Transaction, record: Record, seen: datetime | None) -> datetime:
+    """The later of its holder's last sign of life and its last change."""
+    return min(max(filter(None, (seen, record.task.updated_at)), default=tx.now), tx.now)
 
 
 def interrupt_abandoned(tx: Transaction, releases: list[Release]) -> None:

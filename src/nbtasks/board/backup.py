@@ -2,8 +2,8 @@
 
 The file is JSON Lines in UTF-8, with times in ISO 8601:
 
-- `{"nbtasks_backup": 3, …}`: First. The format version, the board's identity, and its counters
-  `seq`, `next_id` and `position`.
+- `{"nbtasks_backup": 3, …}`: First. The format version, the board's identity, its counters
+  `seq`, `next_id` and `position`, and the time `saved_at`.
 - `{"event": {…}}`: One change: `seq`, `plan`, `task_id`, `timestamp`, `kind`, `data`, `actor`,
   `via`, `role`. `data` has the new values of `Task` fields, or a `note`, `job`, `reason` or
   `before`. An event of kind `annotated` is bookkeeping, which no history shows.
@@ -22,7 +22,8 @@ The file is JSON Lines in UTF-8, with times in ISO 8601:
   there are any. They show that the file is whole.
 
 A version 1 backup has no `role`, no `annotated` events, and none of those kinds of line. Before
-version 3 there are no accounts, so restoring works them out from the usage.
+version 3 there is no `saved_at` and there are no accounts, so restoring works them out from the
+usage.
 """
 
 import json
@@ -90,6 +91,7 @@ class BoardBackup:
     versions: list[OutsideVersion] = field(default_factory=list)
     values: dict[str, Any] = field(default_factory=dict)
     rows: list[Row] = field(default_factory=list)
+    saved_at: datetime | None = None
 
 
 def is_backup(start: bytes) -> bool:
@@ -100,7 +102,8 @@ def is_backup(start: bytes) -> bool:
 def _lines(contents: BoardBackup) -> Iterator[dict[str, Any]]:
     head = contents.head
     counters = {"seq": head.seq, "next_id": head.next_id, "position": head.position}
-    yield {_HEADER_KEY: FORMAT_VERSION, "board": head.board, **counters}
+    saved_at = contents.saved_at and contents.saved_at.isoformat()
+    yield {_HEADER_KEY: FORMAT_VERSION, "board": head.board, **counters, "saved_at": saved_at}
     for event in contents.events:
         yield {"event": event_to_json(event)}
     for record in contents.records:
@@ -152,6 +155,7 @@ class _Header(msgspec.Struct):
     seq: _Count
     next_id: _Count
     position: _Count
+    saved_at: Annotated[datetime, msgspec.Meta(tz=True)] | None = None
 
 
 class _Plan(msgspec.Struct):
@@ -191,7 +195,7 @@ def decode(raw: bytes, path: str) -> BoardBackup:
             line = json.loads(text)
             json.dumps(line, ensure_ascii=False).encode()  # No database takes a lone surrogate.
             if not version:
-                version, contents.head = _read_header(line, path)
+                version, contents = _read_header(line, path)
             else:
                 end = _add_line(contents, line, version) or end
         except InvalidInput:
@@ -211,13 +215,14 @@ def decode(raw: bytes, path: str) -> BoardBackup:
     return contents
 
 
-def _read_header(line: Any, path: str) -> tuple[int, Head]:
+def _read_header(line: Any, path: str) -> tuple[int, BoardBackup]:
     # The version comes first, since a newer header may have another shape.
     version = msgspec.convert(msgspec.convert(line, dict)[_HEADER_KEY], int)
     if version > FORMAT_VERSION:
         raise InvalidInput(f"{path} has format version {version}, from a newer nbtasks. Upgrade.")
     header = msgspec.convert(line, _Header)
-    return version, Head(header.board, header.seq, next_id=header.next_id, position=header.position)
+    head = Head(header.board, header.seq, next_id=header.next_id, position=header.position)
+    return version, BoardBackup(head, saved_at=header.saved_at)
 
 
 def _add_line(contents: BoardBackup, line: Any, version: int) -> dict[str, int] | None:
@@ -289,6 +294,7 @@ def _contents_of(store: Store) -> BoardBackup:
         store.all_outside_versions(),
         store.portable_values(),
         [row for kind in _ROW_KEYS for row in all_rows(store, kind)],
+        store.now(),
     )
 
 
@@ -308,7 +314,7 @@ def restore(board: Board, path: str | os.PathLike[str]) -> Summary:
         # Whatever is there was only read from the task file, and is read from it again.
         store.clear_tasks()
         _load(store, contents)
-        _release_claims(store)
+        _release_claims(store, contents.saved_at)
         if file:
             file.start_over(store)
 
@@ -356,10 +362,11 @@ def _load(store: Store, contents: BoardBackup) -> None:
         open_accounts(store)
 
 
-def _release_claims(store: Store) -> None:
+def _release_claims(store: Store, saved_at: datetime | None) -> None:
     tx = Transaction(store, ENGINE)
     for record in store.held():
-        attempts.interrupt(tx, record, "restored from a backup", crashed=False)
+        at = attempts.work_ended(tx, record, saved_at)
+        attempts.interrupt(tx, record, "restored from a backup", crashed=False, at=at)
     for request in open_requests(store):
         if request.kind == "permission":  # The client that asked waits on the old board.
             tx.close_request(request, None)

@@ -14,7 +14,8 @@ from nbtasks.core.task import ALWAYS, YES, Request, Status
 from nbtasks.core.text import one_line
 
 _AGREEING = (YES, "y", "ok", "okay", "approve", "approved", "allow")
-_REFUSING = ("no", "n", "not", "nope", "stop", "refuse", "deny", "enough")
+# Only by itself or before a reason, since "no limit" and "no problem" mean the opposite.
+_REFUSAL = re.compile(r"(no|n|nope|no thanks|stop|refuse|deny|enough)\s*([^\w\s]|$)")
 
 
 def answer(access: Access, request: Request | int | str, text: object) -> Request:
@@ -34,7 +35,7 @@ def answer(access: Access, request: Request | int | str, text: object) -> Reques
         if found.kind == "permission" and word == ALWAYS:
             raise InvalidInput("Answer yes for this call. Only --allowedTools allows them all.")
         dollars = limits.dollars_in(said) if found.kind == "budget" else None
-        if found.kind == "budget" and dollars is None and re.split(r"\W", word)[0] not in _REFUSING:
+        if found.kind == "budget" and dollars is None and not _REFUSAL.match(word):
             raise InvalidInput("Answer with the new budget in dollars, such as 5, or refuse: no.")
         edit = supervision.open_edit(tx.store, found.task_id or "") if found.kind == "edit" else {}
         closed = tx.close_request(found, ALWAYS if is_always else YES if is_yes else said)

@@ -281,7 +281,9 @@ class Scope:
                 engine, tasks = run.access.engine, []
                 with _or_stop():
                     if run.claim or engine not in limits:
-                        steps = waiting.while_paused(run.access, run.claim, wait)
+                        outer = runs[runs.index(run) + 1 :]
+                        around = [r.claim for r in outer if r.claim and r.access.engine is engine]
+                        steps = waiting.while_paused(run.access, run.claim, wait, around)
                         tasks = yield from self._wait_of(run, "pause", steps)
                     _add_limits(limits.setdefault(engine, {}), run, tasks)
         return limits

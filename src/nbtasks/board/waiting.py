@@ -108,9 +108,12 @@ def set_all_paused(tx: Transaction, is_paused: bool) -> None:
         tx.done.has_news = True
 
 
-def while_paused(access: Access, claim: Claim | None, wait: Wait) -> Steps[list[Task]]:
+def while_paused(
+    access: Access, claim: Claim | None, wait: Wait, around: Iterable[Claim] = ()
+) -> Steps[list[Task]]:
     """Until neither the board, the task nor one above it is paused. Gives those tasks.
 
+    A pause of the board is also recorded on the tasks `around`, whose code waits with this.
     Raises `Stopped` with the code `ended` if the task is no longer the claim's.
     """
 
@@ -149,7 +152,8 @@ def while_paused(access: Access, claim: Claim | None, wait: Wait) -> Steps[list[
             elif is_board_paused:
                 if claim and not is_noted:
                     is_noted = True
-                    stack.enter_context(recorded_wait(claim, PAUSE_ALL))
+                    for held in (claim, *around):
+                        stack.enter_context(recorded_wait(held, PAUSE_ALL))
                 resume = _command(access, "resume-all")
                 yield wait.sleep(
                     f"All agents are paused. Resume them in the panel, or with: {resume}"

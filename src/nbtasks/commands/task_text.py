@@ -98,19 +98,23 @@ def _row(store: Store, summary: TaskSummary, depth: int) -> tuple[str, str, str]
     if summary.subtasks:
         done, total = summary.subtasks
         remarks.append(f"{done:,} of {counted(total, 'subtask')} done")
-    if summary.spend and summary.spend.cost is not None:
-        cost = dollars(summary.spend.cost, summary.spend.is_partial)
-        remarks.append(f"cost {cost}{_counted_part(store, task, summary.spend.cost)}")
+    if cost := _cost(store, summary):
+        remarks.append(f"cost {cost}")
     told = _described(task, [*map(one_line, remarks), *_remarks(task)])
     return f"  {one_line(task.id)}", word, "  " * depth + told
 
 
-def _counted_part(store: Store, task: Task, cost: float) -> str:
-    """A budget that has started afresh counts only the later part of its task's cost."""
-    if task.budget is None:
-        return ""
-    part = cost_with_subtasks(store, task)
-    return "" if dollars(part) == dollars(cost) else f", of which its budget counts {dollars(part)}"
+def _cost(store: Store, summary: TaskSummary, whose: str = "") -> str | None:
+    """A budget counts less once it has started afresh, and more if other tasks ran inside."""
+    task, spend = summary.task, summary.spend
+    cost = spend.cost if spend else None
+    part = (cost or 0) if task.budget is None else cost_with_subtasks(store, task)
+    text = dollars(cost or 0, bool(spend and spend.is_partial)) + whose
+    if dollars(part) == dollars(cost or 0):
+        return None if cost is None else text
+    if part < (cost or 0):
+        return f"{text}, of which its budget counts {dollars(part)}"
+    return f"{text}, but its budget counts {dollars(part)} with the tasks that it ran"
 
 
 def _by_plan(store: Store, tasks: Sequence[Task]) -> list[str]:
@@ -298,12 +302,8 @@ def _supervision(store: Store, summary: TaskSummary) -> Iterator[tuple[str, str 
     yield "Review", "A person must accept an agent's result" if task.review else None
     yield "Budget", None if task.budget is None else dollars(task.budget, exact=True)
     own = usage.totals(store, [task.id]).get(task.id)
-    if spend and spend.cost is not None:
-        whose = "" if own and own.cost_usd == spend.cost else " with its subtasks"
-        yield (
-            "Cost",
-            dollars(spend.cost, spend.is_partial) + whose + _counted_part(store, task, spend.cost),
-        )
+    is_own = not spend or spend.cost == (own and own.cost_usd)
+    yield "Cost", _cost(store, summary, "" if is_own else " with its subtasks")
     if own:
         yield "Tool calls", f"{own.n_tool_calls:,}, of which {own.n_tool_errors:,} failed"
         if own.input_tokens is not None:

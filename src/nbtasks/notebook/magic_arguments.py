@@ -29,8 +29,8 @@ _LONGEST_NAME = 100
 
 # Such as `--budgte 2`, `-b 2`, `Sales--max-cost:2`, `—budget 2` or `budget=2`.
 _LIKE_AN_OPTION = re.compile(
-    r"(?:(?:--|(?<!\S)(?:[-\u2013\u2014]+|-- ))([^\W\d]+(?:-[^\W\d]+)*)[=:\s]*|(?<!\S)(\w+)=)"
-    r"(?:\$?\.?\d|$)"
+    r"(?:(?:--|(?<!\S)(?:[-\u2013\u2014]+|-- (?=\w+ \$?\.?\d)))([^\W\d]+(?:-[^\W\d]+)*)[=:\s]*"
+    r"|\b(\w+) ?= ?)(?P<amount>[$\d{.]|$)?"
 )
 _MONEY = {"cost", "spend", "usd", "dollars"}
 
@@ -141,7 +141,8 @@ def _check_no_budget_in(text: str) -> None:
         words = re.split("[-_]", name)
         # With no dash, `b=2` and `cost=2` are more likely a model's parameters.
         is_other_name = found[1] and ("budget".startswith(name) or _MONEY.intersection(words))
-        if is_other_name or get_close_matches("budget", words, cutoff=0.65):
+        has_amount = found["amount"] is not None
+        if (is_other_name and has_amount) or get_close_matches("budget", words, cutoff=0.7):
             raise Misuse(
                 f"Cannot read {one_line(text[found.start() :], 40)!r}. End the line with "
                 "--budget DOLLARS, or quote the whole subject if this is part of it."

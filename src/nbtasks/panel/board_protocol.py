@@ -216,7 +216,7 @@ class TaskRow(PanelMessage):
     check: Literal["set", "passed", "failed"] | None = None
     review: bool = False
     budget: float | None = None
-    # What its budget has counted, which is not its cost once that has started afresh.
+    # What its budget has counted, since it last started afresh, in tasks that it ran too.
     counted: float | None = None
     budget_refused: bool = False
     unmerged: bool = False

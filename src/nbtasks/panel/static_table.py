@@ -139,7 +139,7 @@ def _cells(row: TaskRow, now: float, with_plan: bool) -> dict[str, str]:
         "Check": row.check or "",
         "Time": _time(row, now),
         "Calls": f"{row.usage.calls:,}" if row.usage else "",
-        "Cost": _usage_text(row.usage) + budget,
+        "Cost": (_usage_text(row.usage) or (dollars(row.counted) if row.counted else "")) + budget,
         "Result or note": row.result or waits or row.activity or row.note,
     }
 
