@@ -256,7 +256,7 @@ def _entries(path: str, recorder: Recorder) -> Iterator[tuple[str, Fields]]:
     """Each entry with its session, or `{}` for a loss. The recorder's line is its place."""
     seen = set()
     with opening.open_database(path) as store:
-        for place, (session, entry) in enumerate(chain(_live(store), _archived(store, path)), 1):
+        for place, (session, entry) in enumerate(chain(_archived(store, path), _live(store)), 1):
             recorder.line = place
             if not isinstance(entry, dict):
                 why = entry if isinstance(entry, OSError) else "a row is not a JSON object"
