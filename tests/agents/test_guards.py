@@ -17,7 +17,7 @@ from tests.support.metered import ask
 from tests.support.model_server import MODEL, PRICES, ModelServer
 from tests.support.needs import need_module
 from tests.support.person import answering
-from tests.support.supervised_agents import Unwatched
+from tests.support.supervised_agents import Unwatched, code_model
 
 pytestmark = pytest.mark.frameworks
 
@@ -88,7 +88,7 @@ def test_approve_reaches_a_sub_agent_of_a_framework_that_is_imported_later(frame
 import asyncio, sys
 sys.path.append({str(Path(__file__).parents[2])!r})
 from nbtasks import Board, PlanTools
-from tests.support.supervised_agents import Unwatched, run, tools
+from tests.support.supervised_agents import Unwatched, run, tools, code_model
 
 plan, ran = PlanTools(Board(), approve=tools([], ""), timeout=30), []
 plan.call(lambda: asyncio.run(run({framework!r}, Unwatched(), {serve(DROP).url!r}, ran)))
@@ -340,20 +340,13 @@ def test_a_managed_agent_asks_too(board, serve, tools, ran):
 @pytest.mark.parametrize("watched", [True, False])
 def test_a_code_agent_keeps_its_time_limit_but_waiting_is_free(watched, board, tools, ran):
     need_module("smolagents")
-    from smolagents import ChatMessage, CodeAgent, Model, TokenUsage, tool
+    from smolagents import CodeAgent, tool
 
-    blocks = iter(['drop_table("a")', "import time\ntime.sleep(0.7)", "final_answer(1)"])
-
-    class Local(Model):
-        def generate(self, *_, **__):
-            return ChatMessage(
-                "assistant", f"<code>{next(blocks)}</code>", token_usage=TokenUsage(9, 1)
-            )
-
+    model = code_model('drop_table("a")', "import time\ntime.sleep(0.7)", "final_answer(1)")
     options = {"executor_kwargs": {"timeout_seconds": 0.5}, "verbosity_level": -1}
     plan = PlanTools(board, approve=[tools[1]]) if watched else Unwatched()
     drop = tools[1] if watched else nbtasks.approval(tools[1])
-    agent = plan.watch(CodeAgent([tool(drop)], Local(), **options))
+    agent = plan.watch(CodeAgent([tool(drop)], model, **options))
     with answering(board, lambda _: time.sleep(0.7) or "yes"):
         agent.run("Go")
     assert [bool(step.error) for step in agent.memory.steps[1:]] == [False, True, False]
@@ -361,17 +354,11 @@ def test_a_code_agent_keeps_its_time_limit_but_waiting_is_free(watched, board, t
 
 def test_the_code_that_a_code_agent_writes_acts_as_an_agent(board):
     need_module("smolagents")
-    from smolagents import ChatMessage, CodeAgent, Model, TokenUsage
+    from smolagents import CodeAgent
 
-    blocks = iter(['board.reopen("Load")', "final_answer(1)"])
-
-    class Local(Model):
-        def generate(self, *_, **__):
-            code = f"<code>{next(blocks)}</code>"
-            return ChatMessage("assistant", code, token_usage=TokenUsage(9, 1))
-
+    model = code_model('board.reopen("Load")', "final_answer(1)")
     board.pause("Load")
-    agent = PlanTools(board).watch(CodeAgent([], Local(), verbosity_level=-1))
+    agent = PlanTools(board).watch(CodeAgent([], model, verbosity_level=-1))
     agent.run("Go", additional_args={"board": board})
     assert "paused by a person" in str(agent.memory.steps[1].error)
 

@@ -348,19 +348,12 @@ def test_langchains_names_for_cached_tokens(cache):
 
 def test_a_refused_call_ends_a_code_agents_block():
     need("smolagents")
-    from smolagents import ChatMessage, CodeAgent, Model, tool
-    from smolagents.monitoring import TokenUsage
+    from smolagents import CodeAgent, tool
 
-    blocks = iter(['drop_table("orders")\nlookup("after")', 'lookup("ACME")\nfinal_answer(1)'])
-
-    class Scripted(Model):
-        def generate(self, *_, **__):
-            code = f"<code>{next(blocks)}</code>"
-            return ChatMessage("assistant", code, token_usage=TokenUsage(9, 1))
-
+    blocks = 'drop_table("orders")\nlookup("after")', 'lookup("ACME")\nfinal_answer(1)'
     ran, board = [], Board()
     tools = [*map(tool, supervised_agents.tools(ran, ""))]
-    agent = CodeAgent(tools, Scripted(model_id="scripted-1"), verbosity_level=-1)
+    agent = CodeAgent(tools, supervised_agents.code_model(*blocks), verbosity_level=-1)
     PlanTools(board, approve=["drop_table"], timeout=30).watch(agent)
     with ThreadPoolExecutor() as pool:
         run = pool.submit(agent.run, "Go")

@@ -8,6 +8,20 @@ os.environ.update(AGNO_TELEMETRY="false", LANGSMITH_TRACING="false", HF_HUB_OFFL
 os.environ.update(OPENAI_AGENTS_DISABLE_TRACING="1")
 
 
+def code_model(*blocks):
+    """For smolagents' `CodeAgent`: it replies with each of these blocks of code in turn."""
+    from smolagents import ChatMessage, Model, TokenUsage
+
+    left = iter(blocks)
+
+    class Scripted(Model):
+        def generate(self, *_, **__):
+            code = f"<code>{next(left)}</code>"
+            return ChatMessage("assistant", code, token_usage=TokenUsage(9, 1))
+
+    return Scripted(model_id=MODEL)
+
+
 class Unwatched:
     """Stands in for `PlanTools` where an agent is to have none."""
 

@@ -107,13 +107,14 @@ def _row(store: Store, summary: TaskSummary, depth: int) -> tuple[str, str, str]
 def _cost(store: Store, summary: TaskSummary, whose: str = "") -> str | None:
     """A budget counts less once it has started afresh, and more if other tasks ran inside."""
     task, spend = summary.task, summary.spend
-    cost = spend.cost if spend else None
-    part = (cost or 0) if task.budget is None else cost_with_subtasks(store, task)
-    text = dollars(cost or 0, bool(spend and spend.is_partial)) + whose
-    if dollars(part) == dollars(cost or 0):
-        return None if cost is None else text
-    if part < (cost or 0):
+    cost, text = 0.0, None
+    if spend and spend.cost is not None:
+        cost, text = spend.cost, dollars(spend.cost, spend.is_partial) + whose
+    if task.budget is None or dollars(part := cost_with_subtasks(store, task)) == dollars(cost):
+        return text
+    if part < cost:
         return f"{text}, of which its budget counts {dollars(part)}"
+    text = text or dollars(0) + whose
     return f"{text}, but its budget counts {dollars(part)} with the tasks that it ran"
 
 

@@ -244,6 +244,7 @@ def changes_of(feed: Feed, task_id: str) -> RunChanges:
         verdict = CheckRow(None, found.passed, line(found.command), block(found.output))
     is_in_place = run.worktree and not changes.has_unmerged_changes(feed.engine.location, run)
     merged = run.merged or ("Your files have these changes." if files and is_in_place else "")
+    [summary] = feed.read(lambda store: overview.summaries(store, [record.task]))
     return RunChanges(
         files=[
             FileChange(line(f.path, 300), f.added, f.removed, inert(f.text.replace("\r\n", "\n")))
@@ -254,7 +255,7 @@ def changes_of(feed: Feed, task_id: str) -> RunChanges:
         worktree=line(run.worktree),
         merged=line(merged, 1_000),
         verdict=verdict,
-        usage=rows_of(feed, [record])[0].usage,
+        usage=usage_of(summary.spend),
     )
 
 
