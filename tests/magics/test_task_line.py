@@ -145,6 +145,7 @@ def test_a_mistyped_budget_runs_nothing(kernel, board):
     ):
         for cell in (f"%%task Sales {typo}\nran = True", f"%task add Sales {typo}"):
             assert "--budget DOLLARS" in kernel.attempt(cell).stderr
+    assert "in dollars" in kernel.attempt("%%task --budget 5 cents Sales\nran = True").stderr
     assert (list(board), kernel.run("print('ran' in globals())").stdout) == ([], "False\n")
     subjects = [
         "Budget 2027",

@@ -32,6 +32,7 @@ _LIKE_AN_OPTION = re.compile(
     r"(?:(?:--|(?<!\S)(?:[-\u2013\u2014]+|-- (?=\w+ \$?\.?\d)))([^\W\d]+(?:-[^\W\d]+)*)[=:\s]*"
     r"|\b(\w+) ?= ?)(?P<amount>[$\d{.]|$)?"
 )
+_CENTS = re.compile(r"(?i)cents?\b")
 _MONEY = {"cost", "spend", "usd", "dollars"}
 
 _ITEM = re.compile(
@@ -110,6 +111,9 @@ def read(line: str, options: Sequence[Option], *, takes_command: bool = False) -
     parts = _Line(line, options)
     given, start = parts.leading()
     end = len(parts.words)
+    # In front, an option takes one word, so `--budget 5 cents` would allow five dollars.
+    if given and given[-1][0].name == "budget" and _CENTS.match(parts.typed(start, end)):
+        raise Misuse("A budget is in dollars. Write --budget DOLLARS, such as --budget 0.05.")
     is_verbatim = parts.words[start : start + 1] == ["--"]
     start += is_verbatim
     command = ""
