@@ -124,6 +124,29 @@ def test_an_items_time_leaves_out_the_waits_of_the_task_around_the_map(project, 
     assert (item.finished_at - item.started_at - frame.active_time.iloc[0]).total_seconds() > 0.9
 
 
+@pytest.mark.parametrize("waits", [False, True])
+def test_a_paused_items_time_has_its_work_and_not_its_wait(project, capsys, waits):
+    board = Board(project)
+
+    def solve(item):
+        board.pause("1")
+        time.sleep(0.5)
+        return ask(item) if waits else board.start("1").id
+
+    def person():
+        wait_for(lambda: "is paused" in capsys.readouterr().err)
+        time.sleep(1)
+        board.start("1")
+
+    with ThreadPoolExecutor(1) as pool:
+        helping = waits and pool.submit(person)
+        seconds = board.map(solve, [1], version="1").active_time[0].total_seconds()
+        if helping:
+            helping.result()
+    lasted = (board["1"].finished_at - board["1"].started_at).total_seconds()
+    assert 0.5 <= seconds <= lasted - 0.9 * waits
+
+
 def test_pause_all_is_no_work_of_the_task_around_the_map(project, capsys):
     board = Board(project)
 

@@ -189,6 +189,11 @@ def test_results_with_no_version_are_adopted_so_that_a_later_edit_counts(board, 
     assert board.versions.n_completed.tolist() == [1, 1]
 
 
+def test_an_adopted_result_keeps_its_time(board, cell):
+    task = board.complete(board.start(board.add("solve(1)")), {"answer": "as stored"})
+    assert board.map(cell.solve, [1]).active_time[0] == task.finished_at - task.started_at
+
+
 def test_a_backup_has_every_version(board, cell, tmp_path):
     for cell.PROMPT in ("a", "b"):
         board.map(cell.solve, [1, 2])

@@ -39,8 +39,8 @@ class MapItem(NamedTuple):
     spent_before: float = 0.0
     # Whether it is deleted only because a newer version ran without it.
     is_retired: bool = False
-    # How long its run's attempts have waited for room under a budget.
-    queued_seconds: float = 0.0
+    # How long its run's attempts have worked, once a worker has reported one.
+    seconds: float | None = None
 
 
 class Record(NamedTuple):

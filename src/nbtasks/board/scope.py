@@ -67,8 +67,8 @@ class Run:
         self.log = AgentLog(access)
         self.loop = running_loop()
         self.has_made_requests = False
-        # How long it has had nothing to do but wait for room under a budget, and until when.
-        self.queued_seconds = self.queued_until = 0.0
+        # How long it has waited for a person or for room under a budget, and until when.
+        self.waited_seconds = self.waited_until = 0.0
         # Set by a reply that no budget could count, and raised at the next request under one.
         self.uncounted: Stopped | None = None
         live_runs.add(self)
@@ -161,19 +161,36 @@ class Scope:
         return WorkPlace(ledger_of(access.engine), claim.task.id if claim else NO_TASK, log)
 
     def block(self, steps: Steps[T]) -> T:
-        return waiting.block(waiting.while_waiting(steps, self._logged_wait), self.run.loop)
+        return waiting.block(self._timed(steps), self.run.loop)
 
     async def wait(self, steps: Steps[T]) -> T:
-        return await waiting.awaited(waiting.while_waiting(steps, self._logged_wait))
+        return await waiting.awaited(self._timed(steps))
 
-    @contextmanager
-    def _logged_wait(self) -> Iterator[None]:
-        started = time.time()
+    def _timed(self, steps: Steps[T]) -> Steps[T]:
+        """The steps, with their wait counted and logged. Most never sleep."""
+        started = since = 0.0
         try:
-            yield
+            while True:
+                seconds = next(steps)
+                started, since = started or time.time(), self._count_wait(since)
+                yield seconds
+        except StopIteration as end:
+            return cast(T, end.value)
         finally:
-            if self.run.has_made_requests:
+            steps.close()
+            self._count_wait(since)
+            if started and self.run.has_made_requests:
                 self.place().log.write("wait", since=started)
+
+    def _count_wait(self, since: float) -> float:
+        """On the runs from here outwards, until one that has a reply on its way. Returns now."""
+        now = time.monotonic()
+        for scope in self.outwards() if since else ():
+            if not all(turn._is_unread for turn in list(scope._reservations)):
+                break
+            scope.run.waited_seconds += max(0.0, now - max(since, scope.run.waited_until))
+            scope.run.waited_until = now
+        return now
 
     def _wait_of(self, outer: Run, about: str, steps: Steps[T]) -> Steps[T]:
         """While a run waits for a person, so do the tasks of the runs inside it."""
@@ -236,12 +253,8 @@ class Scope:
     ) -> Steps[ModelTurn]:
         """Until one request may be sent. Raises `Stopped` if none may."""
         wait = self.new_wait()
-        queued_at = None
         while True:
-            n_sleeps, limits = wait.n_sleeps, (yield from self._while_paused(wait))
-            if queued_at and wait.n_sleeps == n_sleeps:
-                self._count_queueing(queued_at)
-            queued_at = time.monotonic()
+            limits = yield from self._while_paused(wait)
             turn = ModelTurn(self, limits)
             if turn.has_budget:
                 self._check_countable(model, is_priced)
@@ -257,19 +270,12 @@ class Scope:
             turn.release()
             if refusal:
                 yield from self._ask_for_more(*refusal, wait)
-                queued_at = None
                 continue
             # Only the store says when another process has made room.
             for _ in range(25):
                 yield 0.01
                 if n_ended != [ledger_of(engine).n_ended for engine in limits]:
                     break
-
-    def _count_queueing(self, since: float) -> None:
-        now = time.monotonic()
-        for scope in () if self._reservations else self.outwards():
-            scope.run.queued_seconds += now - max(since, scope.run.queued_until)
-            scope.run.queued_until = now
 
     def _while_paused(self, wait: Wait) -> Steps[_Limits]:
         """Then gives every account that work here is charged to."""

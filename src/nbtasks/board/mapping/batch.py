@@ -234,8 +234,8 @@ class Batch:
         if record is None:  # A backup was restored meanwhile.
             return Record(task)
         if (item := record.item) and record.token == token:
-            queued = item.queued_seconds + ending.queued_seconds
-            record = tx.set_state(record, item=item._replace(queued_seconds=queued))
+            seconds = (item.seconds or 0.0) + ending.seconds
+            record = tx.set_state(record, item=item._replace(seconds=seconds))
         if status == Status.COMPLETED:
             record, refusal = self._complete(tx, record, ending)
             if refusal is None:

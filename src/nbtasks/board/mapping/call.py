@@ -85,8 +85,8 @@ class ItemEnding:
     verdict: Verdict | None = None
     # Why a budget cannot count its replies, which must stop the other items too.
     uncounted: str | None = None
-    # Its wait behind other items' requests, which says nothing of its own speed.
-    queued_seconds: float = 0.0
+    # How long it worked. Only its worker can tell: a paused item goes on until its next request.
+    seconds: float = 0.0
     # From a worker that cannot reach the board: what it spent, and under which agents' budgets.
     bill: Totals | None = None
     budgets: list[OwnBudget] = field(default_factory=list)
@@ -232,6 +232,7 @@ class ItemCall:
         item.is_out_of_reach = scope.run.claim is None
         earlier_item, earlier_scope = current_item.set(item), latest_scope.set(None)
         scope.__enter__()
+        began = time.monotonic()
         try:
             yield ending
             stopped = scope.close(None)
@@ -244,7 +245,7 @@ class ItemCall:
             current_item.reset(earlier_item)
             latest_scope.reset(earlier_scope)
         ending.agent, ending.check = item.agent, item.check
-        ending.queued_seconds = scope.run.queued_seconds
+        ending.seconds = max(0.0, time.monotonic() - began - scope.run.waited_seconds)
         if uncounted := stopped if stopped and stopped.code == "no_usage" else scope.run.uncounted:
             ending.uncounted = str(uncounted)
         if stopped or item.stopped:  # Some frameworks swallow `Stopped`, or wrap it.

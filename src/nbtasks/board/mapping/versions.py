@@ -18,6 +18,7 @@ from nbtasks.core.errors import InvalidInput
 from nbtasks.core.result_data import Result
 from nbtasks.core.task import FINISHED, UNFINISHED, Status
 from nbtasks.core.text import counted, dollars
+from nbtasks.core.timeline import active_time, steps_of
 
 REDO_CHOICES = ("changed", "failed", "all", "none")
 # Past these, a change is not redone unasked.
@@ -178,7 +179,10 @@ class Preparation:
         if record is None or record.item:
             return record
         tx, is_finished = self._tx, record.task.status in FINISHED
-        item = MapItem(self._label, given.key, self._version.id, 0 if is_finished else None)
+        item = MapItem(self._label, given.key, self._version.id)
+        if is_finished:  # No worker timed it, so its history must.
+            steps = steps_of(tx.store.events(task_id=record.task.id, notes=False))
+            item = item._replace(since=0, seconds=active_time(steps, None))
         record = tx.set_state(record, item=item)
         if record.task.subject == given.former_subject:
             record = tx.edit(record, subject=given.subject)

@@ -9,7 +9,6 @@ from nbtasks.board.store.queries import Store
 from nbtasks.board.store.usage import ResultRow, VersionRow
 from nbtasks.core.result_data import data_to_json
 from nbtasks.core.task import FINISHED
-from nbtasks.core.timeline import active_time, steps_of
 
 TRACEBACK = "Traceback (most recent call last)"
 
@@ -60,9 +59,7 @@ def keep_result(store: Store, record: Record) -> ResultRow:
     assert item is not None
     seconds = cost = None
     if item.since is not None:
-        events = store.events(task_id=task.id, after=item.since, notes=False)
-        seconds, cost = active_time(steps_of(events), None), cost_of_run(store, record)
-        seconds = seconds and max(0.0, seconds - item.queued_seconds)
+        seconds, cost = item.seconds, cost_of_run(store, record)
     data = None if task.data is None else to_json(data_to_json(task.data))
     traceback = next(filter(is_traceback, task.notes[-1:]), None)
     outcome = (task.status.value, task.result, data, traceback, seconds, cost)
