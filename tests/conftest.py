@@ -44,6 +44,8 @@ def pytest_configure(config):
         if name.startswith(("CLAUDE", "ANTHROPIC", "CODEX", "NBTASKS")) and "_TEST_" not in name:
             del os.environ[name]
     os.environ.update(home_variables(home))
+    # Dask's profiler calls `sys._current_frames`, which can freeze Python 3.11: see `without_gc`.
+    os.environ["DASK_DISTRIBUTED__WORKER__PROFILE__ENABLED"] = "False"
     # A shell starts a background job with Ctrl-C ignored, and child processes inherit that.
     signal.signal(signal.SIGINT, signal.default_int_handler)
 

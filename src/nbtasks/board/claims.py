@@ -13,6 +13,7 @@ import weakref
 from collections.abc import Callable
 from contextlib import suppress
 from contextvars import ContextVar
+from types import FrameType
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from nbtasks.board import attempts
@@ -25,6 +26,7 @@ from nbtasks.board.store.queries import Store, lease_seconds
 from nbtasks.board.transaction import Transaction
 from nbtasks.core.errors import NbtasksError, Stopped, describe_error, is_stop_button
 from nbtasks.core.events import Role
+from nbtasks.core.gc_pause import without_gc
 from nbtasks.core.task import UNFINISHED, Status, Task
 from nbtasks.core.text import one_line
 
@@ -50,9 +52,12 @@ class Caller:
         task = self._task()
         return self.thread is threading.current_thread() and task is _current_task()
 
+    def _frame(self) -> FrameType | None:
+        return without_gc(sys._current_frames).get(self.thread.ident or 0)
+
     def waits_for_a_thread(self) -> bool:
         """As in `join` or `Future.result`, perhaps for the very thread that asks."""
-        frame = sys._current_frames().get(self.thread.ident or 0)
+        frame = self._frame()
         return frame is not None and frame.f_globals.get("__name__") == "threading"
 
     def works_elsewhere(self) -> bool:
@@ -61,7 +66,7 @@ class Caller:
             task = self._task()
             return task is not None and not task.done() and task is not _current_task()
         # Agent frameworks call tools on pool threads, which then sit waiting for more.
-        frame = sys._current_frames().get(self.thread.ident or 0)
+        frame = self._frame()
         while frame and frame.f_back and frame.f_globals.get("__name__") in ("threading", "queue"):
             frame = frame.f_back
         if frame is None or not self.thread.is_alive():

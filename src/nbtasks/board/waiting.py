@@ -29,6 +29,7 @@ from nbtasks.board.store.supervision import ALL_PAUSED, is_all_paused
 from nbtasks.board.transaction import Transaction
 from nbtasks.core.errors import Stopped, StoreError
 from nbtasks.core.events import PAUSE_ALL
+from nbtasks.core.gc_pause import without_gc
 from nbtasks.core.task import ALWAYS, YES, Request, RequestKind, Status, Task
 from nbtasks.core.text import inert, one_line
 
@@ -331,7 +332,7 @@ def _interruptible(loop: Any) -> Iterator[Callable[[], None] | None]:
 
 def _interrupt_under_way() -> KeyboardInterrupt | None:
     """The one that the main thread is handling, or cleaning up after."""
-    handled: object = sys._current_exceptions().get(threading.main_thread().ident or 0)
+    handled: object = without_gc(sys._current_exceptions).get(threading.main_thread().ident or 0)
     error = handled[1] if isinstance(handled, tuple) else handled  # A tuple before Python 3.12.
     return error if isinstance(error, KeyboardInterrupt) else None
 

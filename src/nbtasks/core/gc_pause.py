@@ -1,8 +1,12 @@
-"""Pause Python's cycle collector while one batch of sessions is replayed and tabulated."""
+"""Pause Python's cycle collector where it would be slow or unsafe."""
 
 import gc
-from collections.abc import Iterator
+import operator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import Any, TypeVar
+
+T = TypeVar("T")
 
 
 @contextmanager
@@ -16,3 +20,17 @@ def gc_paused() -> Iterator[None]:
         yield
     finally:
         gc.enable()
+
+
+def without_gc(function: Callable[[], T]) -> T:
+    """For `sys._current_frames` and `sys._current_exceptions`, in which a collection can freeze
+    Python 3.11 (CPython bug 106883). No other thread can end this pause, as it is all C."""
+    steps: list[Callable[[], Any]] = [gc.isenabled, gc.disable, function]
+    done: list[Any] = []
+    try:
+        done.extend(map(operator.call, steps))
+    finally:
+        if done and done[0]:
+            gc.enable()
+    result: T = done[-1]
+    return result

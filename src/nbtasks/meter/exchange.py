@@ -4,10 +4,12 @@ import _thread
 import gc
 import json
 import re
+import threading
 import time
 import warnings
 from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -37,12 +39,20 @@ _NO_CHOICES = re.compile(rb'"choices": ?(?:\[\s*\]|null)')
 # What the clients raise when they give up on a reply, and not on connecting.
 _TIMEOUTS = ("ReadTimeout", "ReadTimeoutError", "SocketTimeoutError", "TimeoutError")
 
-_collecting: set[int] = set()  # The thread in which the garbage collector is running.
-gc.callbacks.append(
-    lambda phase, _: (
-        _collecting.add(_thread.get_ident()) if phase == "start" else _collecting.clear()
-    )
-)
+# The collector calls these with "start" or "stop", and a new dict. They are all C, since Python
+# code there would swallow an interrupt, and could freeze a profiler: see `without_gc`.
+_this_threads_phases = threading.local()
+_phases_in_order: dict[str, object] = {}
+gc.callbacks += [
+    partial(setattr, _this_threads_phases),
+    _phases_in_order.pop,
+    _phases_in_order.__setitem__,
+]
+
+
+def _is_in_the_collector() -> bool:
+    start = getattr(_this_threads_phases, "start", None)
+    return start is not None and start is list(_phases_in_order.values())[-1]
 
 
 def recognise(address: str, body: bytes) -> "Exchange | None":
@@ -252,7 +262,7 @@ class Exchange:
         """Charge for what has come. Later calls do nothing."""
         if (turn := self.__dict__.pop("_turn", None)) is None:
             return
-        if _thread.get_ident() in _collecting:  # This thread may hold a lock that charging takes.
+        if _is_in_the_collector():  # This thread may hold a lock that charging takes.
             _thread.start_new_thread(self._charge, (turn, is_whole, has_ended))
         else:
             self._charge(turn, is_whole, has_ended)
