@@ -16,7 +16,7 @@ from nbtasks.board.backup import backup, restore
 from nbtasks.cli.main import main
 from nbtasks.meter.scope import Bill, Tokens, current_scope
 from nbtasks.panel.view import view_of
-from tests.support.processes import python_process, wait_for
+from tests.support.processes import python_process, run_python, wait_for
 
 A_DOLLAR = Bill("m", Tokens(10, 1), 1.0)
 
@@ -134,6 +134,31 @@ def test_many_requests_at_once_pass_a_budget_by_one_reply_at_most(board, way):
             with ThreadPoolExecutor(50) as pool:
                 pool.map(on_a_thread, range(50))
     assert costs(board) == {"Sales": 8}
+
+
+@pytest.mark.parametrize("state", ["unsent", "unread", "unreported"])
+def test_a_request_keeps_its_room_while_its_thread_waits_for_another(state):
+    board = Board()
+    plan = PlanTools(board)
+
+    def ask(_):
+        scope = current_scope()
+        if state == "unsent":
+            turn = scope.block(scope.take_turn("m", lambda: True, blocking=True))
+        elif state == "unread":
+            (turn := begin()).set_reading(False)
+        else:
+            plan.before_request("gpt-4o")
+        threading.Event().wait(0.01)
+        if state == "unreported":
+            plan.record_reply("gpt-4o", input_tokens=400_000, output_tokens=0)
+        else:
+            turn.charge(A_DOLLAR)
+
+    tracked = board.track("Sales", budget=3, timeout=0)
+    with pytest.raises(Stopped), tracked, ThreadPoolExecutor(20) as pool:
+        list(pool.map(ask, range(20)))
+    assert costs(board) == {"Sales": 3}
 
 
 SPENDER = """
@@ -288,6 +313,57 @@ def test_a_reply_that_was_metered_is_not_counted_again_when_it_is_reported():
     assert costs(board) == {"Sales": 3}
 
 
+def test_an_announced_request_that_a_pool_sends_is_counted_once():
+    board, plan = Board(), PlanTools(Board())
+    with board.track("Sales", budget=5), ThreadPoolExecutor() as pool:
+        plan.before_request("gpt-4o")
+        pool.submit(request).result(20)
+        plan.record_reply("gpt-4o", input_tokens=400_000, output_tokens=1)
+    assert costs(board) == {"Sales": 1}
+
+
+@pytest.mark.parametrize("by", ["another agent", "an earlier thread"])
+def test_a_request_does_not_wait_for_the_announced_one_that_waits_for_it(by):
+    board, is_announced = Board(), threading.Event()
+    with board.track("Sales", budget=5), ThreadPoolExecutor() as pool:
+        inner = by == "an earlier thread" and pool.submit(lambda: is_announced.wait() and request())
+        PlanTools(board).before_request("gpt-4o")
+        is_announced.set()
+        assert (inner or pool.submit(PlanTools(board).before_request, "gpt-4o")).result(20) is None
+
+
+OWN_LOOPS = """
+    import threading
+    from concurrent.futures import ThreadPoolExecutor
+    from multiprocessing.pool import ThreadPool
+    from nbtasks import PlanTools, Stopped
+
+    plan, sent = PlanTools(Board(), budget=3), []
+
+    def loop(_):
+        try:
+            plan.before_request("gpt-4o")
+        except Stopped:
+            return
+        sent.append(threading.Event().wait(0.01))
+        plan.record_reply("gpt-4o", input_tokens=400_000, output_tokens=0)
+
+    plan.before_request("gpt-4o")  # As before reading its tools: no request follows.
+    if sys.argv[1] == "Thread":
+        threads = [threading.Thread(target=loop, args=[n]) for n in range(20)]
+        [thread.start() for thread in threads], [thread.join() for thread in threads]
+    else:
+        with globals()[sys.argv[1]](20) as pool:
+            list(pool.map(loop, range(20)))
+    print(len(sent))
+"""
+
+
+@pytest.mark.parametrize("way", ["Thread", "ThreadPoolExecutor", "ThreadPool"])
+def test_loops_on_threads_share_an_agents_budget_outside_any_task(way):
+    assert run_python(OWN_LOOPS, way, timeout=60) == "3"
+
+
 def test_threads_do_not_wait_for_requests_that_they_announced_and_gave_up():
     board, barrier = Board(), threading.Barrier(2)
 
@@ -296,7 +372,8 @@ def test_threads_do_not_wait_for_requests_that_they_announced_and_gave_up():
             barrier.wait(20)
             contextvars.copy_context().run(plan.before_request, "gpt-4o")
 
-    with board.track("Sales", budget=5), ThreadPoolExecutor(2) as pool:
+    with board.track("Sales", budget=3), ThreadPoolExecutor(2) as pool:
+        request()  # Which leaves room for two.
         plans = [PlanTools(board), PlanTools(board)]
         assert list(pool.map(announce_twice, plans, timeout=20)) == [None, None]
 

@@ -243,7 +243,9 @@ class Supervisor:
         if earlier := scope.announced():
             earlier.release()
         turn = yield from self._despite_lost_task(
-            lambda: scope.take_turn(model, lambda: _is_priced(model), blocking=blocking)
+            lambda: scope.take_turn(
+                model, lambda: _is_priced(model), blocking=blocking, announces=True
+            )
         )
         scope.announce(turn)
         turn.log.write("request")

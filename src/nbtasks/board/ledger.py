@@ -42,19 +42,22 @@ class Reservation:
     def __init__(self, limits: Limits, costliest: float, reads_ahead: bool) -> None:
         self.limits, self.dollars, self.reads_ahead = limits, costliest, reads_ahead
         self.caller = Caller()
+        # Whether its caller sends it, and then reports the reply.
+        self.is_announced = False
         # Whether a server has the request, and whether we are waiting for that server now.
         self.is_sent = self.is_reading = False
         # When a caller that has it and does nothing with it counts as having left it.
         self.stalls_at = math.inf
 
-    def can_end(self, *, blocking: bool) -> bool:
+    def can_end(self, *, blocking: bool, announces: bool = False) -> bool:
         """Beside the code that asks, which if it is `blocking` stops its thread's event loop."""
         if blocking and self.caller.thread is threading.current_thread():
             return False
         if self.is_reading:
             return True
-        is_busy = self.caller.works_elsewhere() and not self.caller.waits_for_a_thread()
-        return is_busy and time.monotonic() < self.stalls_at
+        if self.is_announced and not announces and self.caller.waits_for_a_thread():
+            return False  # The code that asks may be sending it.
+        return self.caller.works_elsewhere() and time.monotonic() < self.stalls_at
 
 
 class _Unsaved:
@@ -136,14 +139,19 @@ class Ledger:
         self._open.discard(reservation)
         self.n_ended += 1
 
-    def reserve(self, limits: Limits, *, blocking: bool) -> Reservation | Overdrawn | None:
+    def reserve(
+        self, limits: Limits, *, blocking: bool, announces: bool
+    ) -> Reservation | Overdrawn | None:
         """Room for a request under each limit, or None while others' reservations leave none."""
         engine = self._engine()
         assert engine is not None
 
         def decide(store: Store) -> tuple[Reservation | Overdrawn | None, dict[str, float]]:
             # In this order, a reply that ends meanwhile counts twice rather than not at all.
-            ours = [(other, other.can_end(blocking=blocking)) for other in list(self._open)]
+            ours = [
+                (o, o.can_end(blocking=blocking, announces=announces)) for o in list(self._open)
+            ]
+            ours = [(other, can_end) for other, can_end in ours if other in self._open]
             needs, costliest, has_room, reads_ahead = {}, 0.0, True, False
             for name, limit in limits.items():
                 unsaved = self._unsaved.account(name)

@@ -40,6 +40,7 @@ from nbtasks.meter.scope import (
     no_price,
     stop_in,
 )
+from nbtasks.meter.threads import also_inherited
 
 T = TypeVar("T")
 
@@ -223,9 +224,7 @@ class Scope:
         try:
             if self.stopped:
                 raise self.stopped
-            if announced:
-                announced.unreserve()
-            elif calling_agent.get():
+            if not announced and calling_agent.get():
                 self._check_guardable(tools)
             yield announced.scope if announced else self, announced
         except Stopped as stopped:
@@ -249,9 +248,16 @@ class Scope:
             yield from self._ask_for_more(*spent, wait)
 
     def take_turn(
-        self, model: str | None, is_priced: Callable[[], bool], *, blocking: bool
+        self,
+        model: str | None,
+        is_priced: Callable[[], bool],
+        *,
+        blocking: bool,
+        announces: bool = False,
     ) -> Steps[ModelTurn]:
         """Until one request may be sent. Raises `Stopped` if none may."""
+        if around := _announced.get():  # This request is that one, or a part of it.
+            around.unreserve()
         wait = self.new_wait()
         while True:
             limits = yield from self._while_paused(wait)
@@ -261,7 +267,7 @@ class Scope:
             n_ended = [ledger_of(engine).n_ended for engine in limits]
             try:
                 with _or_stop():
-                    refusal = turn.reserve(blocking=blocking)
+                    refusal = turn.reserve(blocking=blocking, announces=announces)
             except BaseException:
                 turn.release()
                 raise
@@ -325,15 +331,17 @@ class Scope:
 
     def announce(self, turn: ModelTurn) -> None:
         """The caller will send this request itself, and then `report` its reply."""
+        if turn.has_budget:  # A thread that the caller starts must not wait for this request.
+            meter.install()
         _announced.set(turn)
-        turn.expire_in(_UNREPORTED_SECONDS)
+        turn.await_report()
 
     def awaits_report(self) -> bool:
         turn = _announced.get()
         return bool(turn and turn.is_open and self in turn.within and not turn.was_metered)
 
     def announced(self) -> ModelTurn | None:
-        """This run's request from this thread or asyncio task, if its reply is still unreported."""
+        """This run's request from this code, or that which started it, if still unreported."""
         turn = _announced.get()
         return turn if turn and turn.is_open and turn.scope.run is self.run else None
 
@@ -389,12 +397,12 @@ class ModelTurn:
         self._sent_in: Scope | None = None
         self._announced: ModelTurn | None = None
 
-    def reserve(self, *, blocking: bool) -> tuple[_Limit, float] | bool:
+    def reserve(self, *, blocking: bool, announces: bool) -> tuple[_Limit, float] | bool:
         """Whether there is room now, or else the budget that is spent."""
         for engine, by_account in self._limits.items():
             if budgets := _budgets(by_account):
                 ledger = ledger_of(engine)
-                verdict = ledger.reserve(budgets, blocking=blocking)
+                verdict = ledger.reserve(budgets, blocking=blocking, announces=announces)
                 if isinstance(verdict, Overdrawn):
                     return by_account[verdict.account], verdict.spent
                 if verdict is None:
@@ -429,13 +437,14 @@ class ModelTurn:
 
     def set_reading(self, is_reading: bool) -> None:
         self._is_unread = not is_reading
-        self.expire_in(_UNREAD_SECONDS)
         for _, reservation in self._reserved:
+            reservation.stalls_at = time.monotonic() + _UNREAD_SECONDS
             reservation.is_reading = is_reading
 
-    def expire_in(self, seconds: float) -> None:
+    def await_report(self) -> None:
         for _, reservation in self._reserved:
-            reservation.stalls_at = time.monotonic() + seconds
+            reservation.stalls_at = time.monotonic() + _UNREPORTED_SECONDS
+            reservation.is_announced = True
 
     def charge(self, bill: Bill, *, dropped: bool = False) -> float | None:
         if not self.is_open:
@@ -488,6 +497,7 @@ class ModelTurn:
 
 
 _announced: ContextVar[ModelTurn | None] = ContextVar("nbtasks_announced", default=None)
+also_inherited.append(_announced)
 
 
 def innermost_scope() -> Scope | None:

@@ -17,9 +17,8 @@ from nbtasks.meter.scope import Halt, current_scope, latest_scope
 Function = Callable[..., Any]
 _Values = dict[ContextVar[Any], object]
 
-# What a thread inherits along with its scope.
+# What a thread inherits besides its scope. Each is None by default.
 also_inherited: list[ContextVar[Any]] = []
-_NO_SCOPE: _Values = {latest_scope: None}
 
 
 def around(owner: Any, name: str) -> Callable[[Function], Function]:
@@ -47,11 +46,14 @@ def _run_in(values: _Values, function: Function, /, *args: Any, **options: Any) 
             token.var.reset(token)
 
 
+def _nothing() -> _Values:
+    return dict.fromkeys([latest_scope, *also_inherited])
+
+
 def _inheriting(function: Function) -> Function:
-    if (scope := current_scope()) is None:
-        return function
     values: _Values = {variable: variable.get() for variable in also_inherited}
-    return functools.partial(_run_in, {**values, latest_scope: scope}, function)
+    values[latest_scope] = current_scope()
+    return functools.partial(_run_in, values, function) if any(values.values()) else function
 
 
 def _ending_quietly(function: Function) -> Function:
@@ -62,7 +64,7 @@ def _ending_quietly(function: Function) -> Function:
         with suppress(Halt):
             inherited(*args)
 
-    return run if current_scope() else function
+    return run if current_scope() else inherited
 
 
 def patch_threading(threading: ModuleType) -> None:
@@ -71,9 +73,9 @@ def patch_threading(threading: ModuleType) -> None:
 
     @around(threading.Thread, "start")
     def start(original: Function, thread: Any) -> Any:
-        if current_scope() is None or thread.ident is not None:
+        inherited = _ending_quietly(own := thread.run)
+        if inherited is own or thread.ident is not None:
             return original(thread)
-        inherited = _ending_quietly(thread.run)
 
         def run() -> None:
             del thread.run  # Or the thread would keep its scope from being collected.
@@ -88,7 +90,7 @@ def patch_executor(futures: ModuleType) -> None:
 
     @around(futures.ThreadPoolExecutor, "submit")
     def submit(original: Function, pool: Any, job: Function, /, *args: Any, **options: Any) -> Any:
-        return _run_in(_NO_SCOPE, original, pool, _inheriting(job), *args, **options)
+        return _run_in(_nothing(), original, pool, _inheriting(job), *args, **options)
 
     @around(Future, "add_done_callback")
     def add_done_callback(original: Function, future: Any, fn: Function) -> Any:
@@ -100,7 +102,7 @@ def patch_thread_pool(pools: ModuleType) -> None:
 
     @around(pools.ThreadPool, "__init__")
     def start(original: Function, /, *args: Any, **options: Any) -> Any:
-        return _run_in(_NO_SCOPE, original, *args, **options)
+        return _run_in(_nothing(), original, *args, **options)
 
     @around(pools.ThreadPool, "apply_async")
     def apply(
@@ -156,4 +158,4 @@ def _pool_job(function: Function) -> Function:
         except Halt as halt:
             raise Stopped(str(halt.stopped)) from halt
 
-    return run if current_scope() else function
+    return run if current_scope() else inherited
