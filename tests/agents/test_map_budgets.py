@@ -197,6 +197,19 @@ def test_the_budget_of_a_task_around_a_map_holds_its_items(executor, place):
     assert [request.kind for request in board.inbox()] == ["budget"]
 
 
+def test_an_item_that_outlasts_the_task_around_its_map_sends_no_more():
+    board, has_ended = Board(), threading.Event()
+
+    def solve(item):
+        return ask(item, 20) if item or has_ended.wait(30) else None
+
+    with ThreadPoolExecutor(2) as pool:
+        with pytest.raises(Stopped), board.track("Evaluate", budget=5, timeout=0):
+            board.map(solve, range(2), executor=pool, version="1")
+        has_ended.set()
+    assert spent(board) == 5
+
+
 def cheap_then_endless(item):
     return ask(item, 100 if item else 1)
 

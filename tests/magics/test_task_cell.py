@@ -132,3 +132,35 @@ def test_an_error_that_cannot_be_shown_still_fails_the_task(kernel, board):
     kernel.run("class Unprintable(Exception):\n    __str__ = None")
     kernel.attempt("%%task Load\nraise Unprintable")
     assert board["Load"].status == "failed"
+
+
+ASKING = """
+import asyncio, httpx
+from concurrent.futures import ThreadPoolExecutor
+reply = {"model": "gpt-4o", "choices": [], "usage": {"prompt_tokens": 1, "completion_tokens": 1}}
+client = httpx.Client(transport=httpx.MockTransport(lambda _: httpx.Response(200, json=reply)))
+pool, go = ThreadPoolExecutor(), asyncio.Event()
+
+def ask():
+    body = {"model": "gpt-4o", "messages": []}
+    return client.post("http://model/v1/chat/completions", json=body).status_code
+
+async def ask_later():
+    await go.wait()
+    return ask()
+"""
+
+
+@pytest.mark.parametrize("sleep", SLEEPS)
+def test_the_stop_button_under_a_budget_ends_the_cells_requests_and_no_others(kernel, sleep):
+    kernel.run(ASKING)
+    start = "late = asyncio.ensure_future(ask_later()); pool.submit(ask).result(); print('going')"
+    running = kernel.send(f"%%task Ask --budget 5\n{start}\n{sleep}")
+    kernel.wait_for_print("going")
+    kernel.interrupt()
+    kernel.collect(running)
+    assert (
+        "ended early" in kernel.run("go.set(); await asyncio.wait([late]); late.exception()").value
+    )
+    for start in ("", "await asyncio.sleep(0)\n", "%%task Next --budget 5\n"):
+        assert kernel.run(f"{start}ask(), pool.submit(ask).result()").value == "(200, 200)"

@@ -130,6 +130,54 @@ def test_a_thread_that_outlives_its_task_bills_nobody(board):
     assert (len(server.requests), tokens_on(board)) == (1, [0, 0, 0])
 
 
+def in_a_task_of_its_own(board, job):
+    with board.track("Part"):
+        job()
+
+
+@pytest.mark.parametrize(
+    "error", [Stopped("Spent", code="budget"), KeyError(), KeyboardInterrupt()]
+)
+@pytest.mark.parametrize("run", [lambda _, job: job(), in_a_task_of_its_own])
+@pytest.mark.parametrize("whose", ["Ask", "Above"])
+def test_what_a_task_leaves_running_does_not_escape_its_budget(board, error, run, whose):
+    go = threading.Event()
+    board.add("Ask", parent=board.add("Above"))
+    board.update(whose, budget=5)
+    with ModelServer() as server, ThreadPoolExecutor() as pool:
+        with pytest.raises(type(error)), board.track("Ask"):
+            late = pool.submit(lambda: go.wait() and run(board, lambda: ask(server, "Late")))
+            raise error
+        go.set()
+        assert "'Ask' ended early" in str(late.exception(30))
+        ask(server), pool.submit(ask, server).result()
+    assert len(server.requests) == 2
+
+
+@pytest.mark.parametrize("error", [Stopped("Cancelled", code="ended"), KeyError()])
+def test_with_no_budget_only_a_stop_ends_what_a_task_leaves_running(board, error):
+    go = threading.Event()
+    with ModelServer() as server, ThreadPoolExecutor() as pool:
+        with pytest.raises(type(error)), board.track("Ask"):
+            late = pool.submit(lambda: go.wait() and ask(server))
+            raise error
+        go.set()
+        assert isinstance(late.exception(30), Stopped) == isinstance(error, Stopped)
+
+
+def test_code_goes_on_after_a_task_that_failed_around_an_open_one(board):
+    def steps():
+        with board.track("Inner"):
+            yield
+
+    with ModelServer() as server:
+        with pytest.raises(KeyError), board.track("Ask", budget=5):
+            next(suspended := steps())
+            raise KeyError
+        suspended.close()
+        assert ask(server).status_code == 200
+
+
 @pytest.mark.skipif("fork" not in multiprocessing.get_all_start_methods(), reason="needs fork")
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
 def test_a_forked_worker_is_in_no_scope(board):

@@ -96,11 +96,11 @@ def approval(function: Any = None, /, *, when: When = None) -> Any:
 
 def _objection(scope: Scope, call: GuardedCall, must_ask: bool) -> Steps[str | None]:
     try:
-        if scope.is_open:
+        if scope.is_in_force:
             yield from scope.go_ahead()
         return (yield from refusal_of(scope, scope.run.access, call)) if must_ask else None
     except Stopped as stopped:
-        if not scope.is_open:
+        if not scope.is_in_force:
             raise
         scope.stopped = stopped
         raise Halt(stopped) from None

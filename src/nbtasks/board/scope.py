@@ -68,6 +68,8 @@ class Run:
         self.log = AgentLog(access)
         self.loop = running_loop()
         self.has_made_requests = False
+        # Whether its task, or one above that, has had a budget.
+        self.is_under_budget = False
         # How long it has waited for a person or for room under a budget, and until when.
         self.waited_seconds = self.waited_until = 0.0
         # Set by a reply that no budget could count, and raised at the next request under one.
@@ -100,6 +102,8 @@ class Scope:
         self.is_open = False
         # The stop that a request met. Every later one meets it too, and it leaves with the scope.
         self.stopped: Stopped | None = None
+        # Once it is cut short, why the threads and asyncio tasks that it started must stop.
+        self.cut_short: str | None = None
         self._reservations: set[ModelTurn] = set()
         # The output tokens of metered replies, by which a later report of one is recognised.
         self._metered: Counter[int | None] = Counter()
@@ -119,10 +123,15 @@ class Scope:
         if (stopped := self.close(error)) and stopped is not error:
             raise stopped from None
 
+    @property
+    def is_in_force(self) -> bool:
+        return self.is_open or self.cut_short is not None
+
     def close(self, error: BaseException | None) -> Stopped | None:
-        self.is_open = False
-        if latest_scope.get() is self:  # No `reset`: a cell's scope closes in another context.
-            latest_scope.set(self.parent)
+        self.is_open, latest = False, cast(Scope | None, latest_scope.get())
+        # A suspended generator can leave an inner scope as the latest.
+        if latest is self or (self.cut_short and latest and self in latest.outwards()):
+            latest_scope.set(self.parent)  # No `reset`: a cell's scope closes in another context.
         for turn in list(self._reservations):
             turn.outlive_scope()
         return self.stop_behind(error)
@@ -134,10 +143,10 @@ class Scope:
         return self.stopped or stop_in(error)
 
     def outwards(self) -> Iterator[Scope]:
-        """It and the open scopes around it, the innermost first."""
+        """It and the scopes in force around it, the innermost first."""
         scope: Scope | None = self
         while scope:
-            if scope.is_open or scope is self:
+            if scope.is_in_force or scope is self:
                 yield scope
             scope = scope.parent
 
@@ -288,6 +297,8 @@ class Scope:
         n_sleeps = None
         while n_sleeps != wait.n_sleeps:  # An earlier task may be paused while a later one is.
             n_sleeps, runs = wait.n_sleeps, self.runs()
+            if why := next((scope.cut_short for scope in self.outwards() if scope.cut_short), None):
+                raise Stopped(why, code="ended")
             limits: _Limits = {}
             for run in sorted(runs, key=lambda run: run.claim is None):
                 engine, tasks = run.access.engine, []
@@ -512,6 +523,7 @@ def _add_limits(limits: dict[str, _Limit], run: Run, tasks: list[Task]) -> None:
     for task in tasks:
         budget = task.budget if task.status in UNFINISHED else None
         limits.setdefault(usage.account_of_task(task.id), _Limit(run, task, budget))
+        run.is_under_budget |= budget is not None
     if own := run.budget:
         raised = None
         if own.asks and own.dollars is not None:

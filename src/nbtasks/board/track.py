@@ -125,7 +125,8 @@ class Work:
                 record = spending.declare(tx, record, self._budget)
             # A task that the caller has just claimed goes on as the same attempt.
             record = record if record.holder else attempts.start(tx, record, token)
-            if recording() == "off" and (is_in_budget or spending.covering(tx.store, record.task)):
+            scope.run.is_under_budget = bool(spending.covering(tx.store, record.task))
+            if recording() == "off" and (is_in_budget or scope.run.is_under_budget):
                 raise InvalidInput(UNMETERED)
             return record
 
@@ -183,18 +184,26 @@ class Work:
         error: BaseException | None,
         traceback: TracebackType | None,
     ) -> None:
-        claim, raised = self._claim, error
-        stopped = self._scope.close(error)
+        claim, raised, scope = self._claim, error, self._scope
+        stopped = scope.stop_behind(error)
         error = stopped or error
-        if self._timer:
-            self._timer.cancel()
-        result = results.result_of(self.result)
         if error is None or (isinstance(error, SystemExit) and not error.code):
             status = Status.COMPLETED
         elif is_stop_button(error) or isinstance(error, GeneratorExit):
             status = Status.PAUSED
         else:
             status = Status.FAILED
+        # A generator can be closed from anywhere, which would leave its reader's code stopped.
+        is_early = status != Status.COMPLETED and not isinstance(error, GeneratorExit)
+        if is_early and (stopped or scope.run.is_under_budget):
+            scope.cut_short = (
+                f"Task {quoted(claim.task)} ended early, so the work that it left running makes "
+                "no more model requests. Start that work again."
+            )
+        scope.close(raised)
+        if self._timer:
+            self._timer.cancel()
+        result = results.result_of(self.result)
 
         def end(tx: Transaction, verdict: Verdict | None) -> attempts.Outcome:
             if status != Status.PAUSED:  # A pause by the stop button is the person's.
@@ -226,11 +235,7 @@ class Work:
             raise stopped from None
         if outcome.refusal:
             warnings.warn(str(outcome.refusal), NbtasksWarning, stacklevel=2)
-        if (
-            task.notes[-1:] == (_NO_REQUESTS,)
-            and not self._scope.run.has_made_requests
-            and not error
-        ):
+        if task.notes[-1:] == (_NO_REQUESTS,) and not scope.run.has_made_requests and not error:
             print(f"Task {quoted(task)}: {_NO_REQUESTS}", file=sys.stderr)
         results.warn_of_loss(task, result, 2)
 

@@ -118,7 +118,8 @@ class Turn(Protocol):
 
 
 class Supervision(Protocol):
-    is_open: bool
+    @property
+    def is_in_force(self) -> bool: ...
 
     @property
     def parent(self) -> "Supervision | None": ...
@@ -138,9 +139,9 @@ latest_scope: ContextVar[Supervision | None] = ContextVar("nbtasks_scope", defau
 
 
 def current_scope() -> Supervision | None:
-    """The innermost scope that is still open. A background task can outlive the others."""
+    """The innermost scope that is still in force. A background task can outlive the others."""
     scope = latest_scope.get()
-    while scope is not None and not scope.is_open:
+    while scope is not None and not scope.is_in_force:
         scope = scope.parent
     return scope
 
