@@ -322,6 +322,66 @@ def test_an_announced_request_that_a_pool_sends_is_counted_once():
     assert costs(board) == {"Sales": 1}
 
 
+def report(plan, output_tokens):
+    plan.record_reply("gpt-4o", input_tokens=400_000, output_tokens=output_tokens)
+
+
+@pytest.mark.parametrize("announcements", [1, 3])
+def test_replies_that_are_reported_together_are_counted_once(announcements):
+    board, plan = Board(), PlanTools(Board())
+    with board.track("Sales", budget=50):
+        for n in range(3):
+            n < announcements and plan.before_request("gpt-4o")
+            request(Bill("m", Tokens(1, n), 1.0))
+        for n in (1, 2, 0):
+            report(plan, n)
+    assert costs(board) == {"Sales": 3}
+
+
+def test_a_report_is_matched_only_with_a_reply_that_came_after_its_announcement():
+    board, plan, is_announced = Board(), PlanTools(Board()), threading.Event()
+    with board.track("Sales", budget=50), ThreadPoolExecutor() as pool:
+        worker = pool.submit(lambda: is_announced.wait() and request())
+        plan.before_request("gpt-4o")
+        is_announced.set(), worker.result(), report(plan, 1)
+        assert costs(board) == {"Sales": 1}
+        request(Bill("m", Tokens(1, 0), 1.0))
+        plan.before_request("gpt-4o"), report(plan, 0)
+    assert costs(board) == {"Sales": 3}
+
+
+def test_coroutines_that_cannot_wait_count_each_others_requests_as_spent():
+    plan, sent = PlanTools(Board(), budget=5), []
+
+    async def ask():
+        sent.append(plan.before_request("gpt-4o"))
+        await asyncio.sleep(0.01)
+        report(plan, 0)
+
+    async def ask_often():
+        await ask()
+        await asyncio.gather(*(ask() for _ in range(30)), return_exceptions=True)
+
+    asyncio.run(ask_often())
+    assert len(sent) == 6
+
+
+def test_a_reply_that_is_never_reported_holds_others_for_a_while_only(monkeypatch):
+    monkeypatch.setattr("nbtasks.board.scope._UNREPORTED_SECONDS", 0.1)
+    plan, has_failed, is_over = PlanTools(Board(), budget=3), threading.Event(), threading.Event()
+    with ThreadPoolExecutor() as pool:
+        idle = pool.submit(
+            lambda: (plan.before_request("gpt-4o"), has_failed.set(), is_over.wait(20))
+        )
+        has_failed.wait()
+        for _ in range(3):
+            plan.before_request("gpt-4o"), report(plan, 0)
+        assert not idle.done()
+        is_over.set()
+    with pytest.raises(Stopped, match=r"spent \$3\.00"):
+        plan.before_request("gpt-4o")
+
+
 @pytest.mark.parametrize("by", ["another agent", "an earlier thread"])
 def test_a_request_does_not_wait_for_the_announced_one_that_waits_for_it(by):
     board, is_announced = Board(), threading.Event()

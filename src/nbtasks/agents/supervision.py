@@ -241,7 +241,7 @@ class Supervisor:
         """Until the caller may send one request, whose reply it then reports."""
         scope = self.scope()
         if earlier := scope.announced():
-            earlier.release()
+            earlier.give_up()
         turn = yield from self._despite_lost_task(
             lambda: scope.take_turn(
                 model, lambda: _is_priced(model), blocking=blocking, announces=True

@@ -59,6 +59,10 @@ class Reservation:
             return False  # The code that asks may be sending it.
         return self.caller.works_elsewhere() and time.monotonic() < self.stalls_at
 
+    def may_cost(self, *, announces: bool) -> bool:
+        """If it cannot be waited for. Code that sends a request may be sending an announced one."""
+        return self.is_sent or (announces and self.is_announced and self.caller.works_elsewhere())
+
 
 class _Unsaved:
     def __init__(self) -> None:
@@ -152,13 +156,14 @@ class Ledger:
                 (o, o.can_end(blocking=blocking, announces=announces)) for o in list(self._open)
             ]
             ours = [(other, can_end) for other, can_end in ours if other in self._open]
+            stuck = [o for o, can_end in ours if not can_end and o.may_cost(announces=announces)]
             needs, costliest, has_room, reads_ahead = {}, 0.0, True, False
             for name, limit in limits.items():
                 unsaved = self._unsaved.account(name)
                 account = usage.account(store, name).plus(unsaved)
                 ending = sum(can_end for other, can_end in ours if name in other.limits)
-                stalled = sum(o.is_sent and not can for o, can in ours if name in o.limits)
-                # Streams that cannot be waited for count as spent, but for the one reply allowed.
+                stalled = sum(name in other.limits for other in stuck)
+                # What cannot be waited for counts as spent, but for the one reply allowed.
                 spent = account.spent + max(0, stalled - 1) * (account.costliest or 0.0)
                 if round(spent, 9) >= limit:
                     return Overdrawn(name, spent), {}

@@ -6,6 +6,7 @@ those that enclose it. Cost lands on the innermost task, and the guards of all o
 
 from __future__ import annotations
 
+import math
 import time
 import weakref
 from collections import Counter
@@ -45,7 +46,7 @@ from nbtasks.meter.threads import also_inherited
 T = TypeVar("T")
 
 # How long others wait for a stream that nobody reads, and for a reply that was only announced.
-_UNREAD_SECONDS, _UNREPORTED_SECONDS = 1.0, 600.0
+_UNREAD_SECONDS, _UNREPORTED_SECONDS = 1.0, 30.0
 # Why a scope that has a budget does not start.
 UNMETERED = (
     "A budget is set, but with NBTASKS_RECORD=off no request can be counted. Set it to 'usage', "
@@ -91,6 +92,25 @@ class _Limit(NamedTuple):
 _Limits = dict[Engine, dict[str, _Limit]]
 
 
+class _Metered:
+    """Metered replies by their output tokens, by which a later report of one is recognised."""
+
+    def __init__(self) -> None:
+        self._counts: Counter[int | None] = Counter()
+        self._latest: dict[int | None, float] = {}
+
+    def add(self, bill: Bill) -> None:
+        key = bill.tokens and bill.tokens.output_tokens
+        self._latest[key] = time.perf_counter()
+        self._counts[key] += 1
+
+    def take(self, bill: Bill, since: float) -> bool:
+        key = bill.tokens and bill.tokens.output_tokens
+        if is_there := self._counts[key] > 0 and self._latest[key] >= since:
+            self._counts[key] -= 1
+        return is_there
+
+
 class Scope:
     """Made inside the current scope. Only while it is entered are requests within it metered."""
 
@@ -105,8 +125,7 @@ class Scope:
         # Once it is cut short, why the threads and asyncio tasks that it started must stop.
         self.cut_short: str | None = None
         self._reservations: set[ModelTurn] = set()
-        # The output tokens of metered replies, by which a later report of one is recognised.
-        self._metered: Counter[int | None] = Counter()
+        self._metered = _Metered()
 
     def __enter__(self) -> Scope:
         meter.install()
@@ -358,15 +377,15 @@ class Scope:
 
     def report(self, turn: ModelTurn | None, bill: Bill) -> ModelTurn | None:
         """Charge a reply that an agent reports, unless the meter saw it. Returns its turn if so."""
-        around, key = innermost_scope(), bill.tokens and bill.tokens.output_tokens
         if turn and turn.was_metered:
-            turn.release()
+            turn.give_up()
+        around = innermost_scope()
+        is_seen = around and around._metered.take(bill, turn.began_at if turn else -math.inf)
+        if is_seen or (turn and turn.was_metered):
+            if turn:
+                turn.release()
             return None
-        if turn is None:
-            if around and around._metered[key]:
-                around._metered[key] -= 1
-                return None
-            turn = ModelTurn(self, self.limits_now()).begin()
+        turn = turn or ModelTurn(self, self.limits_now()).begin()
         turn.charge(bill)
         return turn
 
@@ -400,6 +419,9 @@ class ModelTurn:
         self.scope, self._limits, self._runs = scope, limits, scope.runs()
         self.has_budget = any(map(_budgets, limits.values()))
         self.logs_calls, self.is_open, self.was_metered = True, False, False
+        self.began_at = time.perf_counter()
+        # Once it is announced, the replies that the meter has seen in its place.
+        self._seen: list[tuple[_Metered, Bill]] = []
         # The scopes whose requests it stands for, once it is announced.
         self.within = (scope, None if scope.is_open else scope.parent)
         self._reserved: list[tuple[Ledger, Reservation]] = []
@@ -470,10 +492,11 @@ class ModelTurn:
         if cost is None and self.has_budget:
             for run in self._runs:
                 run.uncounted = bill.why_uncounted(dropped)
-        if self._announced:
+        if self._sent_in and self._announced and self._announced.is_open:
+            self._announced._seen.append((self._sent_in._metered, bill))
             self._announced.was_metered = True
         elif self._sent_in:
-            self._sent_in._metered[bill.tokens and bill.tokens.output_tokens] += 1
+            self._sent_in._metered.add(bill)
         self.unreserve()
         return cost
 
@@ -489,6 +512,13 @@ class ModelTurn:
             self._prepaid = self.floor
             self._pay(Totals(cost_usd=self.floor or None, activity="", is_partial=1), True)
         self.unreserve()
+
+    def give_up(self) -> None:
+        """End an announced turn. The replies that came in its place may yet be reported."""
+        self.release()
+        while self._seen:
+            metered, bill = self._seen.pop()
+            metered.add(bill)
 
     def release(self) -> None:
         if self.is_open:
