@@ -9,7 +9,7 @@ from multiprocessing.pool import ThreadPool
 
 import pytest
 
-from nbtasks import Stopped
+from nbtasks import PlanTools, Stopped
 from nbtasks.meter.scope import current_scope
 from tests.support.metered import ask, log_text, tokens_on, total_of
 from tests.support.model_server import ModelServer
@@ -130,6 +130,10 @@ def test_a_thread_that_outlives_its_task_bills_nobody(board):
     assert (len(server.requests), tokens_on(board)) == (1, [0, 0, 0])
 
 
+def as_an_agent(board, job):
+    PlanTools(board).before_request("gpt-4o")
+
+
 def in_a_task_of_its_own(board, job):
     with board.track("Part"):
         job()
@@ -138,7 +142,7 @@ def in_a_task_of_its_own(board, job):
 @pytest.mark.parametrize(
     "error", [Stopped("Spent", code="budget"), KeyError(), KeyboardInterrupt()]
 )
-@pytest.mark.parametrize("run", [lambda _, job: job(), in_a_task_of_its_own])
+@pytest.mark.parametrize("run", [lambda _, job: job(), in_a_task_of_its_own, as_an_agent])
 @pytest.mark.parametrize("whose", ["Ask", "Above"])
 def test_what_a_task_leaves_running_does_not_escape_its_budget(board, error, run, whose):
     go = threading.Event()

@@ -452,7 +452,7 @@ class Supervisor:
 
     def _has_lost_own_task(self, stopped: Stopped) -> bool:
         """Then it takes the next. In an item there is no next, nor if an enclosing task ended."""
-        if stopped.code != "ended" or self.agent.item:
+        if stopped.code != "ended" or self.agent.item or self.scope().why_cut_short():
             return False
         try:
             for run in self.scope().runs():

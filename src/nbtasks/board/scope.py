@@ -169,6 +169,9 @@ class Scope:
                 yield scope
             scope = scope.parent
 
+    def why_cut_short(self) -> str | None:
+        return next((scope.cut_short for scope in self.outwards() if scope.cut_short), None)
+
     def runs(self) -> list[Run]:
         return list(dict.fromkeys(scope.run for scope in self.outwards()))
 
@@ -316,7 +319,7 @@ class Scope:
         n_sleeps = None
         while n_sleeps != wait.n_sleeps:  # An earlier task may be paused while a later one is.
             n_sleeps, runs = wait.n_sleeps, self.runs()
-            if why := next((scope.cut_short for scope in self.outwards() if scope.cut_short), None):
+            if why := self.why_cut_short():
                 raise Stopped(why, code="ended")
             limits: _Limits = {}
             for run in sorted(runs, key=lambda run: run.claim is None):
