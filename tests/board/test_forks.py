@@ -1,10 +1,12 @@
 """A forked child can use a board, whatever another thread of its parent was doing."""
 
+import os
 import sqlite3
 from contextlib import closing
 
 import pytest
 
+from nbtasks.board.locks import FolderLock
 from tests.support.processes import run_python
 
 pytestmark = pytest.mark.slow
@@ -66,6 +68,19 @@ def test_a_fork_beside_a_thread_in_sqlite(work):
 
 def test_a_fork_beside_the_agent_that_it_inherits(location):
     assert run_python(FORKS_BESIDE, location, "supervise", timeout=120) == "0 True"
+
+
+def test_a_forks_copy_of_a_lock_neither_keeps_it_nor_ends_it():
+    lock, other = FolderLock("lock"), FolderLock("lock")
+    lock.acquire(shared=False)
+    with open(os.dup(lock._file.fileno())):  # As a child has, that knows nothing of it.
+        if not (child := os.fork()):
+            lock.close()
+            os._exit(0)
+        os.waitpid(child, 0)
+        assert other.is_taken()
+        lock.release()
+        assert not other.is_taken()
 
 
 def test_a_fork_beside_a_thread_on_an_empty_board(location):

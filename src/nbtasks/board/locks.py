@@ -43,7 +43,7 @@ class FolderLock:
     def acquire(self, *, shared: bool) -> None:
         """Does nothing where the folder is missing, or where nobody can have written."""
         self.release()
-        # Opened anew each time, so that it survives `git clean` and is never shared with a fork.
+        # Opened anew each time, so that it survives `git clean` and a fork locks its own.
         # NFS grants a shared lock only to a reader, and an exclusive one only to a writer.
         for mode in ("a+b", "rb"):
             try:
@@ -70,6 +70,13 @@ class FolderLock:
         return taken
 
     def release(self) -> None:
+        # A child that was forked as the file opened or closed has a copy, which would keep it.
+        if self._file and not self._file.closed:
+            native.unlock(self._file.fileno())
+        self.close()
+
+    def close(self) -> None:
+        """In a forked child this leaves the lock to the parent."""
         if self._file:
             self._file.close()
             self._file = None

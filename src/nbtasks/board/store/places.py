@@ -135,6 +135,10 @@ class InFolder(InMemory):
         if store:
             store.close()
 
+    def leave_to_parent(self) -> None:
+        self._queue.close()
+        self._lock.close()
+
 
 class OnServer(InFolder):
     """The server orders the writers. The folder's lock guards only its task file."""
@@ -162,8 +166,7 @@ class OnServer(InFolder):
         return self.store
 
     def leave_to_parent(self) -> None:
-        self._queue.release()
-        self._lock.release()
+        super().leave_to_parent()
         if self._server:
             self._server.leave_to_parent()
 

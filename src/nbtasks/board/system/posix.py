@@ -5,6 +5,7 @@ import select
 import sys
 import weakref
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cache
 
 assert sys.platform != "win32"
@@ -23,6 +24,12 @@ def lock(descriptor: int, *, shared: bool = False, wait: bool = True) -> None:
     """Lock until the descriptor is closed. Raises BlockingIOError if busy and not waiting."""
     mode = fcntl.LOCK_SH if shared else fcntl.LOCK_EX
     fcntl.flock(descriptor, mode if wait else mode | fcntl.LOCK_NB)
+
+
+def unlock(descriptor: int) -> None:
+    """For every copy of the descriptor, in any process."""
+    with suppress(OSError):  # A file system that has no locks.
+        fcntl.flock(descriptor, fcntl.LOCK_UN)
 
 
 def host_name() -> str:

@@ -34,6 +34,10 @@ def lock(descriptor: int, *, shared: bool = False, wait: bool = True) -> None:
             time.sleep(0.002)
 
 
+def unlock(descriptor: int) -> None:
+    """Closing is enough, as no fork can have a copy."""
+
+
 def host_name() -> str:
     return os.environ.get("COMPUTERNAME", "localhost")
 
