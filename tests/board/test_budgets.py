@@ -29,6 +29,10 @@ def request(bill=A_DOLLAR):
     begin().charge(bill)
 
 
+def report(plan, output_tokens):
+    plan.record_reply("gpt-4o", input_tokens=400_000, output_tokens=output_tokens)
+
+
 def until_stopped(board, subject, **options):
     """How many requests were sent, and the code of the stop."""
     sent = 0
@@ -151,7 +155,7 @@ def test_a_request_keeps_its_room_while_its_thread_waits_for_another(state):
             plan.before_request("gpt-4o")
         threading.Event().wait(0.01)
         if state == "unreported":
-            plan.record_reply("gpt-4o", input_tokens=400_000, output_tokens=0)
+            report(plan, 0)
         else:
             turn.charge(A_DOLLAR)
 
@@ -318,12 +322,8 @@ def test_an_announced_request_that_a_pool_sends_is_counted_once():
     with board.track("Sales", budget=5), ThreadPoolExecutor() as pool:
         plan.before_request("gpt-4o")
         pool.submit(request).result(20)
-        plan.record_reply("gpt-4o", input_tokens=400_000, output_tokens=1)
+        report(plan, 1)
     assert costs(board) == {"Sales": 1}
-
-
-def report(plan, output_tokens):
-    plan.record_reply("gpt-4o", input_tokens=400_000, output_tokens=output_tokens)
 
 
 @pytest.mark.parametrize("announcements", [1, 3])

@@ -55,9 +55,11 @@ class Reservation:
             return False
         if self.is_reading:
             return True
+        if time.monotonic() >= self.stalls_at:
+            return False
         if self.is_announced and not announces and self.caller.waits_for_a_thread():
             return False  # The code that asks may be sending it.
-        return self.caller.works_elsewhere() and time.monotonic() < self.stalls_at
+        return self.caller.works_elsewhere()
 
     def may_cost(self, *, announces: bool) -> bool:
         """If it cannot be waited for. Code that sends a request may be sending an announced one."""
